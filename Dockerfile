@@ -1,0 +1,18 @@
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked
+
+# Debian rather than an empty image, so that a node provider can be a shell script.
+FROM debian:bookworm-slim
+# For fleet members whose API servers have publicly signed certificates.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/target/release/poolgate /usr/local/bin/poolgate
+# A directory that the user may write to, for the development certificates of a plain `serve`.
+RUN install -d -o 65532 -g 65532 /var/lib/poolgate
+WORKDIR /var/lib/poolgate
+# Numeric, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+EXPOSE 8443 8081
+ENTRYPOINT ["/usr/local/bin/poolgate"]
+CMD ["serve", "--listen=0.0.0.0:8443", "--ops-listen=0.0.0.0:8081"]
