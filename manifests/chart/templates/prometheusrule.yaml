@@ -1,0 +1,101 @@
+{{- if .Values.prometheusRule.enabled }}
+{{- /* The labels that the ServiceMonitor's targets get. */}}
+{{- $job := printf "job=\"poolgate\", namespace=%q" .Release.Namespace }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "poolgate.metadata" . | nindent 2 }}
+    {{- with .Values.prometheusRule.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  groups:
+    - name: poolgate
+      rules:
+        - alert: PoolgateDown
+          expr: absent(up{ {{- $job -}} } == 1)
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: No poolgate replica is up.
+            description: Under failurePolicy Fail, pools and pods in scope are refused. `poolgate unregister` lets them through.
+        - alert: PoolgateInternalErrors
+          expr: |
+            sum by (endpoint) (rate(poolgate_requests_total{ {{- $job }}, result="error"}[5m]))
+              / sum by (endpoint) (rate(poolgate_requests_total{ {{- $job -}} }[5m])) > 0.01
+          for: 10m
+          labels:
+            severity: critical
+          annotations:
+            summary: Over 1% of reviews at {{ "{{ $labels.endpoint }}" }} end in an internal error.
+            description: The log names the plugin and the cause.
+        - alert: PoolgateRejectingRequests
+          expr: sum by (reason) (rate(poolgate_requests_total{ {{- $job }}, result="rejected"}[5m])) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Requests are turned away unjudged ({{ "{{ $labels.reason }}" }}).
+            description: The server is overloaded, or something other than the API server is calling it.
+        - alert: PoolgateSlow
+          expr: |
+            histogram_quantile(0.99,
+              sum by (endpoint, le) (rate(poolgate_request_duration_seconds_bucket{ {{- $job -}} }[5m]))) > 1
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: Over 1% of reviews at {{ "{{ $labels.endpoint }}" }} take more than a second.
+            description: poolgate_plugin_duration_seconds shows which plugin takes the time.
+        - alert: PoolgateCertificateExpiring
+          expr: |
+            poolgate_certificate_expiry_timestamp_seconds{ {{- $job -}} } - time()
+              < {{ int .Values.prometheusRule.certificateExpirySeconds }}
+          for: 15m
+          labels:
+            severity: critical
+          annotations:
+            summary: The certificate of {{ "{{ $labels.pod }}" }} expires in {{ "{{ $value | humanizeDuration }}" }}.
+            description: It has not been renewed. Once it expires, every call from the API server fails.
+        - alert: PoolgateCertificateReloadFailing
+          expr: increase(poolgate_certificate_reload_errors_total{ {{- $job -}} }[15m]) > 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: Replica {{ "{{ $labels.pod }}" }} could not load a new certificate.
+            description: It goes on serving the last good one.
+        - alert: PoolgateConfigInvalid
+          expr: poolgate_config_valid{ {{- $job -}} } == 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: Replica {{ "{{ $labels.pod }}" }} refused the new config.
+            description: The old config stays in force, but a replica that restarts will not come up. The log gives the line.
+        - alert: PoolgateNoLeader
+          expr: max(poolgate_leader{ {{- $job -}} }) == 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: No replica holds the Lease.
+            description: Admission goes on, but nothing is reconciled.
+        - alert: PoolgateReconcileErrors
+          expr: sum by (controller) (rate(poolgate_reconcile_errors_total{ {{- $job -}} }[10m])) > 0
+          for: 20m
+          labels:
+            severity: warning
+          annotations:
+            summary: The {{ "{{ $labels.controller }}" }} controller keeps failing.
+            description: The leader's log has the cause.
+        - alert: PoolgateWatchErrors
+          expr: sum by (kind) (rate(poolgate_watch_errors_total{ {{- $job -}} }[5m])) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: The watch of {{ "{{ $labels.kind }}" }} keeps failing.
+            description: Verdicts may rest on a stale cache.
+{{- end }}

@@ -1,0 +1,54 @@
+{{ include "poolgate.role" (list . "ClusterRole" "poolgate") }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, limitranges, resourcequotas]
+    verbs: [get, list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [agents.navix.sh]
+    resources: [sandboxpools]
+    verbs: [get, list, watch]
+  - apiGroups: [poolgate.dev]
+    resources: [sandboxquotas, admissions, clusteradmissions, jsonnetlibraries]
+    verbs: [get, list, watch]
+  - apiGroups: [poolgate.dev]
+    resources: [sandboxquotas/status, admissions/status, clusteradmissions/status]
+    verbs: [update, patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # These are made by server-side apply and watched by name, so the name limits every verb.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [poolgate]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # This ClusterRole owns the webhook configurations, so that an uninstall removes them.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [poolgate]
+    verbs: [get]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles/finalizers]
+    resourceNames: [poolgate]
+    verbs: [update]
+---
+{{ include "poolgate.role" (list . "Role" "poolgate") }}
+rules:
+  # RBAC cannot limit a plain create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [poolgate]
+    verbs: [get, list, watch, update]
+  {{- if not .Values.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [poolgate-tls]
+    verbs: [get, list, watch, update]
+  {{- end }}

@@ -1,0 +1,131 @@
+# Objects are named `poolgate` whatever the release is called: a cluster has one installation.
+
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: poolgate
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., used instead of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Every replica admits; one of them, the leader, also reconciles.
+replicas: 2
+
+# The config file, without apiVersion and kind. Empty means the built-in chain, which
+# `poolgate print config` shows. Running replicas reload a changed config.
+config: {}
+#  failurePolicy: Fail
+#  plugins:
+#    - name: pool-spec
+#      args: {maxReplicas: 1000}
+#    - name: pod-security
+#      mode: warn
+#      args: {level: restricted}
+
+# By default the replicas make and rotate their own certificates, in the Secret poolgate-tls.
+certificates:
+  # Durations such as 2160h. Empty means the server's defaults.
+  caLifetime: ""
+  certLifetime: ""
+
+# Have cert-manager issue the certificate and inject its CA instead.
+certManager:
+  enabled: false
+  # An issuer of your own, which must put ca.crt in the Secret: {name: ..., kind: ClusterIssuer}.
+  # Empty means a self-signed CA that the chart asks for.
+  issuerRef: {}
+  caDuration: 87600h
+  duration: 2160h
+
+# Require client certificates signed by the CA in this ConfigMap, in the release's namespace.
+# The API server must be set up to present one first, or every call fails.
+clientCA:
+  configMap: ""
+  key: ca.crt
+
+# Optional controllers. Each gets its rights only while it is enabled.
+controllers:
+  # Makes and updates the pods of pools that say `managedBy: poolgate.dev/pools`.
+  pools:
+    enabled: false
+  # Applies ManagedResources. This lets poolgate get a token for any ServiceAccount.
+  managedResources:
+    enabled: false
+  # Removes nodes whose machines are gone.
+  nodes:
+    enabled: false
+    # Required: the path, in the container, of the program that reports on a machine.
+    # Add it to the image, or mount it with extraVolumes.
+    provider: ""
+    # Empty or null means the server's default.
+    monitorPeriod: ""
+    maxDeletions: null
+    # Report what would be done, and change nothing.
+    dryRun: false
+  # Watches member clusters. This lets poolgate read every Secret in its own namespace.
+  fleet:
+    enabled: false
+
+# No CPU limit: throttling would delay every pod creation that is in scope.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may send reviews. Empty admits any source, because the API server's
+  # address differs from cluster to cluster. Narrow it, so that sandboxes cannot forge reviews.
+  webhookFrom: []
+  #  - ipBlock: {cidr: 192.0.2.0/28}
+  #  - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+  # Peers that may read metrics. Empty admits any source.
+  metricsFrom: []
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# These two need the Prometheus operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Alert when the certificate has less than this left. Keep it below what is left at renewal.
+  certificateExpirySeconds: 259200
+
+# These two meet the restricted Pod Security Standard.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+serviceAccountAnnotations: {}
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Empty spreads the replicas over nodes, where there is more than one.
+topologySpreadConstraints: []
+
+# More arguments for `poolgate serve`, each as --flag=value.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
