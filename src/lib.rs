@@ -1,0 +1,26 @@
+//! A Kubernetes admission webhook server for pools of sandbox pods.
+//!
+//! The `poolgate` binary is [`run`] with [`Registry::builtin`]. To add a policy of your own,
+//! implement [`Plugin`], register it, and call [`run`] from your `main`: `examples/custom_plugin.rs`
+//! is a whole server made that way. To test a plugin with no server, see [`Manager`].
+
+mod admission;
+mod api;
+mod config;
+mod framework;
+mod json;
+mod manifest;
+mod plugins;
+mod resources;
+#[cfg(test)]
+mod testing;
+
+pub use admission::User;
+pub use api::{Container, ContainerKind, Kind, Pod, PodSummary, Pool};
+/// The attribute that an `impl` of [`Plugin`] needs.
+pub use async_trait::async_trait;
+pub use framework::{
+    Args, BuildError, Context, Error, ErrorKind, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe, ProbeKind,
+    Registry, RegistryError, StartError, Violation,
+};
+pub use json::{Object, Path};

@@ -1,0 +1,40 @@
+//! The Kubernetes objects that poolgate reads, and the ones it defines.
+
+pub(crate) mod duration;
+pub(crate) mod image;
+mod kind;
+mod node;
+mod pod;
+mod pod_summary;
+mod pool;
+pub(crate) mod quota;
+pub(crate) mod rollout;
+pub(crate) mod selector;
+pub(crate) mod shape;
+mod stored;
+pub(crate) mod typed;
+
+pub use kind::Kind;
+pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT};
+pub use pod::{Container, ContainerKind, Pod};
+pub use pod_summary::PodSummary;
+pub use pool::Pool;
+pub(crate) use pool::{FIT_ANNOTATION, PHASE_LABEL, POOL_LABEL, Share};
+pub(crate) use stored::{Key, Stored};
+
+/// The group and version of poolgate's own kinds.
+pub(crate) const API_VERSION: &str = "poolgate.dev/v1alpha1";
+
+/// Whether `name` is an RFC 1123 label, as the names of containers and namespaces must be.
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    name.len() <= 63 && !name.contains('.') && is_dns_name(name)
+}
+
+/// Whether `name` is an RFC 1123 subdomain, as the names of most objects must be.
+pub(crate) fn is_dns_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        !part.is_empty() && part.bytes().all(is_allowed) && !part.starts_with('-') && !part.ends_with('-')
+    };
+    name.len() <= 253 && name.split('.').all(is_part)
+}

@@ -1,0 +1,64 @@
+//! Names a kind of object, to get, list or watch it.
+
+use std::fmt;
+
+use kube::core::ApiResource;
+
+/// A kind of Kubernetes object.
+///
+/// ```
+/// const CONFIG_MAPS: poolgate::Kind = poolgate::Kind::new("v1", "ConfigMap", "configmaps");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub(crate) api_version: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) plural: &'static str,
+}
+
+impl Kind {
+    /// Pods. Watching them keeps a [`PodSummary`](super::PodSummary) of each, never the whole pod.
+    pub const POD: Self = Self::new("v1", "Pod", "pods");
+    /// SandboxPools.
+    pub const POOL: Self = Self::new("agents.navix.sh/v1alpha1", "SandboxPool", "sandboxpools");
+    /// Namespaces.
+    pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
+
+    pub(crate) const NODE: Self = Self::new("v1", "Node", "nodes");
+    pub(crate) const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
+    pub(crate) const RESOURCE_QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
+    pub(crate) const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
+    pub(crate) const QUOTA: Self = Self::new(super::API_VERSION, "SandboxQuota", "sandboxquotas");
+    pub(crate) const ADMISSION: Self = Self::new(super::API_VERSION, "Admission", "admissions");
+    pub(crate) const CLUSTER_ADMISSION: Self = Self::new(super::API_VERSION, "ClusterAdmission", "clusteradmissions");
+    pub(crate) const LIBRARY: Self = Self::new(super::API_VERSION, "JsonnetLibrary", "jsonnetlibraries");
+
+    /// The kind with this `apiVersion`, `kind`, and plural resource name.
+    pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { api_version, name, plural }
+    }
+
+    pub(crate) fn group(&self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub(crate) fn version(&self) -> &'static str {
+        self.api_version.split_once('/').map_or(self.api_version, |(_, version)| version)
+    }
+
+    pub(crate) fn resource(&self) -> ApiResource {
+        ApiResource {
+            group: self.group().into(),
+            version: self.version().into(),
+            api_version: self.api_version.into(),
+            kind: self.name.into(),
+            plural: self.plural.into(),
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}

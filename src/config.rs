@@ -1,0 +1,162 @@
+//! The config file: which plugins run, in what order, where, and how hard.
+
+use std::path::Path as FilePath;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::API_VERSION,
+    framework::{Entry, Exemption, FailurePolicy, Handle, Manager, Match, Mode, Registry, RegistryError},
+    json::{Path, items},
+    manifest::{self, Document, FileError},
+};
+
+const DEFAULT: &str = include_str!("config/default.yaml");
+/// The most that a ConfigMap can hold.
+const MAX_SIZE: u64 = 1 << 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a mapping with apiVersion, kind and plugins")]
+struct File {
+    api_version: Option<String>,
+    kind: Option<String>,
+    #[serde(default)]
+    failure_policy: FailurePolicy,
+    /// Required, and not null: a file that was cut short must not turn into "admit everything".
+    plugins: Vec<PluginEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping with a name")]
+struct PluginEntry {
+    name: String,
+    mode: Option<Mode>,
+    #[serde(default)]
+    args: Value,
+    #[serde(default)]
+    r#match: Match,
+    #[serde(default)]
+    exemptions: Vec<Exemption>,
+}
+
+/// A config that has been read, and not yet checked against a registry.
+#[derive(Debug)]
+pub(crate) struct Config(Document);
+
+impl Config {
+    /// The bytes of the file, or of the built-in config.
+    pub fn read(file: Option<&FilePath>) -> Result<Vec<u8>, FileError> {
+        file.map_or_else(|| Ok(DEFAULT.into()), |file| manifest::read_file(file, MAX_SIZE))
+    }
+
+    pub fn load(file: Option<&FilePath>) -> Result<Self, FileError> {
+        Self::parse(&file.map_or("the built-in config".into(), |file| file.display().to_string()), &Self::read(file)?)
+    }
+
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, FileError> {
+        let mut documents = manifest::documents(name, bytes)?.into_iter();
+        match (documents.next(), documents.next()) {
+            (Some(document), None) => Ok(Self(document)),
+            (None, _) => {
+                Err(FileError::new(name, None, "is empty; `poolgate print config` prints a config to start from"))
+            }
+            (_, Some(second)) => Err(second.error(&Path::default(), "a config is one document, and this is a second")),
+        }
+    }
+
+    pub fn build(&self, registry: &Registry, handle: &Handle) -> Result<Manager, FileError> {
+        let file: File = self.0.parse()?;
+        for (field, given, expected) in [("apiVersion", &file.api_version, API_VERSION), ("kind", &file.kind, "Config")]
+        {
+            if given.as_ref().is_some_and(|given| given != expected) {
+                return Err(self.0.error(&field.into(), format!("must be {expected}")));
+            }
+        }
+        let entries = file.plugins.into_iter().enumerate().map(|(index, entry)| {
+            entry
+                .build(registry, handle)
+                .map_err(|(path, fault)| self.0.error(&Path::from("plugins").index(index).join(path), fault))
+        });
+        Ok(Manager::with_entries(handle.clone(), entries.collect::<Result<_, _>>()?, file.failure_policy))
+    }
+
+    /// The config with what it leaves to defaults written out.
+    pub fn effective(&self, manager: &Manager) -> Value {
+        let mut plugins = items(&self.0.value["plugins"]).to_vec();
+        for (entry, (_, mode)) in plugins.iter_mut().filter_map(Value::as_object_mut).zip(manager.modes()) {
+            entry.insert("mode".into(), json!(mode));
+        }
+        json!({"apiVersion": API_VERSION, "kind": "Config", "failurePolicy": manager.failure_policy, "plugins": plugins})
+    }
+}
+
+impl PluginEntry {
+    fn build(self, registry: &Registry, handle: &Handle) -> Result<Entry, (Path, String)> {
+        let plugin = registry.build(&self.name, handle, &self.args.into()).map_err(|error| match error {
+            RegistryError::Args(error) => (Path::from("args").join(error.path), error.message),
+            other => ("name".into(), other.to_string()),
+        })?;
+        let entry = Entry::new(plugin);
+        for (index, exemption) in self.exemptions.iter().enumerate() {
+            let at = Path::from("exemptions").index(index);
+            if exemption.is_unconditional() {
+                return Err((at, "is empty, and would exempt everything".into()));
+            }
+            for (index, check) in exemption.checks.iter().flatten().enumerate() {
+                if let Err(known) = entry.knows_check(check) {
+                    return Err((
+                        at.key("checks").index(index),
+                        format!("unknown check {check:?}; there are: {}", known.join(", ")),
+                    ));
+                }
+            }
+        }
+        Ok(Entry { mode: self.mode.unwrap_or_default(), scope: self.r#match, exemptions: self.exemptions, ..entry })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(text: &str) -> String {
+        let built = Config::parse("c.yaml", text.as_bytes())
+            .and_then(|config| config.build(&Registry::builtin(), &Handle::default()));
+        built.unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_bad_config_gives_the_line_and_the_cause() {
+        for (text, expected) in [
+            ("plugins: []\nfailurPolicy: Fail", "line 2: failurPolicy: unknown field"),
+            ("plugins:\n- name: images\n- name: nope", "line 3: plugins[1].name: unknown plugin \"nope\""),
+            ("plugins:\n- name: images\n  args:\n    alow: []", "line 4: plugins[0].args.alow: unknown field"),
+            (
+                "plugins:\n- name: images\n  args:\n    allow:\n    - a.io/\n    - a b",
+                "line 6: plugins[0].args.allow[1]: \"a b\" is not",
+            ),
+            ("plugins:\n- name: images\n  mode: off", "line 3: plugins[0].mode"),
+            ("plugins:\n- name: quota\n  args: {x: 1}", "line 3: plugins[0].args.x: unknown field"),
+            (
+                "plugins:\n- name: pod-security\n  exemptions:\n  - checks: [privilegd]",
+                "line 4: plugins[0].exemptions[0].checks[0]: unknown check",
+            ),
+            ("plugins:\n- name: pod-security\n  exemptions:\n  - {}", "line 4: plugins[0].exemptions[0]: is empty"),
+            (
+                "plugins:\n- name: defaults\n  args:\n    container:\n      securityContxt: {a: 1}",
+                "line 5: plugins[0].args.container.securityContxt: unknown field",
+            ),
+            (
+                "plugins:\n- name: sidecar\n  args:\n    env:\n    - {name: A, value: 1}",
+                "line 5: plugins[0].args.env[0].value: invalid type",
+            ),
+            ("kind: Config", "missing field `plugins`"),
+            ("plugins:", "line 1: plugins: invalid type: null"),
+            ("kind: Pod\nplugins: []", "line 1: kind: must be Config"),
+            ("# nothing", "c.yaml: is empty"),
+        ] {
+            assert!(error(text).contains(expected), "{}", error(text));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Plugins, and the engine that runs them on a review.
+//!
+//! `serve`, `check`, `probe` and `scan` all come through here. They differ only in what backs the
+//! [`Handle`]: watches, or files.
+
+mod cache;
+mod chain;
+mod context;
+mod dispatch;
+mod error;
+mod handle;
+mod manager;
+mod plugin;
+mod probe;
+mod registry;
+mod replica;
+mod scope;
+mod violation;
+
+pub(crate) use cache::{Cache, NodeUsage, Snapshot, Update};
+pub(crate) use chain::Notes;
+pub(crate) use context::Call;
+pub use context::Context;
+pub(crate) use dispatch::DEFAULT_TIMEOUT;
+pub use error::{Error, ErrorKind};
+pub use handle::Handle;
+pub(crate) use handle::{Backend, Elsewhere, LedgerError};
+pub(crate) use manager::{Entry, FailurePolicy};
+pub use manager::{Manager, StartError};
+pub use plugin::{Hook, Hooks, Phase, Plugin};
+pub use probe::{Probe, ProbeKind};
+pub use registry::{Args, BuildError, Registry, RegistryError};
+pub(crate) use replica::Sizing;
+pub(crate) use scope::{Exemption, Match, Mode};
+pub use violation::Violation;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,236 @@
+//! What poolgate knows of a cluster. Watches and files both fill it through [`Cache::update`].
+//!
+//! Pods and nodes are kept as summaries. Everything else is kept as JSON text.
+
+mod pods;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::{RwLock, RwLockReadGuard};
+pub(crate) use pods::{NodeUsage, PodIndex};
+use tokio::sync::watch;
+
+use crate::api::{Key, Kind, NodeSummary, PodSummary, Stored};
+
+/// Enough to cover a burst of deletions between two counts of a quota.
+const TOMBSTONES: usize = 4096;
+
+/// One step of a watch.
+#[derive(Debug)]
+pub(crate) enum Update {
+    /// A full listing begins. What is cached stays in use meanwhile.
+    Listing,
+    Put(Stored),
+    Delete(Stored),
+    /// The listing is complete: whatever it did not mention is gone.
+    Listed,
+}
+
+#[derive(Debug, Default)]
+struct Shelf {
+    objects: BTreeMap<Key, Arc<Stored>>,
+    /// While a listing runs, what it has mentioned.
+    listed: Option<HashSet<Key>>,
+    synced: bool,
+    /// The largest resourceVersion seen.
+    version: u64,
+    tombstones: VecDeque<String>,
+    changes: watch::Sender<()>,
+}
+
+/// Every object of one kind at one moment.
+#[derive(Debug, Default)]
+pub(crate) struct Snapshot {
+    pub objects: Vec<Arc<Stored>>,
+    pub version: u64,
+    /// The uids of objects deleted lately.
+    pub deleted: HashSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Cache {
+    /// Shelves are found by the kind's group and name, which is all that a file gives.
+    shelves: RwLock<HashMap<(String, String), Shelf>>,
+    pods: RwLock<PodIndex>,
+    nodes: RwLock<BTreeMap<String, NodeSummary>>,
+    wanted: watch::Sender<BTreeSet<Kind>>,
+    /// Filled from files: complete from the start, and the only place to find a whole pod or node.
+    offline: bool,
+}
+
+impl Cache {
+    pub fn offline() -> Self {
+        Self { offline: true, ..Self::default() }
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.offline
+    }
+
+    /// Asks whoever fills this cache to watch `kind`.
+    pub fn want(&self, kind: Kind) {
+        self.wanted.send_if_modified(|wanted| wanted.insert(kind));
+    }
+
+    pub fn wanted(&self) -> watch::Receiver<BTreeSet<Kind>> {
+        self.wanted.subscribe()
+    }
+
+    pub fn is_synced(&self, kind: Kind) -> bool {
+        self.offline || self.read(kind, |shelf| shelf.synced)
+    }
+
+    /// Whether `get` and `list` can answer for this kind.
+    pub fn holds(&self, kind: Kind) -> bool {
+        self.offline || (kind != Kind::POD && kind != Kind::NODE && self.is_synced(kind))
+    }
+
+    /// The wanted kinds that have not been listed yet.
+    pub fn pending(&self) -> Vec<Kind> {
+        let wanted = self.wanted.borrow().clone();
+        wanted.into_iter().filter(|&kind| !self.is_synced(kind)).collect()
+    }
+
+    /// Waits until every wanted kind has been listed.
+    pub async fn synced(&self) {
+        while let Some(&kind) = self.pending().first() {
+            let mut changes = self.changes(kind);
+            while !self.is_synced(kind) && changes.changed().await.is_ok() {}
+        }
+    }
+
+    /// Wakes on every update of `kind`.
+    pub fn changes(&self, kind: Kind) -> watch::Receiver<()> {
+        self.shelves.write().entry(shelf_key(kind)).or_default().changes.subscribe()
+    }
+
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Stored>> {
+        self.read(kind, |shelf| shelf.objects.get(&(namespace.to_owned(), name.to_owned())).cloned())
+    }
+
+    /// In order of namespace and name. `None` lists every namespace.
+    pub fn list(&self, kind: Kind, namespace: Option<&str>) -> Vec<Arc<Stored>> {
+        self.read(kind, |shelf| {
+            let from = shelf.objects.range((namespace.unwrap_or_default().to_owned(), String::new())..);
+            let within = from.take_while(|((own, _), _)| namespace.is_none_or(|namespace| namespace == own));
+            within.map(|(_, object)| object.clone()).collect()
+        })
+    }
+
+    /// `None` in the middle of a listing, when old and new are mixed.
+    pub fn snapshot(&self, kind: Kind) -> Option<Snapshot> {
+        self.read(kind, |shelf| {
+            shelf.listed.is_none().then(|| Snapshot {
+                objects: shelf.objects.values().cloned().collect(),
+                version: shelf.version,
+                deleted: shelf.tombstones.iter().cloned().collect(),
+            })
+        })
+    }
+
+    pub fn len(&self, kind: Kind) -> usize {
+        match kind {
+            Kind::POD => self.pods.read().len(),
+            Kind::NODE => self.nodes.read().len(),
+            _ => self.read(kind, |shelf| shelf.objects.len()),
+        }
+    }
+
+    pub fn pods(&self) -> RwLockReadGuard<'_, PodIndex> {
+        self.pods.read()
+    }
+
+    pub fn nodes(&self) -> RwLockReadGuard<'_, BTreeMap<String, NodeSummary>> {
+        self.nodes.read()
+    }
+
+    /// Adds an object from a file.
+    pub fn insert(&self, api_version: &str, kind: &str, object: Stored) -> Result<(), String> {
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        if let Some(kind) = [Kind::POD, Kind::NODE].into_iter().find(|known| known.name == kind && group.is_empty()) {
+            self.summarise(kind, &object)?;
+        }
+        let mut shelves = self.shelves.write();
+        shelves.entry((group.to_owned(), kind.to_owned())).or_default().objects.insert(object.key(), Arc::new(object));
+        Ok(())
+    }
+
+    pub fn update(&self, kind: Kind, update: Update) {
+        let is_summary = kind == Kind::POD || kind == Kind::NODE;
+        match &update {
+            Update::Put(object) if is_summary => {
+                if let Err(error) = self.summarise(kind, object) {
+                    tracing::warn!(%kind, namespace = object.namespace(), name = object.name(), error, "left out of the cache");
+                }
+            }
+            Update::Delete(object) if kind == Kind::POD => self.pods.write().set(object.key(), None),
+            Update::Delete(object) if kind == Kind::NODE => drop(self.nodes.write().remove(object.name())),
+            Update::Listed if is_summary => {
+                let listed = self.shelves.write().get_mut(&shelf_key(kind)).and_then(|shelf| shelf.listed.take());
+                match listed {
+                    Some(listed) if kind == Kind::POD => self.pods.write().retain(&listed),
+                    Some(listed) => {
+                        self.nodes.write().retain(|name, _| listed.contains(&(String::new(), name.clone())))
+                    }
+                    None => {}
+                }
+            }
+            _ => {}
+        }
+        self.shelves.write().entry(shelf_key(kind)).or_default().update(update, is_summary);
+    }
+
+    fn summarise(&self, kind: Kind, object: &Stored) -> Result<(), String> {
+        if kind == Kind::POD {
+            let summary = PodSummary::of(object)?;
+            self.pods.write().set(object.key(), summary);
+        } else {
+            let summary = NodeSummary::of(object)?;
+            self.nodes.write().insert(object.name().to_owned(), summary);
+        }
+        Ok(())
+    }
+
+    fn read<T>(&self, kind: Kind, read: impl FnOnce(&Shelf) -> T) -> T {
+        match self.shelves.read().get(&shelf_key(kind)) {
+            Some(shelf) => read(shelf),
+            None => read(&Shelf::default()),
+        }
+    }
+}
+
+fn shelf_key(kind: Kind) -> (String, String) {
+    (kind.group().to_owned(), kind.name.to_owned())
+}
+
+impl Shelf {
+    fn update(&mut self, update: Update, is_summary: bool) {
+        match update {
+            Update::Listing => self.listed = Some(HashSet::new()),
+            Update::Put(object) => {
+                self.version = self.version.max(object.version());
+                self.listed.as_mut().map(|listed| listed.insert(object.key()));
+                if !is_summary {
+                    self.objects.insert(object.key(), Arc::new(object));
+                }
+            }
+            Update::Delete(object) => {
+                self.version = self.version.max(object.version());
+                if self.objects.remove(&object.key()).is_some() {
+                    self.tombstones.truncate(TOMBSTONES - 1);
+                    self.tombstones.push_front(object.uid().to_owned());
+                }
+            }
+            Update::Listed => {
+                if let Some(listed) = self.listed.take() {
+                    self.objects.retain(|key, _| listed.contains(key));
+                }
+                self.synced = true;
+            }
+        }
+        self.changes.send_replace(());
+    }
+}

@@ -1,0 +1,88 @@
+//! Pod summaries by pool, with a running total for each node.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use crate::{
+    api::{Key, PodSummary},
+    resources::ResourceList,
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct PodIndex {
+    pods: HashMap<Key, Arc<PodSummary>>,
+    by_pool: HashMap<Key, BTreeMap<Box<str>, Arc<PodSummary>>>,
+    by_node: HashMap<Box<str>, NodeUsage>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeUsage {
+    pub pods: u32,
+    pub requests: ResourceList,
+}
+
+impl NodeUsage {
+    pub fn add(&mut self, pod: &PodSummary) {
+        self.pods += 1;
+        self.requests.add(&pod.cost.requests);
+    }
+}
+
+impl PodIndex {
+    pub fn len(&self) -> usize {
+        self.pods.len()
+    }
+
+    pub fn of_pool(&self, namespace: &str, pool: &str) -> Vec<Arc<PodSummary>> {
+        let pods = self.by_pool.get(&(namespace.to_owned(), pool.to_owned()));
+        pods.into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub fn on_node(&self, node: &str) -> Option<&NodeUsage> {
+        self.by_node.get(node)
+    }
+
+    pub(super) fn set(&mut self, key: Key, summary: Option<PodSummary>) {
+        if self.pods.get(&key).map(Arc::as_ref) == summary.as_ref() {
+            return;
+        }
+        if let Some(old) = self.pods.remove(&key) {
+            self.unlink(&key.0, &old);
+        }
+        let Some(pod) = summary.map(Arc::new) else { return };
+        if let Some(pool) = &pod.pool {
+            self.by_pool.entry((key.0.clone(), pool.to_string())).or_default().insert(pod.name().into(), pod.clone());
+        }
+        if let Some(node) = pod.node() {
+            self.by_node.entry(node.into()).or_default().add(&pod);
+        }
+        self.pods.insert(key, pod);
+    }
+
+    pub(super) fn retain(&mut self, keep: &HashSet<Key>) {
+        let gone: Vec<_> = self.pods.keys().filter(|key| !keep.contains(*key)).cloned().collect();
+        gone.into_iter().for_each(|key| self.set(key, None));
+    }
+
+    fn unlink(&mut self, namespace: &str, pod: &PodSummary) {
+        if let Some(key) = pod.pool.as_ref().map(|pool| (namespace.to_owned(), pool.to_string()))
+            && let Some(pods) = self.by_pool.get_mut(&key)
+        {
+            pods.remove(pod.name());
+            if pods.is_empty() {
+                self.by_pool.remove(&key);
+            }
+        }
+        if let Some(node) = pod.node()
+            && let Some(usage) = self.by_node.get_mut(node)
+        {
+            usage.pods -= 1;
+            usage.requests.subtract(&pod.cost.requests);
+            if usage.pods == 0 {
+                self.by_node.remove(node);
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What a hook knows about its request, and what it can say besides yes or no.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Handle, Phase, replica::Sizing};
+use crate::{
+    admission::User,
+    api::quota::{Claim, Headroom},
+};
+
+/// The facts of one request.
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub namespace: String,
+    pub user: User,
+    pub dry_run: bool,
+    pub deadline: Instant,
+    /// The object is in the cluster already, so its room is its own.
+    pub existing: bool,
+}
+
+impl Call {
+    /// A question of poolgate's own, with no user behind it and nothing to store.
+    pub fn trial(namespace: &str, timeout: Duration) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            user: User::default(),
+            dry_run: true,
+            deadline: Instant::now() + timeout,
+            existing: false,
+        }
+    }
+}
+
+/// The most replicas that a plugin has room for.
+#[derive(Clone, Debug)]
+pub(super) struct Cap {
+    pub replicas: u32,
+    pub reason: String,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Output {
+    pub warnings: Vec<String>,
+    pub cap: Option<Cap>,
+    pub claim: Option<Claim>,
+    pub headroom: Vec<Headroom>,
+}
+
+/// The request that a hook is called for.
+#[derive(Debug)]
+pub struct Context<'a> {
+    pub(super) call: &'a Call,
+    pub(super) handle: &'a Handle,
+    pub(super) phase: Phase,
+    pub(super) sizing: Option<&'a Sizing>,
+    pub(super) output: Output,
+}
+
+impl<'a> Context<'a> {
+    /// The phase that the hook runs in.
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// The object's namespace. Its own `metadata.namespace` may be absent.
+    pub fn namespace(&self) -> &'a str {
+        &self.call.namespace
+    }
+
+    /// Who is asking. For a pool's pods that is the operator, not the tenant.
+    pub fn user(&self) -> &'a User {
+        &self.call.user
+    }
+
+    /// Whether nothing will be stored: a dry run, a probe, or the pod that a pool would make.
+    pub fn dry_run(&self) -> bool {
+        self.call.dry_run
+    }
+
+    /// Access to the cluster.
+    pub fn handle(&self) -> &'a Handle {
+        self.handle
+    }
+
+    /// Adds a warning, which kubectl prints whatever the verdict.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.output.warnings.push(warning.into());
+    }
+
+    /// In a pool hook, says that at most `replicas` fit, and why.
+    ///
+    /// The smallest cap of the chain wins, and a pool that asks for more is refused as
+    /// InsufficientResources. An update that neither adds replicas nor changes the pods passes.
+    pub fn cap(&mut self, replicas: u32, reason: impl Into<String>) {
+        if self.output.cap.as_ref().is_none_or(|cap| replicas < cap.replicas) {
+            self.output.cap = Some(Cap { replicas, reason: reason.into() });
+        }
+    }
+
+    /// The priced pods of the pool. `None` on an update that adds nothing and changes no pod.
+    pub(crate) fn sizing(&self) -> Option<&'a Sizing> {
+        self.sizing
+    }
+
+    /// Asks for room to be reserved once the whole chain has passed.
+    pub(crate) fn claim(&mut self, claim: Claim) {
+        self.output.claim = Some(claim);
+    }
+
+    /// Adds rows to the table that `poolgate probe` prints.
+    pub(crate) fn report(&mut self, rows: Vec<Headroom>) {
+        self.output.headroom.extend(rows);
+    }
+}

@@ -1,0 +1,138 @@
+//! Takes a request to the hooks that it is for, and their result to a response.
+
+mod objects;
+mod pod;
+mod pool;
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Call, Error, Manager, Mode, Notes, Phase, chain::Refusal};
+use crate::{
+    admission::{Denial, Operation, Reason, Request, Response, Review},
+    api::Kind,
+    json::{Edit, clip},
+};
+
+/// The API server's default for a webhook.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+enum Target {
+    Pod,
+    Pool,
+    Scale,
+}
+
+impl Manager {
+    /// Answers an AdmissionReview as the server would. The error is for one that has no uid.
+    pub async fn review(&self, phase: Phase, review: &Value) -> Result<Value, Error> {
+        let body = review.to_string();
+        let review = Review::parse(body.as_bytes()).map_err(|error| Error::invalid_spec(error.to_string()))?;
+        let (response, _) = self.judge(phase, &review, Instant::now() + DEFAULT_TIMEOUT, false).await;
+        serde_json::from_slice(&response.to_json(&review.envelope)).map_err(|error| Error::internal(error.to_string()))
+    }
+
+    /// `existing` judges an object that is in the cluster already, and so needs no room.
+    pub(crate) async fn judge(
+        &self,
+        phase: Phase,
+        review: &Review<'_>,
+        deadline: Instant,
+        existing: bool,
+    ) -> (Response, Notes) {
+        let mut notes = Notes::default();
+        let request = match &review.request {
+            Ok(request) => request,
+            Err(problem) => return (Response::denied(Reason::InvalidSpec, format!("poolgate: {problem}")), notes),
+        };
+        let Some(target) = target(request) else { return (Response::default(), notes) };
+        let call = Call {
+            namespace: request.namespace.clone(),
+            user: request.user_info.clone(),
+            dry_run: request.dry_run,
+            deadline,
+            existing,
+        };
+        let result = match target {
+            Target::Pod => self.judge_pod(call, phase, request, &mut notes).await,
+            // Boxed, so that the far more common pod reviews do not carry these large futures.
+            Target::Pool => Box::pin(self.judge_pool(call, phase, request, &mut notes)).await,
+            Target::Scale => Box::pin(self.judge_scale(call, phase, request, &mut notes)).await,
+        };
+        let result = match result {
+            Err(refusal) if refusal.plugin == "poolgate" => {
+                self.settle(refusal, Mode::Enforce, &mut notes).map(|()| Vec::new())
+            }
+            result => result,
+        };
+        (respond(result, &mut notes), notes)
+    }
+}
+
+fn target(request: &Request<'_>) -> Option<Target> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Head {
+        api_version: String,
+        kind: String,
+    }
+    let pool_group = Kind::POOL.group();
+    let is_pool = |group: &str| group == pool_group || group.is_empty();
+    let resource = &request.resource;
+    let kind = match (&*resource.resource, &*request.kind.kind) {
+        _ if request.operation == Operation::Connect => return None,
+        ("pods", _) if resource.group.is_empty() => "Pod",
+        ("sandboxpools", "Scale") if is_pool(&resource.group) => return Some(Target::Scale),
+        ("sandboxpools", _) if is_pool(&resource.group) => "SandboxPool",
+        ("", "Pod") if request.kind.group.is_empty() => "Pod",
+        ("", "SandboxPool") if is_pool(&request.kind.group) => "SandboxPool",
+        // A review typed by hand may say what it is about only in the object.
+        ("", "") => {
+            let text = request.object.or(request.old_object).map_or("", |raw| raw.get());
+            let Head { api_version, kind } = serde_json::from_str(text).unwrap_or_default();
+            match (api_version.split_once('/').map_or("", |(group, _)| group), kind.as_str()) {
+                (group, "SandboxPool") if is_pool(group) => "SandboxPool",
+                ("", "Pod") => "Pod",
+                (_, "") if objects::looks_like_pool(text) => "SandboxPool",
+                // Whatever has no kind at all is judged, lest it be admitted by accident.
+                (_, "") => "Pod",
+                _ => return None,
+            }
+        }
+        _ => return None,
+    };
+    match (kind, request.sub_resource.as_str()) {
+        ("Pod", "" | "status" | "resize" | "ephemeralcontainers") => Some(Target::Pod),
+        ("SandboxPool", "") => Some(Target::Pool),
+        ("SandboxPool", "scale") => Some(Target::Scale),
+        _ => None,
+    }
+}
+
+fn respond(result: Result<Vec<Edit>, Refusal>, notes: &mut Notes) -> Response {
+    let mut response = Response::default();
+    match result {
+        Ok(edits) if edits.is_empty() => {}
+        Ok(edits) => {
+            response.patch = serde_json::to_string(&edits).ok();
+            response.audit.insert("edited-by", notes.edited.join(","));
+        }
+        Err(refusal) => {
+            response.denial = Some(Denial { reason: refusal.error.kind().reason(), message: refusal.to_string() });
+            response.audit.insert("denied-by", refusal.plugin.to_owned());
+            notes.object(&refusal, Mode::Enforce);
+        }
+    }
+    for (key, mode) in [("warned", Mode::Warn), ("audited", Mode::Audit)] {
+        let objections = notes.objections.iter().filter(|objection| objection.mode == mode);
+        let messages: Vec<_> = objections.map(|objection| clip(&objection.message, 1024)).collect();
+        if !messages.is_empty() {
+            response.audit.insert(key, messages.join(" | "));
+        }
+    }
+    response.warnings = std::mem::take(&mut notes.warnings);
+    response
+}

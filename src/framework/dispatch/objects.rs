@@ -1,0 +1,97 @@
+//! Parses the objects of a request, and refuses those that no plugin could read correctly.
+//!
+//! Invariant: an object that is already stored can always be deleted, scaled down, and have its
+//! finalizers removed, however deep or mistyped it is.
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use crate::{
+    admission::{Operation, Request},
+    api::shape::Shape,
+    framework::{Call, Error, Violation, chain::Refusal, violation::Inherited},
+    json::{self, Object},
+};
+
+pub(super) struct Objects<T> {
+    pub new: T,
+    pub old: Option<T>,
+}
+
+/// The objects of a CREATE or UPDATE, or `None` for a harmless update of one that cannot be read.
+pub(super) fn read<T: From<Object>>(
+    request: &Request<'_>,
+    shape: Shape,
+    call: &mut Call,
+) -> Result<Option<Objects<T>>, Refusal> {
+    let invalid = |message: String| Refusal::own(Error::invalid_spec(message));
+    let raw = request.object.ok_or_else(|| invalid("request.object: is required".into()))?;
+    let raw_old = request.old_object.filter(|_| request.operation == Operation::Update);
+    let new = match json::parse(raw.get()) {
+        Ok(new) if new.is_object() => Object::new(new),
+        Ok(other) => {
+            return Err(invalid(format!("request.object: must be an object, not {}", json::type_name(&other))));
+        }
+        Err(_) if raw_old.is_some_and(|old| is_harmless(raw, old)) => return Ok(None),
+        Err(error) => return Err(invalid(error.to_string())),
+    };
+    // An old object that cannot be read excuses nothing, and has paid for nothing.
+    let old = raw_old.and_then(|old| json::parse(old.get()).ok()).filter(Value::is_object).map(Object::new);
+    let old = old.or_else(|| (request.operation == Operation::Update).then(|| blank(&new)));
+    settle_namespace(call, &new);
+
+    let faults = |object: &Object| -> Vec<_> {
+        shape.check(object.json()).into_iter().map(|(path, fault)| Violation::new("type", path, fault)).collect()
+    };
+    let mut violations = faults(&new);
+    let replicas = |object: &Object| object.json()["spec"]["replicas"].as_u64();
+    if let Some(old) = old.as_ref().filter(|old| !violations.is_empty() && replicas(&new) <= replicas(old)) {
+        Inherited::new(&faults(old), old, None).excuse(&mut violations, &new, None);
+    }
+    Error::violations(violations).map_err(Refusal::own)?;
+    Ok(Some(Objects { new: new.into(), old: old.map(Into::into) }))
+}
+
+/// The request's namespace wins. Only a review typed by hand lacks one.
+pub(super) fn settle_namespace(call: &mut Call, object: &Object) {
+    if call.namespace.is_empty() {
+        call.namespace = Some(object.meta("namespace")).filter(|own| !own.is_empty()).unwrap_or("default").to_owned();
+    }
+}
+
+/// The same object by identity, with nothing in it.
+fn blank(new: &Object) -> Object {
+    let metadata =
+        ["name", "namespace", "uid", "resourceVersion"].map(|field| (field.to_owned(), new.meta(field).into()));
+    Object::new(serde_json::json!({"metadata": serde_json::Map::from_iter(metadata)}))
+}
+
+type Fields<'a> = std::collections::BTreeMap<String, &'a RawValue>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Shallow<'a> {
+    #[serde(borrow)]
+    metadata: Fields<'a>,
+    #[serde(borrow)]
+    spec: Fields<'a>,
+}
+
+/// Whether the labels and the spec are the same text as before, but for fewer replicas.
+fn is_harmless(new: &RawValue, old: &RawValue) -> bool {
+    fn parts(raw: &RawValue) -> Option<(u64, Option<&str>, Vec<(String, &str)>)> {
+        let Shallow { metadata, mut spec } = serde_json::from_str(raw.get()).ok()?;
+        let replicas = spec.remove("replicas").map_or(Some(0), |replicas| replicas.get().parse().ok())?;
+        Some((
+            replicas,
+            metadata.get("labels").map(|labels| labels.get()),
+            spec.into_iter().map(|(key, value)| (key, value.get())).collect(),
+        ))
+    }
+    parts(new).zip(parts(old)).is_some_and(|(new, old)| new.0 <= old.0 && new.1 == old.1 && new.2 == old.2)
+}
+
+pub(super) fn looks_like_pool(text: &str) -> bool {
+    serde_json::from_str(text)
+        .is_ok_and(|Shallow { spec, .. }| spec.contains_key("replicas") || spec.contains_key("template"))
+}

@@ -1,0 +1,186 @@
+//! A plugin's view of the cluster. It is no Kubernetes client, so the same plugin runs on files.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+
+use super::{Cache, Call, Error};
+use crate::{
+    api::{
+        Kind, POOL_LABEL, PodSummary, Pool, Stored, is_dns_name,
+        quota::{Claim, Headroom},
+        selector::Labels,
+    },
+    json::{Object, text},
+};
+
+const LIVE_READ: Duration = Duration::from_secs(3);
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// The API server, for what the cache cannot answer.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Stored>, Cause>;
+    async fn list(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Cause>;
+    /// Charges the claim to every quota that selects it, or to none.
+    async fn reserve(&self, claim: Claim, deadline: Instant) -> Result<(), LedgerError>;
+}
+
+#[derive(Debug)]
+pub(crate) enum LedgerError {
+    Full(Headroom),
+    Unavailable(Error),
+}
+
+/// Other clusters, which may have the room that this one lacks.
+#[async_trait]
+pub(crate) trait Elsewhere: Send + Sync {
+    /// How many of the pool's replicas fit in each of them.
+    async fn room(&self, call: &Call, pool: &Pool) -> Vec<(String, u32)>;
+}
+
+/// Read access to the cluster, or to the files that stand in for it. Cloning is cheap.
+///
+/// To log, use the `tracing` crate.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    cache: Arc<Cache>,
+    backend: Option<Box<dyn Backend>>,
+    elsewhere: OnceLock<Arc<dyn Elsewhere>>,
+}
+
+impl Handle {
+    /// A cluster that holds just these objects, for tests.
+    pub fn with_objects(objects: impl IntoIterator<Item = Value>) -> Result<Self, Error> {
+        let cache = Cache::offline();
+        for object in objects {
+            let stored = Stored::from_value(&object).map_err(|error| error.to_string());
+            stored
+                .and_then(|stored| cache.insert(text(&object["apiVersion"]), text(&object["kind"]), stored))
+                .map_err(Error::invalid_spec)?;
+        }
+        Ok(Self::new(Arc::new(cache), None))
+    }
+
+    pub(crate) fn new(cache: Arc<Cache>, backend: Option<Box<dyn Backend>>) -> Self {
+        Self(Arc::new(Shared { cache, backend, elsewhere: OnceLock::new() }))
+    }
+
+    /// Keeps every object of `kind` in memory, so that reads of it cost no request. Call this from
+    /// [`Plugin::start`](super::Plugin::start); no hook runs until the objects have been listed.
+    ///
+    /// poolgate's ServiceAccount needs `get`, `list` and `watch` on the kind.
+    pub fn watch(&self, kind: Kind) {
+        self.cache().want(kind);
+    }
+
+    /// One object, from the cache or else by one live read. `namespace` is empty for a
+    /// cluster-scoped kind.
+    pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
+        self.stored(kind, namespace, name).await?.map(|stored| parse(kind, &stored)).transpose()
+    }
+
+    /// The objects in one namespace, or in all. A kind that is not watched is listed live, as pods
+    /// and nodes always are.
+    pub async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Object>, Error> {
+        if self.cache().holds(kind) {
+            return self.cache().list(kind, namespace).iter().map(|stored| parse(kind, stored)).collect();
+        }
+        self.list_live(kind, namespace, "").await?.iter().map(|stored| parse(kind, stored)).collect()
+    }
+
+    /// The pool's pods that have not finished. They are listed live unless pods are watched.
+    pub async fn pods_of(&self, pool: &Pool) -> Result<Vec<Arc<PodSummary>>, Error> {
+        let Some(name) = pool.name().filter(|name| name.len() <= 63 && is_dns_name(name)) else {
+            return Ok(Vec::new());
+        };
+        let namespace = Some(pool.meta("namespace")).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
+        if self.cache().is_synced(Kind::POD) {
+            return Ok(self.cache().pods().of_pool(namespace, name));
+        }
+        let pods = self.list_live(Kind::POD, Some(namespace), &format!("{POOL_LABEL}={name}")).await?;
+        Ok(pods.iter().filter_map(|pod| PodSummary::of(pod).ok()?.map(Arc::new)).collect())
+    }
+
+    pub(crate) fn cache(&self) -> &Arc<Cache> {
+        &self.0.cache
+    }
+
+    pub(crate) fn backend(&self) -> Option<&dyn Backend> {
+        self.0.backend.as_deref()
+    }
+
+    pub(crate) fn elsewhere(&self) -> &OnceLock<Arc<dyn Elsewhere>> {
+        &self.0.elsewhere
+    }
+
+    /// A cache miss is never a verdict: the object may have been created a moment ago.
+    pub(crate) async fn stored(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Arc<Stored>>, Error> {
+        match self.cache().get(kind, namespace, name) {
+            Some(stored) => Ok(Some(stored)),
+            None => self.fetch(kind, namespace, name).await,
+        }
+    }
+
+    /// The object as the API server has it now.
+    pub(crate) async fn fetch(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Arc<Stored>>, Error> {
+        let Some(backend) = self.backend() else { return Ok(self.cache().get(kind, namespace, name)) };
+        if name.is_empty() || !is_path_segment(name) || !is_path_segment(namespace) {
+            return Ok(None);
+        }
+        Ok(bounded(kind, backend.get(kind, namespace, name)).await?.map(Arc::new))
+    }
+
+    pub(crate) async fn namespace_labels(&self, namespace: &str) -> Result<Labels, Error> {
+        let stored = self.stored(Kind::NAMESPACE, "", namespace).await?;
+        let mut labels = stored.map(|stored| stored.labels().clone()).unwrap_or_default();
+        labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
+        Ok(labels)
+    }
+
+    async fn list_live(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Error> {
+        match self.backend().filter(|_| namespace.is_none_or(is_path_segment)) {
+            Some(backend) => bounded(kind, backend.list(kind, namespace, labels)).await,
+            None => Ok(Vec::new()),
+        }
+    }
+}
+
+/// Names come from requests, and go into URLs.
+fn is_path_segment(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
+    name.len() <= 253 && name.bytes().all(is_plain) && name != "." && name != ".."
+}
+
+async fn bounded<T>(kind: Kind, read: impl Future<Output = Result<T, Cause>>) -> Result<T, Error> {
+    let result = timeout(LIVE_READ, read).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    result.map_err(|cause| {
+        Error::internal(format!("cannot read {} from the API server; try again", kind.plural)).with_cause(cause)
+    })
+}
+
+fn parse(kind: Kind, stored: &Stored) -> Result<Object, Error> {
+    stored.object().map_err(|error| Error::internal(format!("cannot read {kind} {}: {error}", stored.name())))
+}
+
+impl Default for Handle {
+    /// An empty cluster.
+    fn default() -> Self {
+        Self::new(Arc::new(Cache::offline()), None)
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").finish_non_exhaustive()
+    }
+}

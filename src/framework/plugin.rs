@@ -1,0 +1,129 @@
+//! The trait that a plugin implements.
+
+use async_trait::async_trait;
+
+use super::{Context, Error, Handle};
+use crate::api::{Pod, Pool};
+
+/// One of the two passes that the API server makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// `/mutate`: edits become the patch.
+    Mutate,
+    /// `/validate`: the object is as it will be stored. An edit made now is a denial, because it
+    /// shows that the object lacks something that the plugin insists on.
+    Validate,
+}
+
+/// One of the hooks of [`Plugin`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hook {
+    /// [`Plugin::pre_create_pod`]
+    CreatePod,
+    /// [`Plugin::pre_update_pod`]
+    UpdatePod,
+    /// [`Plugin::pre_create_pool`]
+    CreatePool,
+    /// [`Plugin::pre_update_pool`]
+    UpdatePool,
+    /// [`Plugin::pre_delete_pool`]
+    DeletePool,
+}
+
+/// The hooks that a plugin takes part in, by phase. The webhook rules derive from these.
+///
+/// ```
+/// use poolgate::{Hook, Hooks};
+///
+/// // Make an edit, and refuse a pod from which a later webhook has removed it.
+/// let hooks = Hooks::mutate(&[Hook::CreatePod]) | Hooks::validate(&[Hook::CreatePod]);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hooks(u32);
+
+impl Hooks {
+    /// These hooks, in the mutating phase.
+    pub fn mutate(hooks: &[Hook]) -> Self {
+        Self::during(Phase::Mutate, hooks)
+    }
+
+    /// These hooks, in the validating phase.
+    pub fn validate(hooks: &[Hook]) -> Self {
+        Self::during(Phase::Validate, hooks)
+    }
+
+    pub(crate) fn has(self, phase: Phase, hook: Hook) -> bool {
+        self.0 & Self::during(phase, &[hook]).0 != 0
+    }
+
+    fn during(phase: Phase, hooks: &[Hook]) -> Self {
+        Self(hooks.iter().fold(0, |bits, &hook| bits | 1 << (2 * hook as u32 + phase as u32)))
+    }
+}
+
+impl std::ops::BitOr for Hooks {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// A policy for pods and pools.
+///
+/// Every hook does nothing by default, and runs only if [`Plugin::hooks`] names it. A hook may run
+/// several times for one request, so it should have no effect but its edits and its result, and
+/// its edits should change nothing the second time. It must not block the thread.
+#[async_trait]
+#[allow(unused_variables)]
+pub trait Plugin: Send + Sync + 'static {
+    /// The name in messages, logs and metrics.
+    fn name(&self) -> &'static str;
+
+    /// The hooks to run, and in which phases.
+    fn hooks(&self) -> Hooks;
+
+    /// The names of the checks in this plugin's violations. When there are any, an exemption that
+    /// names another is an error in the config.
+    fn checks(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// Runs once, before any hook. This is the place for [`Handle::watch`].
+    async fn start(&self, handle: &Handle) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A pod is being created. This also runs, as a dry run, on the pod that a pool would make.
+    async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, pool: Option<&Pool>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A pod is being updated: an image swap, a resize, a new ephemeral container, new metadata.
+    async fn pre_update_pod(
+        &self,
+        cx: &mut Context<'_>,
+        pod: &mut Pod,
+        old: &Pod,
+        pool: Option<&Pool>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A pool is being created.
+    async fn pre_create_pool(&self, cx: &mut Context<'_>, pool: &mut Pool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A pool is being updated or scaled. [`Handle::pods_of`] gives its pods. On a scale, only an
+    /// edit of `spec.replicas` can land.
+    async fn pre_update_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, old: &Pool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A pool is being deleted. Refusing this also holds up the deletion of its namespace.
+    async fn pre_delete_pool(&self, cx: &mut Context<'_>, pool: &Pool) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,235 @@
+//! A pool is judged, and priced, by the pod that it would make.
+//!
+//! The scratch pod takes the API server's own path: requests from limits, LimitRange defaults, our
+//! mutating hooks, both defaults again, and then the RuntimeClass. No edit of it reaches the pool.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Call, Error, Hook, Manager, Mode, Notes, Phase, Violation,
+    chain::{Pass, Refusal},
+};
+use crate::{
+    api::{ContainerKind, Kind, Pod, Pool},
+    json::{Object, Path, Segment, entries, items, text},
+    resources::{PodCost, PodResources},
+};
+
+/// One pod of a pool, as it would be stored.
+#[derive(Debug)]
+pub(crate) struct Replica {
+    pub pod: Pod,
+    pub cost: PodCost,
+}
+
+/// A pool's pod before and after a change. There is none for a pool without a template.
+#[derive(Debug, Default)]
+pub(crate) struct Sizing {
+    pub new: Option<Arc<Replica>>,
+    pub old: Option<Arc<Replica>>,
+    /// Whether the pool takes more of anything than it did.
+    pub grows: bool,
+}
+
+impl Sizing {
+    /// The sizing of an update that leaves the old pool as it was.
+    pub(super) fn before(&self) -> Self {
+        Self { new: self.old.clone(), old: self.old.clone(), grows: false }
+    }
+
+    pub fn price(replica: Option<&Arc<Replica>>) -> PodCost {
+        replica.map(|replica| replica.cost.clone()).unwrap_or_default()
+    }
+}
+
+/// Which image the first container has: pods wait on one, and a claim swaps in the other.
+#[derive(Clone, Copy, PartialEq)]
+enum Image {
+    Template,
+    Idle,
+}
+
+impl Manager {
+    /// Runs the pod hooks on the pods of `pool`, and prices them.
+    pub(super) async fn size(
+        &self,
+        call: &Call,
+        pool: &Pool,
+        old: Option<&Pool>,
+        notes: &mut Notes,
+    ) -> Result<Sizing, Refusal> {
+        let call = &Call { dry_run: true, ..call.clone() };
+        let inherits = old.is_some_and(|old| pool.replicas() <= old.replicas());
+        let mut sizing = Sizing::default();
+        for image in [Image::Template, Image::Idle] {
+            let before = match old.filter(|_| image == Image::Template || inherits) {
+                Some(old) => self.stored_replica(call, old, image).await.map_err(Refusal::own)?,
+                None => None,
+            };
+            let replica = self.judged_replica(call, pool, image, before.as_ref().filter(|_| inherits), notes).await?;
+            if image == Image::Template {
+                (sizing.new, sizing.old) = (replica.map(Arc::new), before.map(Arc::new));
+            }
+        }
+        let (price, old_price) = (Sizing::price(sizing.new.as_ref()), Sizing::price(sizing.old.as_ref()));
+        sizing.grows = old.is_none_or(|old| price.exceeds(pool.replicas(), &old_price, old.replicas()));
+        Ok(sizing)
+    }
+
+    /// What one replica of a stored pool costs.
+    pub(crate) async fn price(&self, call: &Call, pool: &Pool) -> Result<PodCost, Error> {
+        Ok(self.stored_replica(call, pool, Image::Template).await?.map(|replica| replica.cost).unwrap_or_default())
+    }
+
+    /// The pod of a pool that is in the cluster, whatever today's plugins make of it.
+    async fn stored_replica(&self, call: &Call, pool: &Pool, image: Image) -> Result<Option<Replica>, Error> {
+        let Some(mut pod) = scratch(pool, &call.namespace, image) else { return Ok(None) };
+        let pass = Pass { pool: Some(pool), ..Pass::new(call, Phase::Mutate, Hook::CreatePod, None) };
+        self.default_resources(call, &mut pod);
+        match self.converge(&pass, &mut pod, &mut Notes::default()).await {
+            Err(refusal) if refusal.error.kind().is_internal() => Err(refusal.error),
+            _ => self.finish(call, pod).await.map(Some),
+        }
+    }
+
+    async fn judged_replica(
+        &self,
+        call: &Call,
+        pool: &Pool,
+        image: Image,
+        before: Option<&Replica>,
+        notes: &mut Notes,
+    ) -> Result<Option<Replica>, Refusal> {
+        let Some(mut pod) = scratch(pool, &call.namespace, image) else { return Ok(None) };
+        let blame = |violations: &mut [Violation], pod: &Object| blame(violations, pod, pool, image);
+        let old = before.map(|before| &before.pod);
+        let pass =
+            Pass { pool: Some(pool), blame: Some(&blame), ..Pass::new(call, Phase::Mutate, Hook::CreatePod, old) };
+        self.default_resources(call, &mut pod);
+        self.converge(&pass, &mut pod, notes).await?;
+        let mut replica = match self.finish(call, pod.clone()).await {
+            Ok(replica) => replica,
+            Err(error) => {
+                self.settle(Refusal::own(error), Mode::Enforce, notes)?;
+                Replica { cost: cost(pod.spec()), pod }
+            }
+        };
+        self.run(&Pass { phase: Phase::Validate, ..pass }, &mut replica.pod, notes).await?;
+        Ok(Some(replica))
+    }
+
+    /// What the API server does between the mutating webhooks and the validating ones.
+    async fn finish(&self, call: &Call, mut pod: Pod) -> Result<Replica, Error> {
+        self.default_resources(call, &mut pod);
+        if let Some(name) = pod.runtime_class()
+            && let Some(class) = self.handle.get(Kind::RUNTIME_CLASS, "", name).await?
+        {
+            let class = class.json();
+            pod.set("spec.overhead", class["overhead"]["podFixed"].clone());
+            fill_all(&mut pod, &"spec.nodeSelector".into(), &class["scheduling"]["nodeSelector"]);
+            for toleration in items(&class["scheduling"]["tolerations"]) {
+                pod.push("spec.tolerations", toleration.clone());
+            }
+        }
+        pod.take_edits();
+        Ok(Replica { cost: cost(pod.spec()), pod })
+    }
+
+    fn default_resources(&self, call: &Call, pod: &mut Pod) {
+        let containers = pod.containers().filter(|container| container.kind() != ContainerKind::Ephemeral);
+        let paths: Vec<_> = containers.map(|container| container.path().key("resources")).collect();
+        for path in &paths {
+            let limits = pod.get(path)["limits"].clone();
+            fill_all(pod, &path.clone().key("requests"), &limits);
+        }
+        default_pod_level_requests(pod);
+
+        let ranges = self.handle.cache().list(Kind::LIMIT_RANGE, Some(&call.namespace));
+        for range in ranges.iter().filter_map(|range| range.object().ok()) {
+            let limits = items(&range.json()["spec"]["limits"]).iter().rev();
+            for item in limits.filter(|item| item["type"] == "Container") {
+                // The fallbacks are what the API server fills in when it stores a LimitRange.
+                let sources = [
+                    ("limits", "default"),
+                    ("limits", "max"),
+                    ("requests", "defaultRequest"),
+                    ("requests", "default"),
+                    ("requests", "max"),
+                    ("requests", "min"),
+                ];
+                for (list, source) in sources {
+                    for path in &paths {
+                        fill_all(pod, &path.clone().key(list), &item[source]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// With pod-level limits, a missing pod-level request is the containers' total, or else the limit.
+fn default_pod_level_requests(pod: &mut Pod) {
+    let limits = pod.spec()["resources"]["limits"].clone();
+    if entries(&limits).next().is_none() {
+        return;
+    }
+    let total = cost(&json!({"containers": pod.spec()["containers"], "initContainers": pod.spec()["initContainers"]}));
+    for name in ["cpu", "memory"] {
+        pod.fill(Path::from("spec.resources.requests").key(name), json!(total.requests.get(name)));
+    }
+    fill_all(pod, &"spec.resources.requests".into(), &limits);
+}
+
+fn fill_all(pod: &mut Pod, map: &Path, values: &Value) {
+    for (key, value) in entries(values) {
+        pod.fill(map.clone().key(key.clone()), value.clone());
+    }
+}
+
+/// A template with a quantity that cannot be read makes no pod, and so costs nothing.
+fn cost(spec: &Value) -> PodCost {
+    PodResources::deserialize(spec).map(|resources| resources.cost()).unwrap_or_default()
+}
+
+fn scratch(pool: &Pool, namespace: &str, image: Image) -> Option<Pod> {
+    let mut pod = pool.pod(namespace)?;
+    if image == Image::Idle {
+        pod.set(first_image(), pool.idle_image()?).then_some(())?;
+    }
+    Some(pod)
+}
+
+fn first_image() -> Path {
+    Path::from("spec.containers").index(0).key("image")
+}
+
+/// Rewrites paths in the scratch pod as paths in the pool. Hooks add and remove containers and
+/// volumes, so those are found again by name.
+fn blame(violations: &mut [Violation], pod: &Object, pool: &Pool, image: Image) {
+    let template = &pool.spec()["template"]["spec"];
+    let mut positions = HashMap::new();
+    for list in ["initContainers", "containers", "ephemeralContainers", "volumes"] {
+        for (index, item) in items(&template[list]).iter().enumerate().rev() {
+            positions.insert((list, text(&item["name"])), index);
+        }
+    }
+    for Violation { path, message, .. } in violations {
+        if let [Segment::Key(_), Segment::Key(list), Segment::Index(index), ..] = path.0.as_mut_slice()
+            && let Some(name) = pod.json()["spec"][list.as_ref()][*index]["name"].as_str()
+            && template[list.as_ref()][*index]["name"] != name
+        {
+            match positions.get(&(list.as_ref(), name)) {
+                Some(position) => *index = *position,
+                None => {
+                    message.push_str(" (poolgate's config adds this; it is not in the template)");
+                    path.0[2] = Segment::Key(format!("name={name}").into());
+                }
+            }
+        }
+        let is_idle_image = image == Image::Idle && *path == first_image();
+        *path = if is_idle_image { "spec.idleImage".into() } else { Path::from("spec.template").join(path.clone()) };
+    }
+}

@@ -1,0 +1,92 @@
+use serde_json::json;
+
+use super::*;
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
+    let documents = documents("f", bytes.as_ref()).map_err(|error| error.to_string())?;
+    Ok(documents.into_iter().map(|document| document.value).collect())
+}
+
+#[test]
+fn scalars_are_read_as_kubectl_reads_them() {
+    for (text, expected) in [
+        ("yes", json!(true)),
+        ("Off", json!(false)),
+        ("'yes'", json!("yes")),
+        ("!!str 1", json!("1")),
+        ("0644", json!(420)),
+        ("08", json!(8)),
+        ("0x1F", json!(31)),
+        ("1_000", json!(1000)),
+        ("1e3", json!(1000)),
+        ("0.5", json!(0.5)),
+        ("9007199254740993", json!(9_007_199_254_740_993_u64)),
+        ("1:30", json!("1:30")),
+        ("2026-01-01", json!("2026-01-01")),
+        ("-inf", json!("-inf")),
+        ("500m", json!("500m")),
+        ("~", json!(null)),
+        ("", json!(null)),
+    ] {
+        assert_eq!(read(format!("a: {text}")), Ok(vec![json!({"a": expected})]), "{text}");
+    }
+}
+
+#[test]
+fn what_is_written_as_yaml_reads_back_unchanged() {
+    let value =
+        json!({"on": ["yes", "n", "0644", "1e3", "1_000", "0b1", "", "~", "a: b", "two\nlines\n", {}, [], 1.5]});
+    assert_eq!(read(to_yaml(&value)), Ok(vec![value]));
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_value() {
+    let clean = "a: é\nb: |\n  x\n  y\n";
+    let windows = clean.replace('\n', "\r\n");
+    let utf16 =
+        |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{windows}").encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    for variant in [
+        format!("\u{feff}{clean}").into_bytes(),
+        windows.clone().into_bytes(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        format!("# note\n---\n---\n{clean}---\n# nothing\n").into_bytes(),
+        b"{\n\t\"a\": \"\\u00e9\",\n\t\"b\": \"x\\ny\\n\"\n}".to_vec(),
+    ] {
+        assert_eq!(read(&variant), read(clean), "{}", String::from_utf8_lossy(&variant));
+    }
+}
+
+#[test]
+fn anchors_and_merge_keys_are_followed() {
+    let value = &read("p: &p {a: 1, b: 1}\nq: &q {b: 2, c: 2}\nr: {<<: [*p, *q], a: 3}").unwrap()[0];
+    assert_eq!(value["r"], json!({"a": 3, "b": 1, "c": 2}));
+}
+
+#[test]
+fn what_is_ambiguous_or_unbounded_names_the_line_and_the_cause() {
+    let bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    for (text, expected) in [
+        ("a: 1\na: 2".to_owned(), "f: line 2: the key \"a\" is given twice"),
+        ("p: &p {a: 1}\nq:\n  a: 2\n  <<: *p".to_owned(), "f: line 4: << also sets \"a\""),
+        ("a: 1\nb: .inf".to_owned(), "f: line 2: .inf is a number"),
+        ("a: {{ x }}".to_owned(), "f: line 1: a key must be text"),
+        ("a: &a [*a]".to_owned(), "f: line 1: an alias refers"),
+        (format!("a0: &a0 x\n{bomb}"), "aliases expand to more than"),
+        ("- ".repeat(200), "nested more than 100 levels"),
+    ] {
+        let error = read(&text).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    assert!(read(b"a: 1\nb: caf\xe9").unwrap_err().starts_with("f: line 2: the text is not UTF-8"));
+    assert!(read("[".repeat(50_000)).is_err());
+}
+
+#[test]
+fn items_of_a_list_keep_their_lines() {
+    let mut items = Vec::new();
+    let text = "kind: List\nitems:\n- kind: A\n- kind: B\n  spec:\n    x: 1\n";
+    flatten(documents("f", text.as_bytes()).unwrap().remove(0), &mut items);
+    assert_eq!(items[1].value["kind"], "B");
+    assert_eq!(items[1].line(&"spec.x.absent".into()), Some(6));
+}

@@ -1,0 +1,218 @@
+//! Builds JSON values from YAML events: anchors, merge keys, and the line of each field.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
+
+use super::{Lines, scalar};
+use crate::json::{self, MAX_DEPTH, MAX_VALUES, Path, Segment};
+
+/// The most text that anchors and aliases may copy in one file.
+const MAX_COPIED_BYTES: usize = 32 << 20;
+
+#[derive(Debug)]
+pub(super) struct YamlError {
+    pub line: usize,
+    pub reason: String,
+}
+
+pub(super) fn parse(text: &str) -> Result<Vec<(Value, Lines)>, YamlError> {
+    let mut reader = Reader {
+        events: Parser::new_from_str(text),
+        line: 1,
+        path: Path::default(),
+        lines: Lines::new(),
+        anchors: HashMap::new(),
+        copied: Size::default(),
+    };
+    let mut documents = Vec::new();
+    loop {
+        match reader.next()? {
+            Event::StreamEnd => return Ok(documents),
+            Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd => {}
+            event => {
+                let value = reader.node(event)?;
+                documents.push((value, std::mem::take(&mut reader.lines)));
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    values: usize,
+    bytes: usize,
+    depth: usize,
+}
+
+impl Size {
+    fn of(value: &Value) -> Self {
+        let mut size = Self { values: 1, bytes: json::text(value).len(), depth: 0 };
+        let fields = json::entries(value).map(|(key, value)| (key.len(), value));
+        for (key, child) in fields.chain(json::items(value).iter().map(|item| (0, item))) {
+            let child = Self::of(child);
+            size.values += child.values;
+            size.bytes += key + child.bytes;
+            size.depth = size.depth.max(child.depth + 1);
+        }
+        size
+    }
+}
+
+struct Reader<I> {
+    events: I,
+    line: usize,
+    path: Path,
+    lines: Lines,
+    anchors: HashMap<usize, (Value, Size)>,
+    copied: Size,
+}
+
+impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
+    fn next(&mut self) -> Result<Event<'a>, YamlError> {
+        loop {
+            match self.events.next() {
+                None => return Ok(Event::StreamEnd),
+                Some(Err(error)) => {
+                    return Err(YamlError { line: error.marker().line(), reason: error.info().to_string() });
+                }
+                Some(Ok((Event::Comment(..) | Event::Anchor(..), _))) => {}
+                Some(Ok((event, span))) => {
+                    self.line = span.start.line();
+                    return Ok(event);
+                }
+            }
+        }
+    }
+
+    fn error(&self, reason: impl Into<String>) -> YamlError {
+        YamlError { line: self.line, reason: reason.into() }
+    }
+
+    fn node(&mut self, event: Event<'a>) -> Result<Value, YamlError> {
+        self.check_depth(0)?;
+        self.remember_line();
+        let (value, anchor) = match event {
+            Event::Alias(anchor) => return self.alias(anchor),
+            Event::SequenceStart(_, anchor, _) => (self.sequence()?, anchor),
+            Event::MappingStart(_, anchor, _) => (self.mapping()?, anchor),
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_text = match tag.as_ref().map(|tag| tag.suffix()) {
+                    None => style != ScalarStyle::Plain,
+                    Some("int" | "float" | "bool" | "null") => false,
+                    Some("str" | "timestamp" | "!" | "") => true,
+                    Some(other) => return Err(self.error(format!("the tag {other:?} is not supported"))),
+                };
+                let value = if is_text { Ok(text.into()) } else { scalar::plain(&text) };
+                (value.map_err(|reason| self.error(reason))?, anchor)
+            }
+            _ => return Err(self.error("expected a value")),
+        };
+        if anchor != 0 {
+            let size = Size::of(&value);
+            self.charge(size)?;
+            self.anchors.insert(anchor, (value.clone(), size));
+        }
+        Ok(value)
+    }
+
+    /// Lines serve messages about configs and manifests. A dump of a cluster need not pay for them.
+    fn remember_line(&mut self) {
+        if self.lines.len() < 20_000 && !self.lines.contains_key(&self.path) {
+            self.lines.insert(self.path.clone(), self.line);
+        }
+    }
+
+    fn check_depth(&self, below: usize) -> Result<(), YamlError> {
+        if self.path.0.len() + below > MAX_DEPTH {
+            return Err(self.error(format!("nested more than {MAX_DEPTH} levels deep")));
+        }
+        Ok(())
+    }
+
+    fn charge(&mut self, size: Size) -> Result<(), YamlError> {
+        self.copied.values += size.values;
+        self.copied.bytes += size.bytes;
+        if self.copied.values > MAX_VALUES || self.copied.bytes > MAX_COPIED_BYTES {
+            return Err(self
+                .error(format!("aliases expand to more than {MAX_VALUES} values or {} MiB", MAX_COPIED_BYTES >> 20)));
+        }
+        Ok(())
+    }
+
+    fn alias(&mut self, anchor: usize) -> Result<Value, YamlError> {
+        let Some(&(_, size)) = self.anchors.get(&anchor) else {
+            return Err(self.error("an alias refers to the value that holds it"));
+        };
+        self.check_depth(size.depth)?;
+        self.charge(size)?;
+        Ok(self.anchors[&anchor].0.clone())
+    }
+
+    fn child(&mut self, segment: Segment, event: Option<Event<'a>>) -> Result<Value, YamlError> {
+        self.path.0.push(segment);
+        self.remember_line();
+        let event = event.map_or_else(|| self.next(), Ok)?;
+        let value = self.node(event);
+        self.path.0.pop();
+        value
+    }
+
+    fn sequence(&mut self) -> Result<Value, YamlError> {
+        let mut list = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd => return Ok(list.into()),
+                event => list.push(self.child(Segment::Index(list.len()), Some(event))?),
+            }
+        }
+    }
+
+    fn mapping(&mut self) -> Result<Value, YamlError> {
+        let (mut own, mut merged) = (Map::new(), Map::new());
+        loop {
+            let key = match self.next()? {
+                Event::MappingEnd => break,
+                Event::Scalar(text, ScalarStyle::Plain, _, None) if text == "<<" => {
+                    self.merge(&own, &mut merged)?;
+                    continue;
+                }
+                event @ (Event::Scalar(..) | Event::Alias(_)) => self.node(event)?,
+                _ => Value::Null,
+            };
+            let key = match key {
+                Value::String(key) => key,
+                Value::Bool(_) | Value::Number(_) => key.to_string(),
+                _ => return Err(self.error("a key must be text; quote it (is this a template that was not rendered?)")),
+            };
+            if own.contains_key(&key) {
+                return Err(self.error(format!("the key {key:?} is given twice")));
+            }
+            let value = self.child(Segment::Key(key.clone().into()), None)?;
+            own.insert(key, value);
+        }
+        merged.append(&mut own);
+        Ok(merged.into())
+    }
+
+    fn merge(&mut self, own: &Map<String, Value>, merged: &mut Map<String, Value>) -> Result<(), YamlError> {
+        let sources = match self.child(Segment::Key("<<".into()), None)? {
+            Value::Array(sources) => sources,
+            source => vec![source],
+        };
+        // In a list of sources, the earlier one wins.
+        for source in sources.into_iter().rev() {
+            let Value::Object(fields) = source else {
+                return Err(self.error("<< takes a mapping or a list of mappings"));
+            };
+            // kubectl lets `<<` overwrite a key above it, and the YAML standard does not.
+            if let Some((key, _)) = fields.iter().find(|(key, value)| own.get(*key).is_some_and(|ours| ours != *value))
+            {
+                return Err(self.error(format!("<< also sets {key:?}, and tools disagree on which wins; put << first")));
+            }
+            merged.extend(fields);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! The nodes that a pod may run on, by its node name, selector, required affinity and tolerations.
+
+use serde_json::Value;
+
+use crate::{
+    api::{NodeSummary, Pod},
+    json::{entries, items, text},
+};
+
+/// Read out of the pod once, because it is then tried on thousands of nodes.
+#[derive(PartialEq)]
+pub(super) struct Placement<'a> {
+    node_name: &'a str,
+    selector: Vec<(&'a str, &'a str)>,
+    /// Any one term will do. `None` when the pod requires no affinity.
+    terms: Option<Vec<Vec<Requirement<'a>>>>,
+    tolerations: Vec<Toleration<'a>>,
+}
+
+#[derive(PartialEq)]
+struct Requirement<'a> {
+    /// `None` stands for the node's name.
+    label: Option<&'a str>,
+    operator: &'a str,
+    values: Vec<&'a str>,
+}
+
+#[derive(PartialEq)]
+struct Toleration<'a> {
+    key: &'a str,
+    /// `None` tolerates any value.
+    value: Option<&'a str>,
+    effect: &'a str,
+}
+
+impl<'a> Placement<'a> {
+    pub fn of(pod: &'a Pod) -> Self {
+        let spec = pod.spec();
+        let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let term = |term: &'a Value| {
+            let labels =
+                items(&term["matchExpressions"]).iter().map(|json| Requirement::new(Some(text(&json["key"])), json));
+            labels.chain(items(&term["matchFields"]).iter().map(|json| Requirement::new(None, json))).collect()
+        };
+        let toleration = |json: &'a Value| Toleration {
+            key: text(&json["key"]),
+            value: (json["operator"] != "Exists").then(|| text(&json["value"])),
+            effect: text(&json["effect"]),
+        };
+        Self {
+            node_name: text(&spec["nodeName"]),
+            selector: entries(&spec["nodeSelector"]).map(|(key, value)| (key.as_str(), text(value))).collect(),
+            terms: (!required.is_null()).then(|| items(&required["nodeSelectorTerms"]).iter().map(term).collect()),
+            tolerations: items(&spec["tolerations"]).iter().map(toleration).collect(),
+        }
+    }
+
+    pub fn allows(&self, name: &str, node: &NodeSummary) -> bool {
+        let meets = |term: &Vec<Requirement<'_>>| {
+            !term.is_empty() && term.iter().all(|requirement| requirement.holds(name, node))
+        };
+        (self.node_name.is_empty() || self.node_name == name)
+            && self.selector.iter().all(|&(key, value)| node.label(key) == Some(value))
+            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(meets))
+            && node.taints.iter().all(|taint| {
+                self.tolerations.iter().any(|toleration| {
+                    (toleration.key.is_empty() || toleration.key == taint.key)
+                        && (toleration.effect.is_empty() || toleration.effect == taint.effect)
+                        && toleration.value.is_none_or(|value| value == taint.value)
+                })
+            })
+    }
+}
+
+impl<'a> Requirement<'a> {
+    fn new(label: Option<&'a str>, json: &'a Value) -> Self {
+        Self { label, operator: text(&json["operator"]), values: items(&json["values"]).iter().map(text).collect() }
+    }
+
+    fn holds(&self, name: &str, node: &NodeSummary) -> bool {
+        let value = self.label.map_or(Some(name), |key| node.label(key));
+        let is_listed = || value.is_some_and(|value| self.values.contains(&value));
+        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        match self.operator {
+            "In" => is_listed(),
+            "NotIn" => !is_listed(),
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            "Gt" => numbers().is_some_and(|(own, bound)| own > bound),
+            "Lt" => numbers().is_some_and(|(own, bound)| own < bound),
+            _ => false,
+        }
+    }
+}

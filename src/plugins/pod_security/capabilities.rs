@@ -1,0 +1,40 @@
+//! `securityContext.capabilities` of a container.
+//!
+//! Baseline: `add` holds only what container runtimes grant by default, less NET_RAW.
+//! Restricted: `add` holds only NET_BIND_SERVICE, and `drop` holds ALL.
+
+use super::{Report, Subject};
+use crate::json::{items, quote, text};
+
+const BASELINE: &[&str] = &[
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
+const RESTRICTED: &[&str] = &["NET_BIND_SERVICE"];
+
+pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+    let is_restricted = subject.is_restricted_linux();
+    let allowed = if is_restricted { RESTRICTED } else { BASELINE };
+    for security in subject.of_containers() {
+        let capabilities = &security.json["capabilities"];
+        for (index, added) in items(&capabilities["add"]).iter().enumerate() {
+            if !allowed.contains(&text(added)) {
+                report.add(security.path("capabilities.add").index(index), format!("must not add {}", quote(added)));
+            }
+        }
+        if is_restricted && !items(&capabilities["drop"]).iter().any(|dropped| dropped == "ALL") {
+            report.add(security.path("capabilities.drop"), "must include \"ALL\"");
+        }
+    }
+}

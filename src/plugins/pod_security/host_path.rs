@@ -1,0 +1,15 @@
+//! `spec.volumes[*].hostPath`: absent.
+
+use super::{Report, Subject};
+use crate::json::{Path, items};
+
+pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+    for (index, volume) in items(&subject.spec["volumes"]).iter().enumerate() {
+        if !volume["hostPath"].is_null() {
+            report.add(
+                Path::from("spec.volumes").index(index).key("hostPath"),
+                "must not be used; use an emptyDir or a claim",
+            );
+        }
+    }
+}

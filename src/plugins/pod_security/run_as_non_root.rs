@@ -1,0 +1,16 @@
+//! `securityContext.runAsNonRoot`: false nowhere, and true for every container, on itself or on the pod.
+
+use super::{Report, Subject};
+
+pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+    let needs_own = subject.shared.json["runAsNonRoot"].is_null();
+    for security in subject.of_pod_and_containers() {
+        match security.json["runAsNonRoot"].as_bool() {
+            Some(false) => report.add(security.path("runAsNonRoot"), "must be true"),
+            None if needs_own && security.owner.is_some() => {
+                report.add(security.path("runAsNonRoot"), "must be true, here or for the whole pod")
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! `securityContext.seccompProfile.type` of the pod and of a container.
+//!
+//! Baseline: absent, RuntimeDefault or Localhost. Restricted: every container has one, of its own
+//! or from the pod.
+
+use super::{Report, Subject};
+use crate::json::text;
+
+pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+    let needs_own = subject.is_restricted_linux() && subject.shared.json["seccompProfile"].is_null();
+    for security in subject.of_pod_and_containers() {
+        let profile = &security.json["seccompProfile"];
+        if profile.is_null() {
+            if needs_own && security.owner.is_some() {
+                report.add(
+                    security.path("seccompProfile.type"),
+                    "must be RuntimeDefault or Localhost, here or for the whole pod",
+                );
+            }
+        } else if !matches!(text(&profile["type"]), "RuntimeDefault" | "Localhost") {
+            report.add(security.path("seccompProfile.type"), "must be RuntimeDefault or Localhost");
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! `spec.securityContext.sysctls[*].name`: only those that cannot affect another pod.
+
+use super::{Report, Subject};
+use crate::json::{items, quote, text};
+
+const SAFE: [&str; 12] = [
+    "kernel.shm_rmid_forced",
+    "net.ipv4.ip_local_port_range",
+    "net.ipv4.ip_local_reserved_ports",
+    "net.ipv4.ip_unprivileged_port_start",
+    "net.ipv4.ping_group_range",
+    "net.ipv4.tcp_fin_timeout",
+    "net.ipv4.tcp_keepalive_intvl",
+    "net.ipv4.tcp_keepalive_probes",
+    "net.ipv4.tcp_keepalive_time",
+    "net.ipv4.tcp_rmem",
+    "net.ipv4.tcp_syncookies",
+    "net.ipv4.tcp_wmem",
+];
+
+pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+    for (index, sysctl) in items(&subject.shared.json["sysctls"]).iter().enumerate() {
+        if !SAFE.contains(&text(&sysctl["name"])) {
+            report.add(subject.shared.path("sysctls").index(index), format!("must not set {}", quote(&sysctl["name"])));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `pool-spec`: the checks that the SandboxPool CRD does not make.
+
+mod template;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::PersistentVolumeClaimTemplate;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    api::{Pool, Share, duration, is_dns_label, rollout::Rollout, typed},
+    framework::{Context, Error, Hook, Hooks, Plugin, Violation},
+    json::{Path, items, quote, text},
+};
+
+/// The pool's name becomes a label value on its pods.
+const MAX_NAME: usize = 63;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct PoolSpec {
+    max_replicas: Option<u32>,
+}
+
+impl PoolSpec {
+    fn check(&self, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
+        let (spec, mut violations) = (pool.spec(), Vec::new());
+        let mut report = |check, path: Path, message: String| violations.push(Violation::new(check, path, message));
+        let field = |name| Path::from("spec").key(name);
+
+        // A pool above the ceiling may come down to it in steps.
+        let rises = old.is_none_or(|old| pool.replicas() > old.replicas());
+        if let Some(ceiling) = self.max_replicas.filter(|&ceiling| rises && pool.replicas() > ceiling) {
+            report("replicas", field("replicas"), format!("must be at most {ceiling}, not {}", pool.replicas()));
+        }
+        if spec["replicas"].is_null() {
+            report("replicas", field("replicas"), "is required".into());
+        }
+        if let Some(length) = pool.name().map(str::len).filter(|&length| length > MAX_NAME) {
+            report(
+                "name",
+                "metadata.name".into(),
+                format!("must have at most {MAX_NAME} characters, not {length}: it becomes a label value"),
+            );
+        }
+        for name in ["defaultStartupTimeout", "defaultIdleTimeout"].into_iter().filter(|name| !spec[name].is_null()) {
+            if let Err(error) = duration::parse(text(&spec[name])) {
+                report("duration", field(name), format!("{} {error}", quote(&spec[name])));
+            }
+        }
+        if let Some(value) =
+            Some(&spec["maxUnavailable"]).filter(|value| !value.is_null() && Share::from_json(value).is_none())
+        {
+            report("max-unavailable", field("maxUnavailable"), format!("{} {}", quote(value), Share::RULE));
+        }
+        let policy = &spec["podCreationImagePolicy"];
+        if !policy.is_null() && !matches!(policy.as_str(), Some("" | "IdleImage" | "PoolDefaultImage")) {
+            report(
+                "image-policy",
+                field("podCreationImagePolicy"),
+                format!("must be IdleImage or PoolDefaultImage, not {}", quote(policy)),
+            );
+        }
+        if let Err((path, fault)) = Rollout::of(pool) {
+            report("rollout", path, fault);
+        }
+        check_claims(&spec["volumeClaimTemplates"], &mut violations);
+        template::check(&spec["template"], &mut violations);
+        Error::violations(violations)
+    }
+}
+
+fn check_claims(claims: &Value, violations: &mut Vec<Violation>) {
+    let mut names = std::collections::HashSet::new();
+    for (index, claim) in items(claims).iter().enumerate() {
+        let at = Path::from("spec.volumeClaimTemplates").index(index);
+        let name = text(&claim["metadata"]["name"]);
+        if let Err((path, fault)) = typed::check::<PersistentVolumeClaimTemplate>(claim) {
+            violations.push(Violation::new("rollout", at.join(path), fault));
+        } else if !is_dns_label(name) || !names.insert(name) {
+            violations.push(Violation::new(
+                "rollout",
+                at.join("metadata.name"),
+                "must be a DNS label that no other claim has: it names the volume",
+            ));
+        }
+    }
+}
+
+#[async_trait]
+impl Plugin for PoolSpec {
+    fn name(&self) -> &'static str {
+        "pool-spec"
+    }
+
+    fn hooks(&self) -> Hooks {
+        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool])
+    }
+
+    fn checks(&self) -> Vec<&'static str> {
+        vec!["replicas", "name", "duration", "max-unavailable", "image-policy", "rollout", "template", "resources"]
+    }
+
+    async fn pre_create_pool(&self, _: &mut Context<'_>, pool: &mut Pool) -> Result<(), Error> {
+        self.check(pool, None)
+    }
+
+    async fn pre_update_pool(&self, _: &mut Context<'_>, pool: &mut Pool, old: &Pool) -> Result<(), Error> {
+        self.check(pool, Some(old))
+    }
+}

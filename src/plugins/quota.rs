@@ -1,0 +1,97 @@
+//! `quota`: holds pools to the SandboxQuotas that select them.
+//!
+//! The hook only reads. It caps the pool from the cached ledgers, and leaves a claim, which the
+//! manager has written to the live ones once the whole chain has passed.
+
+use async_trait::async_trait;
+
+use crate::{
+    api::{
+        ContainerKind, Kind, Pod, Pool,
+        quota::{Charge, Claim, SandboxQuota},
+    },
+    framework::{Context, Error, Handle, Hook, Hooks, Plugin, Sizing, Violation},
+};
+
+pub(super) struct Quota;
+
+impl Quota {
+    async fn check(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
+        let Some(sizing) = cx.sizing() else { return Ok(()) };
+        let charge = |pool: &Pool, replica| Charge {
+            labels: pool.labels(),
+            replicas: pool.replicas(),
+            price: Sizing::price(replica),
+        };
+        let claim = Claim {
+            namespace: cx.namespace().to_owned(),
+            name: pool.meta("name").to_owned(),
+            uid: old.unwrap_or(pool).meta("uid").to_owned(),
+            old_version: old.map_or("", |old| old.meta("resourceVersion")).to_owned(),
+            namespace_labels: cx.handle().namespace_labels(cx.namespace()).await?,
+            old: old.map(|old| charge(old, sizing.old.as_ref())),
+            new: charge(pool, sizing.new.as_ref()),
+        };
+
+        let mut violations = Vec::new();
+        for stored in cx.handle().cache().list(Kind::QUOTA, None) {
+            let quota = match stored.decode::<SandboxQuota>() {
+                Ok(quota) if quota.selects(&claim.namespace_labels, &claim.new.labels) => quota,
+                Err(fault) if claim.may_cost() => return Err(SandboxQuota::unreadable(stored.name(), &fault)),
+                _ => continue,
+            };
+            violations.extend(sizing.new.iter().flat_map(|replica| unset(&quota, &replica.pod, pool)));
+            cx.report(quota.headroom(&claim));
+            match quota.shortage(&claim) {
+                Some(row) if row.fit < pool.replicas() => cx.cap(row.fit, row.to_string()),
+                Some(row) => return Err(Error::insufficient_resources(row.to_string())),
+                None => {}
+            }
+        }
+        if claim.may_cost() {
+            cx.claim(claim);
+        }
+        Error::violations(violations)
+    }
+}
+
+impl SandboxQuota {
+    /// A quota that cannot be read may select any pool, so it stops them all from growing.
+    pub(crate) fn unreadable(name: &str, fault: &str) -> Error {
+        Error::internal(format!("SandboxQuota {name} cannot be read, and needs mending: {fault}"))
+    }
+}
+
+/// A container with no amount of a limited resource would run for free.
+fn unset(quota: &SandboxQuota, pod: &Pod, pool: &Pool) -> Vec<Violation> {
+    let limit = format!("SandboxQuota {}", quota.name());
+    super::unset::violations(&limit, quota.spec.hard.iter().map(|(key, _)| key), pod, pool, &[ContainerKind::App])
+}
+
+#[async_trait]
+impl Plugin for Quota {
+    fn name(&self) -> &'static str {
+        "quota"
+    }
+
+    fn hooks(&self) -> Hooks {
+        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool])
+    }
+
+    fn checks(&self) -> Vec<&'static str> {
+        vec![super::unset::CHECK]
+    }
+
+    async fn start(&self, handle: &Handle) -> Result<(), Error> {
+        [Kind::QUOTA, Kind::NAMESPACE, Kind::POD].into_iter().for_each(|kind| handle.watch(kind));
+        Ok(())
+    }
+
+    async fn pre_create_pool(&self, cx: &mut Context<'_>, pool: &mut Pool) -> Result<(), Error> {
+        Self::check(cx, pool, None).await
+    }
+
+    async fn pre_update_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, old: &Pool) -> Result<(), Error> {
+        Self::check(cx, pool, Some(old)).await
+    }
+}

@@ -1,0 +1,197 @@
+//! `resource-quota`: refuses a pool whose pods would not fit the namespace's ResourceQuotas.
+//!
+//! This is an estimate. It reserves nothing, and does not see the pods that other pools have yet
+//! to make. ResourceQuota itself still has the last word, pod by pod.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::unset;
+use crate::{
+    api::{
+        ContainerKind, Kind, Pod, Pool,
+        quota::Headroom,
+        selector::{Operator, Requirement},
+    },
+    framework::{Context, Error, Handle, Hook, Hooks, Plugin},
+    json::{entries, items, text},
+    resources::{PodCost, Quantity, ResourceList},
+};
+
+pub(super) struct ResourceQuota;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Quota {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    hard: ResourceList,
+    scopes: Vec<String>,
+    scope_selector: ScopeSelector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ScopeSelector {
+    match_expressions: Vec<Scope>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Scope {
+    scope_name: String,
+    operator: Operator,
+    #[serde(default)]
+    values: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    used: ResourceList,
+}
+
+impl Spec {
+    fn covers(&self, pod: &Pod) -> bool {
+        self.scopes.iter().all(|scope| in_scope(pod, scope, Operator::Exists, &[]))
+            && self
+                .scope_selector
+                .match_expressions
+                .iter()
+                .all(|scope| in_scope(pod, &scope.scope_name, scope.operator, &scope.values))
+    }
+}
+
+fn in_scope(pod: &Pod, scope: &str, operator: Operator, values: &[String]) -> bool {
+    let spec = pod.spec();
+    match scope {
+        "Terminating" => !spec["activeDeadlineSeconds"].is_null(),
+        "NotTerminating" => spec["activeDeadlineSeconds"].is_null(),
+        "BestEffort" => is_best_effort(pod),
+        "NotBestEffort" => !is_best_effort(pod),
+        "PriorityClass" => {
+            let class = Some(text(&spec["priorityClassName"])).filter(|class| !class.is_empty());
+            Requirement { key: String::new(), operator, values: values.to_vec() }.holds(class)
+        }
+        "CrossNamespacePodAffinity" => crosses_namespaces(&spec["affinity"]),
+        _ => false,
+    }
+}
+
+fn is_best_effort(pod: &Pod) -> bool {
+    let all = pod.containers().map(|container| &container.json()["resources"]).chain([&pod.spec()["resources"]]);
+    let amounts = all.flat_map(|resources| entries(&resources["requests"]).chain(entries(&resources["limits"])));
+    amounts
+        .filter(|(name, _)| *name == "cpu" || *name == "memory")
+        .all(|(_, amount)| Quantity::from_json(amount) == Ok(Quantity::ZERO))
+}
+
+fn crosses_namespaces(affinity: &Value) -> bool {
+    ["podAffinity", "podAntiAffinity"].into_iter().any(|kind| {
+        let required = items(&affinity[kind]["requiredDuringSchedulingIgnoredDuringExecution"]).iter();
+        let preferred = items(&affinity[kind]["preferredDuringSchedulingIgnoredDuringExecution"])
+            .iter()
+            .map(|term| &term["podAffinityTerm"]);
+        required
+            .chain(preferred)
+            .any(|term| !items(&term["namespaces"]).is_empty() || !term["namespaceSelector"].is_null())
+    })
+}
+
+/// What ResourceQuota charges one pod under `key`.
+fn charge(cost: &PodCost, key: &str) -> Quantity {
+    match key {
+        "pods" | "count/pods" => 1.into(),
+        _ if key.starts_with("limits.")
+            && !matches!(key, "limits.cpu" | "limits.memory" | "limits.ephemeral-storage") =>
+        {
+            Quantity::ZERO
+        }
+        _ => cost.by_quota_key(key).unwrap_or_default(),
+    }
+}
+
+impl ResourceQuota {
+    fn check(cx: &mut Context<'_>, pool: &Pool, is_stored: bool) -> Result<(), Error> {
+        let Some((sizing, replica)) = cx.sizing().and_then(|sizing| Some((sizing, sizing.new.as_ref()?))) else {
+            return Ok(());
+        };
+        let cache = cx.handle().cache();
+        let own = if is_stored { cache.pods().of_pool(cx.namespace(), pool.meta("name")) } else { Vec::new() };
+        let mut violations = Vec::new();
+        for stored in cache.list(Kind::RESOURCE_QUOTA, Some(cx.namespace())) {
+            let limit = format!("ResourceQuota {}", stored.name());
+            let quota = stored
+                .decode::<Quota>()
+                .map_err(|fault| Error::internal(format!("{limit} cannot be read: {fault}")))?;
+            if !quota.spec.covers(&replica.pod) {
+                continue;
+            }
+            let keys = quota.spec.hard.iter().map(|(key, _)| key);
+            violations.extend(unset::violations(
+                &limit,
+                keys,
+                &replica.pod,
+                pool,
+                &[ContainerKind::Init, ContainerKind::App],
+            ));
+
+            // The pool's pods are part of `used`, and are among the replicas that it asks for.
+            let was_covered = sizing.old.as_ref().is_some_and(|old| quota.spec.covers(&old.pod));
+            let rows = quota.spec.hard.iter().map(|(key, hard)| {
+                let (used, each) = (quota.status.used.amount(key), charge(&replica.cost, key));
+                let held =
+                    own.iter().filter(|_| was_covered).fold(Quantity::ZERO, |sum, pod| sum + charge(&pod.cost, key));
+                Headroom {
+                    limit: limit.clone(),
+                    resource: key.to_owned(),
+                    used,
+                    hard,
+                    each,
+                    fit: ((hard - used) + held).fits(each),
+                }
+            });
+            let rows: Vec<_> = rows.filter(|row| !row.each.is_zero()).collect();
+            if let Some(tightest) = rows.iter().min_by_key(|row| row.fit).filter(|_| sizing.grows || !was_covered) {
+                cx.cap(tightest.fit, tightest.to_string());
+            }
+            cx.report(rows);
+        }
+        Error::violations(violations)
+    }
+}
+
+#[async_trait]
+impl Plugin for ResourceQuota {
+    fn name(&self) -> &'static str {
+        "resource-quota"
+    }
+
+    fn hooks(&self) -> Hooks {
+        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool])
+    }
+
+    fn checks(&self) -> Vec<&'static str> {
+        vec![unset::CHECK]
+    }
+
+    async fn start(&self, handle: &Handle) -> Result<(), Error> {
+        handle.watch(Kind::RESOURCE_QUOTA);
+        handle.watch(Kind::POD);
+        Ok(())
+    }
+
+    async fn pre_create_pool(&self, cx: &mut Context<'_>, pool: &mut Pool) -> Result<(), Error> {
+        Self::check(cx, pool, false)
+    }
+
+    async fn pre_update_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, _: &Pool) -> Result<(), Error> {
+        Self::check(cx, pool, true)
+    }
+}

@@ -1,0 +1,77 @@
+//! Whether an item in a pod is still the one in the config.
+//!
+//! Equality would be wrong: between the two phases the API server adds defaults, drops zero values
+//! and respells quantities, and other webhooks add env entries and mounts.
+
+use serde_json::Value;
+
+use crate::{
+    json::{entries, items},
+    resources::Quantity,
+};
+
+/// These decide what a container runs, so a pod's author may not add them to a sidecar.
+const CLOSED: [&str; 9] = [
+    "command",
+    "args",
+    "workingDir",
+    "envFrom",
+    "restartPolicy",
+    "lifecycle",
+    "livenessProbe",
+    "readinessProbe",
+    "startupProbe",
+];
+/// These change what an env entry or a mount means, so they too must be as configured.
+const CLOSED_IN_ITEM: [&str; 4] = ["value", "valueFrom", "subPath", "subPathExpr"];
+/// The API server omits these when they are false or zero.
+const OMITTED: [&str; 6] = ["readOnly", "stdin", "stdinOnce", "tty", "hostPort", "initialDelaySeconds"];
+
+pub(super) fn is_container(actual: &Value, wanted: &Value) -> bool {
+    adds_none(&CLOSED, actual, wanted) && satisfies(actual, wanted)
+}
+
+/// Whether `actual` has every field of `wanted`.
+pub(super) fn satisfies(actual: &Value, wanted: &Value) -> bool {
+    actual.is_object()
+        && adds_none(&CLOSED_IN_ITEM, actual, wanted)
+        && entries(wanted).all(|(key, wanted)| field(key, &actual[key], wanted))
+}
+
+fn adds_none(closed: &[&str], actual: &Value, wanted: &Value) -> bool {
+    closed.iter().all(|key| is_blank(&actual[key]) || !is_blank(&wanted[key]))
+}
+
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
+}
+
+pub(super) fn field(key: &str, actual: &Value, wanted: &Value) -> bool {
+    let by = |id: &str| {
+        items(wanted).iter().all(|wanted| {
+            let mut namesakes = items(actual).iter().filter(|item| item[id] == wanted[id]).peekable();
+            namesakes.peek().is_some() && namesakes.all(|item| satisfies(item, wanted))
+        })
+    };
+    match (key, wanted) {
+        (_, Value::Null) => true,
+        _ if actual.is_null() && (is_blank(wanted) || (OMITTED.contains(&key) && (wanted == false || wanted == 0))) => {
+            true
+        }
+        ("env", _) => by("name"),
+        ("volumeMounts", _) => by("mountPath"),
+        ("requests" | "limits", _) => entries(wanted).all(|(name, wanted)| same_amount(&actual[name], wanted)),
+        ("sizeLimit" | "divisor", _) => same_amount(actual, wanted),
+        (_, Value::Object(_)) => satisfies(actual, wanted),
+        (_, Value::Array(list)) => {
+            items(actual).len() == list.len()
+                && items(actual).iter().zip(list).all(|(actual, wanted)| field("", actual, wanted))
+        }
+        _ => actual == wanted,
+    }
+}
+
+fn same_amount(actual: &Value, wanted: &Value) -> bool {
+    let amount = |value| Quantity::from_json(value).map(Quantity::ceil_milli);
+    amount(actual) == amount(wanted)
+}

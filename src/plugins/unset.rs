@@ -1,0 +1,53 @@
+//! The rule that both quota plugins take from ResourceQuota: where CPU or memory is limited, every
+//! container must say how much it takes.
+
+use crate::{
+    api::{ContainerKind, Pod, Pool},
+    framework::Violation,
+    json::{Path, entries, items},
+};
+
+pub(super) const CHECK: &str = "unset-resource";
+
+/// `pod` is the pod that `pool` would make, with every default applied.
+pub(super) fn violations<'a>(
+    limit: &str,
+    keys: impl Iterator<Item = &'a str>,
+    pod: &Pod,
+    pool: &Pool,
+    kinds: &[ContainerKind],
+) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    let pod_level = &pod.spec()["resources"];
+    let has_pod_level = entries(&pod_level["requests"]).chain(entries(&pod_level["limits"])).next().is_some();
+    let template = &pool.spec()["template"]["spec"];
+    for key in keys {
+        let (list, name) = match key.split_once('.').unwrap_or(("requests", key)) {
+            ("requests", "cpu") => ("requests", "cpu"),
+            ("requests", "memory") => ("requests", "memory"),
+            ("limits", "cpu") => ("limits", "cpu"),
+            ("limits", "memory") => ("limits", "memory"),
+            _ => continue,
+        };
+        // ResourceQuota asks nothing of a pod with any pod-level resources; a hard limit must.
+        if !pod_level[list][name].is_null() || (has_pod_level && kinds.contains(&ContainerKind::Init)) {
+            continue;
+        }
+        for container in
+            pod.containers().filter(|own| kinds.contains(&own.kind()) && own.json()["resources"][list][name].is_null())
+        {
+            let field = container.kind().field();
+            let at = Path::from("spec.template.spec").key(field);
+            let at = match items(&template[field]).iter().position(|own| own["name"] == container.name()) {
+                Some(index) => at.index(index),
+                None => at.key(format!("name={}", container.name())),
+            };
+            violations.push(Violation::new(
+                CHECK,
+                at.key("resources").key(list).key(name),
+                format!("must be set, because {limit} limits {key}"),
+            ));
+        }
+    }
+    violations
+}

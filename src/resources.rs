@@ -1,0 +1,14 @@
+//! Quantities, and what a pod costs in them. All arithmetic is exact.
+
+mod cost;
+mod list;
+mod quantity;
+
+pub(crate) use cost::{PodCost, PodResources};
+pub(crate) use list::ResourceList;
+pub(crate) use quantity::Quantity;
+
+/// Whether a request may be less than its limit. For huge pages and devices it may not.
+pub(crate) fn can_overcommit(resource: &str) -> bool {
+    (!resource.contains('/') || resource.contains("kubernetes.io/")) && !resource.starts_with("hugepages-")
+}

@@ -1,0 +1,143 @@
+//! What a pod costs, by the rules that ResourceQuota and the scheduler share.
+
+use serde::Deserialize;
+
+use super::ResourceList;
+
+/// The parts of a pod's spec that decide its cost, and the node that bears it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodResources {
+    containers: Option<Vec<Container>>,
+    init_containers: Option<Vec<Container>>,
+    resources: Option<PodCost>,
+    overhead: ResourceList,
+    pub node_name: Option<Box<str>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Option<PodCost>,
+    restart_policy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(crate) struct PodCost {
+    pub requests: ResourceList,
+    pub limits: ResourceList,
+}
+
+impl PodResources {
+    pub fn cost(&self) -> PodCost {
+        let mut requests = self.total(|own| {
+            let mut requests = own.requests.clone();
+            requests.fill(&own.limits);
+            requests
+        });
+        let mut limits = self.total(|own| own.limits.clone());
+
+        if let Some(pod) = &self.resources {
+            for (name, limit) in rounded(&pod.limits).iter() {
+                limits.set(name, limit);
+                // Huge pages cannot be overcommitted, so their request is always the limit.
+                if requests.get(name).is_none() || name.starts_with("hugepages-") {
+                    requests.set(name, limit);
+                }
+            }
+            for (name, request) in rounded(&pod.requests).iter() {
+                requests.set(name, request);
+            }
+        }
+
+        requests.add(&self.overhead);
+        // Overhead does not give a limit to a pod that has none.
+        for (name, overhead) in self.overhead.iter() {
+            if let Some(limit) = limits.get(name).filter(|limit| !limit.is_zero()) {
+                limits.set(name, limit + overhead);
+            }
+        }
+        PodCost { requests, limits }
+    }
+
+    /// The larger of what runs together in the end, and each init container with the sidecars that
+    /// started before it.
+    fn total(&self, pick: impl Fn(&PodCost) -> ResourceList) -> ResourceList {
+        let amounts =
+            |container: &Container| container.resources.as_ref().map(|own| rounded(&pick(own))).unwrap_or_default();
+        let (mut running, mut peak) = (ResourceList::default(), ResourceList::default());
+        for container in self.init_containers.iter().flatten() {
+            let mut own = amounts(container);
+            if container.restart_policy.as_deref() == Some("Always") {
+                running.add(&own);
+            } else {
+                own.add(&running);
+                peak.raise_to(&own);
+            }
+        }
+        for container in self.containers.iter().flatten() {
+            running.add(&amounts(container));
+        }
+        running.raise_to(&peak);
+        running
+    }
+}
+
+fn rounded(list: &ResourceList) -> ResourceList {
+    list.iter().map(|(name, amount)| (name, amount.ceil_milli())).collect()
+}
+
+impl PodCost {
+    /// Whether `count` such pods take more of anything than `other_count` of `other`.
+    pub fn exceeds(&self, count: u32, other: &Self, other_count: u32) -> bool {
+        let more = |ours: &ResourceList, theirs: &ResourceList| {
+            ours.iter().any(|(name, amount)| amount * count > theirs.amount(name) * other_count)
+        };
+        count > other_count || more(&self.requests, &other.requests) || more(&self.limits, &other.limits)
+    }
+
+    /// The amount that a quota's key stands for: `requests.NAME`, `limits.NAME`, or a bare request.
+    pub fn by_quota_key(&self, key: &str) -> Option<super::Quantity> {
+        match key.strip_prefix("limits.") {
+            Some(name) => self.limits.get(name),
+            None => self.requests.get(key.strip_prefix("requests.").unwrap_or(key)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn cpu(spec: Value) -> String {
+        PodResources::deserialize(spec).unwrap().cost().requests.amount("cpu").to_string()
+    }
+
+    fn asking(cpu: &str) -> Value {
+        json!({"resources": {"requests": {"cpu": cpu}}})
+    }
+
+    #[test]
+    fn an_init_container_runs_beside_only_the_sidecars_before_it() {
+        let mut sidecar = asking("100m");
+        sidecar["restartPolicy"] = "Always".into();
+        let containers = [asking("100m")];
+        assert_eq!(cpu(json!({"initContainers": [sidecar, asking("200m")], "containers": containers})), "300m");
+        assert_eq!(cpu(json!({"initContainers": [asking("200m"), sidecar], "containers": containers})), "200m");
+    }
+
+    #[test]
+    fn a_missing_request_is_its_limit() {
+        assert_eq!(cpu(json!({"containers": [{"resources": {"limits": {"cpu": 2}}}]})), "2");
+    }
+
+    #[test]
+    fn pod_level_resources_override_and_overhead_adds() {
+        let spec =
+            json!({"containers": [asking("1")], "resources": {"requests": {"cpu": 3}}, "overhead": {"cpu": "250m"}});
+        assert_eq!(cpu(spec), "3250m");
+    }
+}
