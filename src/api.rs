@@ -1,11 +1,14 @@
 //! The Kubernetes objects that poolgate reads, and the ones it defines.
 
+pub(crate) mod admission;
+pub(crate) mod crds;
 pub(crate) mod duration;
 pub(crate) mod image;
 mod kind;
 mod node;
 mod pod;
 mod pod_summary;
+pub(crate) mod policy;
 mod pool;
 pub(crate) mod quota;
 pub(crate) mod rollout;
@@ -15,6 +18,7 @@ mod stored;
 pub(crate) mod typed;
 
 pub use kind::Kind;
+pub(crate) use kind::is_cluster_scoped;
 pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT};
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_summary::PodSummary;
@@ -24,6 +28,18 @@ pub(crate) use stored::{Key, Stored};
 
 /// The group and version of poolgate's own kinds.
 pub(crate) const API_VERSION: &str = "poolgate.dev/v1alpha1";
+
+/// On a namespace, `"true"` brings all of its pods into scope.
+pub(crate) const ENFORCE_LABEL: &str = "poolgate.dev/enforce";
+/// The API server puts this on every namespace, and no one can change it.
+pub(crate) const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// The namespaces that no webhook of ours sees, so that a cluster and poolgate can always start.
+pub(crate) fn excluded_namespaces(home: &str) -> Vec<&str> {
+    let mut names = vec!["kube-system", home];
+    names.dedup();
+    names
+}
 
 /// Whether `name` is an RFC 1123 label, as the names of containers and namespaces must be.
 pub(crate) fn is_dns_label(name: &str) -> bool {

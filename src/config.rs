@@ -51,10 +51,11 @@ impl Config {
     }
 
     pub fn load(file: Option<&FilePath>) -> Result<Self, FileError> {
-        Self::parse(&file.map_or("the built-in config".into(), |file| file.display().to_string()), &Self::read(file)?)
+        Self::parse(file, &Self::read(file)?)
     }
 
-    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, FileError> {
+    pub fn parse(file: Option<&FilePath>, bytes: &[u8]) -> Result<Self, FileError> {
+        let name = &file.map_or("the built-in config".into(), |file| file.display().to_string());
         let mut documents = manifest::documents(name, bytes)?.into_iter();
         match (documents.next(), documents.next()) {
             (Some(document), None) => Ok(Self(document)),
@@ -121,7 +122,7 @@ mod tests {
     use super::*;
 
     fn error(text: &str) -> String {
-        let built = Config::parse("c.yaml", text.as_bytes())
+        let built = Config::parse(Some("c.yaml".as_ref()), text.as_bytes())
             .and_then(|config| config.build(&Registry::builtin(), &Handle::default()));
         built.unwrap_err().to_string()
     }

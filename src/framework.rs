@@ -25,14 +25,16 @@ pub(crate) use dispatch::DEFAULT_TIMEOUT;
 pub use error::{Error, ErrorKind};
 pub use handle::Handle;
 pub(crate) use handle::{Backend, Elsewhere, LedgerError};
-pub(crate) use manager::{Entry, FailurePolicy};
+pub(crate) use manager::Entry;
 pub use manager::{Manager, StartError};
 pub use plugin::{Hook, Hooks, Phase, Plugin};
 pub use probe::{Probe, ProbeKind};
 pub use registry::{Args, BuildError, Registry, RegistryError};
 pub(crate) use replica::Sizing;
-pub(crate) use scope::{Exemption, Match, Mode};
+pub(crate) use scope::{Exemption, Match};
 pub use violation::Violation;
+
+pub(crate) use crate::api::policy::{FailurePolicy, Mode};
 
 #[cfg(test)]
 mod tests;

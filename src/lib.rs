@@ -6,12 +6,20 @@
 
 mod admission;
 mod api;
+mod app;
+mod cli;
+mod cluster;
 mod config;
+mod controllers;
 mod framework;
 mod json;
+mod jsonnet;
 mod manifest;
+mod metrics;
+mod pki;
 mod plugins;
 mod resources;
+mod server;
 #[cfg(test)]
 mod testing;
 
@@ -19,6 +27,7 @@ pub use admission::User;
 pub use api::{Container, ContainerKind, Kind, Pod, PodSummary, Pool};
 /// The attribute that an `impl` of [`Plugin`] needs.
 pub use async_trait::async_trait;
+pub use cli::run;
 pub use framework::{
     Args, BuildError, Context, Error, ErrorKind, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe, ProbeKind,
     Registry, RegistryError, StartError, Violation,

@@ -1,1 +1,9 @@
-fn main() {}
+//! The `poolgate` binary.
+
+// Parsing JSON is mostly small allocations, which mimalloc makes cheaper than the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    poolgate::run(poolgate::Registry::builtin())
+}

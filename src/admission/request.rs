@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 const V1: &str = "admission.k8s.io/v1";
@@ -16,8 +16,6 @@ const MAX_UID: usize = 256;
 /// A body that cannot be answered with a review.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NotAReview {
-    #[error("the body is not UTF-8 text: {0}")]
-    Encoding(#[from] std::str::Utf8Error),
     #[error("the body is not an AdmissionReview in JSON: {0}")]
     Syntax(String),
     #[error("the body is not an AdmissionReview: request.uid must be a string of 1 to {MAX_UID} bytes")]
@@ -38,6 +36,8 @@ pub(crate) struct Review<'a> {
     pub envelope: Envelope,
     /// The request, or what is wrong with it.
     pub request: Result<Request<'a>, String>,
+    /// The whole review, as it was written.
+    pub text: &'a str,
 }
 
 #[derive(Debug, Deserialize)]
@@ -66,13 +66,24 @@ pub(crate) struct Request<'a> {
     pub old_object: Option<&'a RawValue>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub(crate) enum Operation {
     Create,
     Update,
     Delete,
     Connect,
+}
+
+impl Operation {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -123,11 +134,10 @@ struct UidOnly {
 }
 
 impl<'a> Review<'a> {
-    pub fn parse(body: &'a [u8]) -> Result<Self, NotAReview> {
-        let text = str::from_utf8(body)?;
+    pub fn parse(text: &'a str) -> Result<Self, NotAReview> {
         if let Ok(outer) = serde_json::from_str::<Outer<Request<'a>>>(text) {
             let envelope = outer.envelope(&outer.request.uid)?;
-            return Ok(Self { envelope, request: Ok(outer.request) });
+            return Ok(Self { envelope, request: Ok(outer.request), text });
         }
         // The slow way round, only to save the uid and to name the field at fault.
         let outer: Outer<UidOnly> = serde_json::from_str(text).map_err(|error| NotAReview::Syntax(describe(&error)))?;
@@ -136,13 +146,7 @@ impl<'a> Review<'a> {
         let request = serde_path_to_error::deserialize::<_, Outer<Request<'a>>>(&mut deserializer)
             .map(|outer| outer.request)
             .map_err(|error| format!("{}: {}", error.path(), describe(error.inner())));
-        Ok(Self { envelope, request })
-    }
-
-    /// The `request` member of a body, as it was written.
-    pub fn request_text(body: &[u8]) -> Option<&str> {
-        let outer: Outer<&RawValue> = serde_json::from_slice(body).ok()?;
-        Some(outer.request.get())
+        Ok(Self { envelope, request, text })
     }
 }
 
@@ -179,7 +183,7 @@ mod tests {
 
     #[test]
     fn a_mistyped_field_keeps_the_uid_and_names_the_field() {
-        let review = Review::parse(br#"{"request":{"dryRun":"no","uid":"u","operation":"CREATE"}}"#).unwrap();
+        let review = Review::parse(r#"{"request":{"dryRun":"no","uid":"u","operation":"CREATE"}}"#).unwrap();
         assert_eq!(review.envelope.uid, "u");
         assert!(review.request.unwrap_err().starts_with("request.dryRun: invalid type"));
     }
@@ -194,7 +198,7 @@ mod tests {
             (r#"{"request":{"uid":"","operation":"CREATE"}}"#, "request.uid"),
             (r#"{"apiVersion":"v9","request":{"uid":"u"}}"#, "apiVersion must be"),
         ] {
-            let error = Review::parse(body.as_bytes()).unwrap_err().to_string();
+            let error = Review::parse(body).unwrap_err().to_string();
             assert!(error.contains(reason), "{body}: {error}");
         }
     }

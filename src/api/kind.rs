@@ -62,3 +62,12 @@ impl fmt::Display for Kind {
         f.write_str(self.name)
     }
 }
+
+/// For manifests in files, where there is no API server to ask.
+pub(crate) fn is_cluster_scoped(kind: &str) -> bool {
+    const KINDS: &str = "APIService CertificateSigningRequest CSIDriver CSINode CustomResourceDefinition DeviceClass FlowSchema \
+        IngressClass IPAddress MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass PriorityLevelConfiguration \
+        ResourceSlice RuntimeClass SandboxQuota SandboxTemplate ServiceCIDR StorageClass ValidatingAdmissionPolicy \
+        ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
+    (kind.starts_with("Cluster") && kind != "Cluster") || KINDS.split(' ').any(|known| known == kind)
+}

@@ -30,7 +30,7 @@ impl Manager {
     /// Answers an AdmissionReview as the server would. The error is for one that has no uid.
     pub async fn review(&self, phase: Phase, review: &Value) -> Result<Value, Error> {
         let body = review.to_string();
-        let review = Review::parse(body.as_bytes()).map_err(|error| Error::invalid_spec(error.to_string()))?;
+        let review = Review::parse(&body).map_err(|error| Error::invalid_spec(error.to_string()))?;
         let (response, _) = self.judge(phase, &review, Instant::now() + DEFAULT_TIMEOUT, false).await;
         serde_json::from_slice(&response.to_json(&review.envelope)).map_err(|error| Error::internal(error.to_string()))
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::{Cache, Call, Error};
 use crate::{
     api::{
-        Kind, POOL_LABEL, PodSummary, Pool, Stored, is_dns_name,
+        Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_dns_name,
         quota::{Claim, Headroom},
         selector::Labels,
     },
@@ -143,7 +143,7 @@ impl Handle {
     pub(crate) async fn namespace_labels(&self, namespace: &str) -> Result<Labels, Error> {
         let stored = self.stored(Kind::NAMESPACE, "", namespace).await?;
         let mut labels = stored.map(|stored| stored.labels().clone()).unwrap_or_default();
-        labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
+        labels.insert(NAMESPACE_LABEL.into(), namespace.into());
         Ok(labels)
     }
 

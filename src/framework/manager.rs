@@ -2,19 +2,8 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Error, Exemption, Handle, Hooks, Match, Mode, Plugin};
+use super::{Error, Exemption, FailurePolicy, Handle, Hooks, Match, Mode, Plugin};
 use crate::api::Kind;
-
-/// What an Internal error leads to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub(crate) enum FailurePolicy {
-    #[default]
-    Fail,
-    /// A warning. That plugin's edits are dropped, and the others still run.
-    Ignore,
-}
 
 /// A plugin with the settings of its config entry.
 pub(crate) struct Entry {

@@ -81,8 +81,13 @@ impl Manager {
         self.probe(&call, &pool.with_replicas(candidate), old.as_ref(), current).await
     }
 
+    /// Probes a change from `old` to `pool`, starting from the count that is known to fit.
+    pub(crate) async fn probe_change(&self, call: &Call, pool: &Pool, old: Option<&Pool>) -> Probe {
+        self.probe(call, pool, old, floor(pool, old).min(pool.replicas())).await
+    }
+
     /// Probes from `current` up to the replicas of `pool`, pod hooks included.
-    pub(crate) async fn probe(&self, call: &Call, pool: &Pool, old: Option<&Pool>, current: u32) -> Probe {
+    async fn probe(&self, call: &Call, pool: &Pool, old: Option<&Pool>, current: u32) -> Probe {
         let (call, mut notes) = (&Call { dry_run: true, ..call.clone() }, Notes::default());
         let sizing = match self.size(call, pool, old, &mut notes).await {
             Ok(sizing) => Sizing { grows: true, ..sizing },
@@ -135,4 +140,9 @@ impl Manager {
         }
         Probe { accepted: passed, refusal: Some(refusal), notes: Notes::default() }
     }
+}
+
+/// The count that is known to fit: the old one, as long as the pods are the same.
+pub(super) fn floor(pool: &Pool, old: Option<&Pool>) -> u32 {
+    old.filter(|old| pool.same_pods_as(old)).map_or(0, Pool::replicas)
 }

@@ -1,6 +1,6 @@
 //! Where a config entry applies, and how hard. The manager applies these, so no plugin has to.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{Call, Violation};
 use crate::{
@@ -11,28 +11,6 @@ use crate::{
     },
     json::Object,
 };
-
-/// What an objection leads to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Mode {
-    #[default]
-    Enforce,
-    /// A warning, and no edit lands.
-    Warn,
-    /// Only an audit annotation, a log line and a metric. No edit lands.
-    Audit,
-}
-
-impl Mode {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Enforce => "enforce",
-            Self::Warn => "warn",
-            Self::Audit => "audit",
-        }
-    }
-}
 
 /// A name, or a prefix followed by `*`.
 #[derive(Debug, Deserialize)]

@@ -55,6 +55,12 @@ impl Quantity {
         times.and_then(|times| times.try_into().ok()).unwrap_or(u32::MAX)
     }
 
+    /// The nearest amount that reads back as it is written. A sum past the largest quantity becomes
+    /// that quantity, which no limit exceeds.
+    pub fn storable(self) -> Self {
+        if self.0 < 10_i128.pow(MAX_DIGITS as u32) { self } else { Self((self.0.min(MAX) + ONE - 1) / ONE * ONE) }
+    }
+
     /// Rounded up to thousandths, as the API server stores a pod's resources.
     pub fn ceil_milli(self) -> Self {
         Self(self.0.saturating_add(MILLI - 1) / MILLI * MILLI)
@@ -153,12 +159,9 @@ impl fmt::Display for Quantity {
     }
 }
 
-/// A sum too large to read back is stored as the largest quantity, which no limit exceeds.
 impl Serialize for Quantity {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let whole = Self(self.0.min(MAX).saturating_add(ONE - 1) / ONE * ONE);
-        let is_short = self.0 < 10_i128.pow(MAX_DIGITS as u32);
-        serializer.collect_str(if is_short { self } else { &whole })
+        serializer.collect_str(&self.storable())
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
     framework::{
         Call, Error, Hook, LedgerError, Manager, Mode, Notes, Phase, Violation,
         chain::{Pass, Refusal},
+        probe::floor,
     },
     json::{self, Edit, Object},
 };
@@ -173,7 +174,7 @@ impl Manager {
         if pool.annotation(FIT_ANNOTATION) != Some("true") || pool.has_controller() || asked <= had || call.existing {
             return;
         }
-        let mut probe = self.probe(call, pool, old, floor(pool, old)).await;
+        let mut probe = self.probe_change(call, pool, old).await;
         if let Some(refusal) = probe.verdict(asked).filter(|refusal| refusal.is_shortage() && probe.accepted > had) {
             pool.set("spec.replicas", probe.accepted);
             notes.edited.push("fit");
@@ -197,9 +198,4 @@ impl Manager {
 /// An update that adds no replica and changes no pod: a finalizer, an annotation, a scale-down.
 fn is_routine(pool: &Pool, old: Option<&Pool>) -> bool {
     old.is_some_and(|old| pool.replicas() <= old.replicas() && pool.same_pods_as(old))
-}
-
-/// The count that is known to fit: the old one, as long as the pods are the same.
-fn floor(pool: &Pool, old: Option<&Pool>) -> u32 {
-    old.filter(|old| pool.same_pods_as(old)).map_or(0, Pool::replicas)
 }

@@ -1,0 +1,29 @@
+//! The CustomResourceDefinitions of poolgate's own kinds, generated from their types.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+use super::{
+    Kind,
+    admission::{Admission, JsonnetLibrary},
+    quota::SandboxQuota,
+};
+
+pub(crate) fn all() -> Vec<CustomResourceDefinition> {
+    vec![SandboxQuota::crd(), Admission::crd(), cluster_admission(), JsonnetLibrary::crd()]
+}
+
+fn cluster_admission() -> CustomResourceDefinition {
+    let (mut crd, kind) = (Admission::crd(), Kind::CLUSTER_ADMISSION);
+    crd.metadata.name = Some(format!("{}.{}", kind.plural, kind.group()));
+    crd.spec.scope = "Cluster".into();
+    let names = &mut crd.spec.names;
+    (names.kind, names.plural, names.singular) = (kind.name.into(), kind.plural.into(), Some(kind.name.to_lowercase()));
+    for schema in
+        crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+    {
+        schema.title = Some(kind.name.into());
+        schema.description = Some("A Jsonnet policy for the whole cluster.".into());
+    }
+    crd
+}

@@ -1,0 +1,283 @@
+//! Wires the parts into a running server, and starts and stops them in order.
+//!
+//! Start: bind, certificate, caches, accept, ready, and only then register. Stop: unready, hand over
+//! the Lease, serve on for a delay, then drain.
+//!
+//! There are two runtimes. Reviews, their live reads and the quota ledger have one to themselves,
+//! so that no watch or controller can hold them up.
+
+mod leader;
+pub(crate) mod logging;
+pub(crate) mod offline;
+mod reload;
+mod welcome;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::future::BoxFuture;
+use kube::Client;
+pub(crate) use leader::Leadership;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    runtime,
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    api::Kind,
+    cluster::{self, Live, Source, Task},
+    controllers::{
+        certificates::{Certificates, Policy},
+        supervise,
+        webhooks::entries::Target,
+    },
+    framework::{Cache, Handle, Registry},
+    jsonnet::Admissions,
+    pki::{Directory, Serving},
+    server::{self, Engine, Shutdown, ops::Ops},
+};
+
+/// What `poolgate serve` was asked to do.
+pub(crate) struct Settings {
+    pub listen: SocketAddr,
+    pub ops_listen: SocketAddr,
+    pub config: Option<PathBuf>,
+    pub cert_dir: PathBuf,
+    pub cert_secret: Option<String>,
+    pub ca_lifetime: Duration,
+    pub cert_lifetime: Duration,
+    pub client_ca: Option<PathBuf>,
+    pub cluster: Option<Source>,
+    pub objects: Vec<PathBuf>,
+    pub namespace: String,
+    pub target: Option<Arc<Target>>,
+    pub jsonnet_workers: usize,
+    pub shutdown_delay: Duration,
+    pub leadership: Leadership,
+    pub welcome: bool,
+}
+
+pub(crate) fn serve(settings: Settings, registry: Registry) -> Result<()> {
+    raise_file_limit();
+    let admission = runtime::Builder::new_multi_thread()
+        .thread_name("admission")
+        .worker_threads(threads(8))
+        .enable_all()
+        .build()?;
+    let background = runtime::Builder::new_multi_thread()
+        .thread_name("background")
+        .worker_threads(threads(2))
+        .enable_all()
+        .build()?;
+    let result = admission.block_on(run(settings, registry, background.handle()));
+    background.shutdown_timeout(Duration::from_secs(1));
+    admission.shutdown_timeout(Duration::from_secs(1));
+    result
+}
+
+/// A pod with no CPU limit sees every core of its node.
+fn threads(most: usize) -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(most)
+}
+
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // With the usual 1,024 files we run out before the limit on connections, and accept fails.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+async fn run(settings: Settings, registry: Registry, background: &runtime::Handle) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let shutdown = Shutdown::default();
+    let running = tokio::select! {
+        started = start(&settings, registry, background, &shutdown) => started?,
+        () = stop() => return Ok(()),
+    };
+
+    stop().await;
+    tracing::info!(delay = ?settings.shutdown_delay, "shutting down");
+    shutdown.leaving.cancel();
+    let drain = async {
+        sleep(settings.shutdown_delay).await;
+        shutdown.closing.cancel();
+        let _ = running.server.await;
+        if let Some(election) = running.election {
+            let _ = election.await;
+        }
+    };
+    tokio::select! {
+        () = drain => tracing::info!("stopped"),
+        () = stop() => tracing::warn!("stopped at once, on a second signal"),
+    }
+    Ok(())
+}
+
+struct Running {
+    server: Task,
+    election: Option<Task>,
+    _tasks: Vec<Task>,
+}
+
+async fn start(
+    settings: &Settings,
+    registry: Registry,
+    background: &runtime::Handle,
+    shutdown: &Shutdown,
+) -> Result<Running> {
+    let behind = |work: BoxFuture<'static, ()>| AbortOnDropHandle::new(background.spawn(work));
+    let (handle, client) = connect(settings, background).await?;
+    let cache = handle.cache().clone();
+    let chain = reload::Chain::load(settings.config.clone(), registry, handle.clone()).await?;
+    let (manager, admissions) =
+        (chain.subscribe(), Arc::new(Admissions::new(handle, &settings.namespace, settings.jsonnet_workers)));
+
+    let (listener, ops_listener) = (bind(settings.listen, "--listen")?, bind(settings.ops_listen, "--ops-listen")?);
+    let (address, ops_address) = (listener.local_addr()?, ops_listener.local_addr()?);
+    let (waiting, waiting_for) = watch::channel(Some("the API server"));
+    let ops =
+        Ops { waiting_for, leaving: shutdown.leaving.clone(), cache: cache.clone(), background: background.clone() };
+    let mut tasks =
+        vec![cluster::spawn(server::listen(ops_listener, None, server::ops::routes(ops), Default::default()))];
+    if let Some(client) = &client {
+        require_namespace(client, &settings.namespace).await?;
+        tasks.push(behind(Box::pin(cluster::fill(client.clone(), cache.clone(), cluster::report))));
+    }
+
+    waiting.send_replace(Some("a certificate"));
+    let (serving, is_leader) = (Serving::default(), watch::Sender::new(false));
+    let client_ca = settings
+        .client_ca
+        .as_ref()
+        .map(|file| std::fs::read_to_string(file).with_context(|| format!("--client-ca {}", file.display())));
+    let tls = serving.tls(client_ca.transpose()?.as_deref()).context("--client-ca")?;
+    tasks.push(behind(keep_certificate(settings, client.as_ref(), &serving, is_leader.subscribe())?));
+    serving.subscribe().wait_for(Option::is_some).await?;
+
+    waiting.send_replace(Some("the caches"));
+    cache.synced().await;
+    let routes =
+        server::routes(Engine { manager: manager.clone(), admissions: admissions.clone() }, shutdown.leaving.clone());
+    let server = cluster::spawn(server::listen(listener, Some(tls), routes, shutdown.closing.clone()));
+    waiting.send_replace(None);
+    tracing::info!(%address, %ops_address, plugins = ?manager.borrow(), "ready");
+    if settings.welcome {
+        welcome::print(settings, address);
+    }
+
+    tasks.push(behind(Box::pin(chain.follow())));
+    let measured = admissions.clone();
+    tasks.push(behind(Box::pin(async move { measured.forget_deleted().await })));
+    let election = client.map(|client| {
+        let parts = leader::Parts {
+            client,
+            namespace: settings.namespace.clone(),
+            target: settings.target.clone(),
+            manager,
+            admissions,
+            serving,
+            is_leader,
+        };
+        cluster::spawn(leader::campaign(
+            settings.leadership.clone(),
+            parts,
+            background.clone(),
+            shutdown.leaving.clone(),
+        ))
+    });
+    Ok(Running { server, election, _tasks: tasks })
+}
+
+/// The handle for hooks, and with a cluster, a second client that lives on the background runtime.
+async fn connect(settings: &Settings, background: &runtime::Handle) -> Result<(Handle, Option<Client>)> {
+    let Some(source) = &settings.cluster else {
+        return Ok((offline::handle(&offline::read(&settings.objects)?, "default")?, None));
+    };
+    let config = source.config().await?;
+    let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(cluster::client(config.clone())?))));
+    let _inside = background.enter();
+    Ok((handle, Some(cluster::client(config)?)))
+}
+
+fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket
+        .bind(address)
+        .and_then(|()| socket.listen(1024))
+        .with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+/// Waits for the API server to answer, since it may be starting too.
+async fn require_namespace(client: &Client, namespace: &str) -> Result<()> {
+    loop {
+        let found =
+            timeout(Duration::from_secs(10), cluster::api(client, &Kind::NAMESPACE.resource(), "").get(namespace))
+                .await;
+        let error = match found {
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(error)) if cluster::code(&error) == Some(404) => bail!(
+                "the namespace {namespace} does not exist, and poolgate keeps its Lease there.\n\
+                 Create it with `kubectl create namespace {namespace}`, or name another with --namespace"
+            ),
+            Ok(Err(error)) => cluster::describe(&error),
+            Err(elapsed) => elapsed.to_string(),
+        };
+        tracing::warn!(error, "cannot reach the API server; trying again");
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// The work that gives `serving` its certificate, and each later one.
+fn keep_certificate(
+    settings: &Settings,
+    client: Option<&Client>,
+    serving: &Serving,
+    is_leader: watch::Receiver<bool>,
+) -> Result<BoxFuture<'static, ()>> {
+    let webhook_host = settings.target.as_ref().map(|target| target.host());
+    let mut hosts = vec!["localhost".to_owned(), "127.0.0.1".to_owned(), "::1".to_owned()];
+    let own_address = Some(settings.listen.ip()).filter(|ip| !ip.is_unspecified() && settings.cert_secret.is_none());
+    hosts.extend(
+        webhook_host
+            .iter()
+            .cloned()
+            .chain(own_address.map(|ip| ip.to_string()))
+            .filter(|host| !hosts.contains(host))
+            .collect::<Vec<_>>(),
+    );
+
+    if let Some((name, client)) = settings.cert_secret.clone().zip(client.cloned()) {
+        let policy = Policy { hosts, ca_lifetime: settings.ca_lifetime, leaf_lifetime: settings.cert_lifetime };
+        let certificates = Certificates {
+            client,
+            namespace: settings.namespace.clone(),
+            name,
+            policy,
+            serving: serving.clone(),
+            is_leader,
+        };
+        return Ok(Box::pin(supervise("certificates", move || certificates.clone().run())));
+    }
+    let directory = Directory(settings.cert_dir.clone());
+    let (identity, files) =
+        directory.open(&hosts).with_context(|| format!("--cert-dir {}", settings.cert_dir.display()))?;
+    if let Some(host) = webhook_host.filter(|host| !identity.covers(host)) {
+        return Err(anyhow!(
+            "the certificate in {} is not for {host}, so every call from the API server would fail",
+            settings.cert_dir.display()
+        ));
+    }
+    serving.set(identity);
+    Ok(Box::pin(directory.follow(serving.clone(), files)))
+}

@@ -1,0 +1,109 @@
+//! What runs only on the replica that holds the Lease.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::{BoxFuture, join_all};
+use kube::Client;
+use tokio::{runtime, sync::watch};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    cluster::lease::Elector,
+    controllers::{
+        admissions::Registrar,
+        quota::Counter,
+        supervise,
+        webhooks::{Webhooks, entries::Target},
+    },
+    framework::Manager,
+    jsonnet::Admissions,
+    pki::Serving,
+};
+
+#[derive(Clone)]
+pub(crate) struct Leadership {
+    pub lease_duration: Duration,
+    pub webhook_owner: Option<String>,
+    pub reservation_ttl: Duration,
+}
+
+pub(super) struct Parts {
+    pub client: Client,
+    pub namespace: String,
+    pub target: Option<Arc<Target>>,
+    pub manager: watch::Receiver<Arc<Manager>>,
+    pub admissions: Arc<Admissions>,
+    pub serving: Serving,
+    pub is_leader: watch::Sender<bool>,
+}
+
+/// Stands for election until `leaving`, and then hands the Lease over.
+pub(super) async fn campaign(
+    settings: Leadership,
+    parts: Parts,
+    background: runtime::Handle,
+    leaving: CancellationToken,
+) {
+    let mut elector = Elector::new(&parts.client, &parts.namespace, settings.lease_duration);
+    let term = || async {
+        let _leading = Leading::begin(&parts.is_leader);
+        join_all(
+            controllers(&settings, &parts)
+                .into_iter()
+                .map(|controller| AbortOnDropHandle::new(background.spawn(controller))),
+        )
+        .await;
+    };
+    leaving.run_until_cancelled(elector.lead(term)).await;
+    elector.release().await;
+}
+
+fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, ()>> {
+    let (client, manager) = (&parts.client, &parts.manager);
+    let counter =
+        Counter { client: client.clone(), manager: manager.clone(), reservation_ttl: settings.reservation_ttl };
+    let mut all = vec![supervised("quota", counter, Counter::run)];
+    if let Some(target) = parts.target.clone() {
+        let webhooks = Webhooks {
+            client: client.clone(),
+            target,
+            owner: settings.webhook_owner.clone(),
+            manager: manager.clone(),
+            serving: parts.serving.clone(),
+            wanted: watch::Sender::default(),
+            registered: watch::Sender::default(),
+        };
+        let cache = manager.borrow().handle().cache().clone();
+        all.push(supervised(
+            "admissions",
+            Registrar { webhooks: webhooks.clone(), admissions: parts.admissions.clone(), cache },
+            Registrar::run,
+        ));
+        all.push(supervised("webhooks", webhooks, Webhooks::run));
+    }
+    all
+}
+
+fn supervised<C, F>(name: &'static str, controller: C, run: fn(C) -> F) -> BoxFuture<'static, ()>
+where
+    C: Clone + Send + 'static,
+    F: Future<Output = ()> + Send + 'static,
+{
+    Box::pin(supervise(name, move || run(controller.clone())))
+}
+
+/// Holds the flag up for as long as it lives.
+struct Leading<'a>(&'a watch::Sender<bool>);
+
+impl<'a> Leading<'a> {
+    fn begin(flag: &'a watch::Sender<bool>) -> Self {
+        flag.send_replace(true);
+        Self(flag)
+    }
+}
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.send_replace(false);
+    }
+}

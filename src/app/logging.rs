@@ -1,0 +1,87 @@
+//! Logs to standard error, in batches, from a thread of their own.
+//!
+//! A write for every review would cost a tenth of the review, and a reader that stalls would stall
+//! admission. So lines are gathered, and dropped if they pile up.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    thread,
+    time::Duration,
+};
+
+use clap::ValueEnum;
+use parking_lot::Mutex;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+const FLUSH: Duration = Duration::from_millis(50);
+const MAX_PENDING: usize = 4 << 20;
+
+/// The lines not written yet, and how many were dropped.
+static PENDING: Mutex<(Vec<u8>, u64)> = Mutex::new((Vec::new(), 0));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+/// Writes the last lines when it is dropped.
+pub(crate) struct Guard;
+
+pub(crate) fn init(format: Format, level: LevelFilter) -> Guard {
+    // What these log, poolgate reports itself. At debug level they also log bodies.
+    let libraries = ["kube", "hyper", "rustls", "tower", "axum"].map(|target| (target, LevelFilter::OFF));
+    let filter = Targets::new().with_default(level).with_targets(libraries);
+    let layer = fmt::layer().with_writer(|| Batch).with_target(false);
+    let layer = match format {
+        Format::Text => layer.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).boxed(),
+        Format::Json => layer.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
+    };
+    // An embedder's own subscriber stays.
+    if tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(layer)).is_ok() {
+        thread::spawn(|| {
+            loop {
+                thread::sleep(FLUSH);
+                flush();
+            }
+        });
+    }
+    Guard
+}
+
+fn flush() {
+    let mut stderr = io::stderr().lock();
+    let (lines, dropped) = std::mem::take(&mut *PENDING.lock());
+    let _ = stderr.write_all(&lines);
+    if dropped > 0 {
+        tracing::warn!(dropped, "log lines were dropped, because standard error is not being read");
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let (done, flushed) = std::sync::mpsc::channel();
+        thread::spawn(move || {
+            flush();
+            done.send(())
+        });
+        let _ = flushed.recv_timeout(Duration::from_secs(1));
+    }
+}
+
+struct Batch;
+
+impl Write for Batch {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        match &mut *PENDING.lock() {
+            (lines, _) if lines.len() < MAX_PENDING => lines.extend_from_slice(line),
+            (_, dropped) => *dropped += 1,
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

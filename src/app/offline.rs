@@ -1,0 +1,104 @@
+//! Files that stand in for a cluster.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::{
+    api::{
+        API_VERSION, Kind, Stored,
+        admission::{Admission, JsonnetLibrary},
+        is_cluster_scoped,
+        quota::SandboxQuota,
+    },
+    config::Config,
+    controllers::quota::Census,
+    framework::{Cache, Handle, Manager, Registry},
+    json::text,
+    manifest::{self, Document, FileError},
+};
+
+/// Manifests that were written for espejote may keep their apiVersion.
+const ESPEJOTE: &str = "espejote.io/v1alpha1";
+
+pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Document>, FileError> {
+    manifest::read_objects(paths).into_iter().collect()
+}
+
+/// The document as the API server would have it: in a namespace, if its kind has one.
+pub(crate) fn complete(document: &Document, namespace: &str) -> Result<Value, FileError> {
+    let mut object = document.value.clone();
+    if let Some(field) = ["apiVersion", "kind"].into_iter().find(|field| text(&object[field]).is_empty()) {
+        return Err(document.error(&Default::default(), format!("not a Kubernetes object: it has no {field}")));
+    }
+    if object["apiVersion"] == ESPEJOTE {
+        object["apiVersion"] = API_VERSION.into();
+    }
+    let is_namespaced = !is_cluster_scoped(text(&object["kind"]));
+    match &mut object["metadata"] {
+        Value::Object(metadata) if !is_namespaced => drop(metadata.remove("namespace")),
+        metadata @ (Value::Object(_) | Value::Null)
+            if is_namespaced && (metadata["namespace"].is_null() || metadata["namespace"] == "") =>
+        {
+            metadata["namespace"] = namespace.into();
+        }
+        _ => {}
+    }
+    Ok(object)
+}
+
+/// `namespace` is for the objects that name none.
+pub(crate) fn handle<'a>(
+    documents: impl IntoIterator<Item = &'a Document>,
+    namespace: &str,
+) -> Result<Handle, FileError> {
+    let (cache, mut seen) = (Cache::offline(), HashMap::new());
+    // A folder of examples may hold reviews and configs beside its objects.
+    for document in documents
+        .into_iter()
+        .filter(|document| document.value["request"].is_null() && document.value["kind"] != "Config")
+    {
+        let object = complete(document, namespace)?;
+        let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
+        match (api_version, kind) {
+            (API_VERSION, "SandboxQuota") => drop(document.parse::<SandboxQuota>()?),
+            (API_VERSION, "Admission" | "ClusterAdmission") => drop(document.parse::<Admission>()?),
+            (API_VERSION, "JsonnetLibrary") => drop(document.parse::<JsonnetLibrary>()?),
+            _ => {}
+        }
+        let stored = Stored::from_value(&object).map_err(|error| document.error(&"metadata".into(), error))?;
+        let first: Option<&Document> =
+            seen.insert((kind.to_owned(), stored.key()), document).filter(|_| !stored.name().is_empty());
+        if let Some(first) = first.filter(|first| first.value != document.value) {
+            return Err(document.error(
+                &"metadata.name".into(),
+                format!("{kind} {:?} is also in {}, with other contents", stored.name(), first.file),
+            ));
+        }
+        cache.insert(api_version, kind, stored).map_err(|fault| document.error(&Default::default(), fault))?;
+    }
+    Ok(Handle::new(Arc::new(cache), None))
+}
+
+/// A started chain. Over files it also counts the quotas, since no controller will.
+pub(crate) async fn manager(config: &Config, registry: &Registry, handle: &Handle) -> Result<Manager> {
+    let manager = config.build(registry, handle)?;
+    manager.start().await?;
+    let cache = handle.cache();
+    if !cache.is_offline() || cache.len(Kind::QUOTA) == 0 {
+        return Ok(manager);
+    }
+    let census = Census::take(&manager, &cache.snapshot(Kind::POOL).unwrap_or_default(), &mut HashMap::new()).await?;
+    for stored in cache.list(Kind::QUOTA, None) {
+        let mut quota: SandboxQuota = stored.parse().map_err(anyhow::Error::msg)?;
+        let mut status = census.status(&quota, |_| false);
+        // Usage that the file states stands for pools that the files do not hold.
+        status.used.raise_to(&quota.status.unwrap_or_default().used);
+        quota.status = Some(status);
+        cache
+            .insert(API_VERSION, Kind::QUOTA.name, Stored::from_value(&serde_json::to_value(quota)?)?)
+            .map_err(anyhow::Error::msg)?;
+    }
+    Ok(manager)
+}

@@ -1,0 +1,102 @@
+//! The plugin chain in force, and its replacement when the config file changes.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::offline;
+use crate::{
+    config::Config,
+    framework::{FailurePolicy, Handle, Manager, Mode, Registry},
+    metrics::METRICS,
+};
+
+/// The file is polled, because file events miss the kubelet's symlink swap.
+const POLL: Duration = Duration::from_millis(400);
+/// How long a new chain may take to start and to fill its caches. The old one serves meanwhile.
+const START: Duration = Duration::from_secs(120);
+
+pub(super) struct Chain {
+    file: Option<PathBuf>,
+    registry: Registry,
+    /// The file as it was last tried, or why it could not be read.
+    tried: Result<Vec<u8>, String>,
+    manager: watch::Sender<Arc<Manager>>,
+}
+
+impl Chain {
+    pub async fn load(file: Option<PathBuf>, registry: Registry, handle: Handle) -> Result<Self> {
+        let bytes = Config::read(file.as_deref())?;
+        let manager = build(&Config::parse(file.as_deref(), &bytes)?, &registry, &handle).await?;
+        METRICS.config_valid.set(1);
+        for result in ["ok", "error"] {
+            drop(METRICS.config_reloads.get_or_create(&[("result", result)]));
+        }
+        Ok(Self { file, registry, tried: Ok(bytes), manager: watch::Sender::new(Arc::new(manager)) })
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Manager>> {
+        self.manager.subscribe()
+    }
+
+    /// Never returns.
+    pub async fn follow(mut self) {
+        // A pipe, such as `--config <(...)`, can be read only once.
+        if !self.file.as_ref().is_some_and(|file| file.is_file()) {
+            return std::future::pending().await;
+        }
+        let mut last = self.tried.clone();
+        loop {
+            sleep(POLL).await;
+            let now = Config::read(self.file.as_deref()).map_err(|error| error.to_string());
+            // The first half of a config is often a valid, weaker one. So it must read the same twice.
+            if std::mem::replace(&mut last, now) != last || last == self.tried {
+                continue;
+            }
+            self.tried.clone_from(&last);
+            let result = self.replace().await;
+            METRICS.config_valid.set(result.is_ok().into());
+            METRICS.config_reloads.get_or_create(&[("result", if result.is_ok() { "ok" } else { "error" })]).inc();
+            match result {
+                Ok(()) => tracing::info!(plugins = ?self.manager.borrow(), "config reloaded"),
+                Err(error) => tracing::error!(
+                    error = format!("{error:#}"),
+                    "the new config is refused; the old one stays in force"
+                ),
+            }
+        }
+    }
+
+    async fn replace(&self) -> Result<()> {
+        let config =
+            Config::parse(self.file.as_deref(), self.tried.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?)?;
+        let handle = self.manager.borrow().handle().clone();
+        let ready = async {
+            let manager = build(&config, &self.registry, &handle).await?;
+            handle.cache().synced().await;
+            anyhow::Ok(manager)
+        };
+        let Ok(manager) = timeout(START, ready).await else {
+            bail!("its plugins were not ready in time; not listed: {:?}", handle.cache().pending())
+        };
+        self.manager.send_replace(Arc::new(manager?));
+        Ok(())
+    }
+}
+
+async fn build(config: &Config, registry: &Registry, handle: &Handle) -> Result<Manager> {
+    let manager = offline::manager(config, registry, handle).await?;
+    let is_soft = |(plugin, mode)| {
+        plugin == "quota" && (mode != Mode::Enforce || manager.failure_policy == FailurePolicy::Ignore)
+    };
+    if manager.modes().any(is_soft) {
+        tracing::warn!(
+            "SandboxQuotas are not a hard limit: that takes failurePolicy Fail, and the quota plugin in mode enforce"
+        );
+    }
+    Ok(manager)
+}

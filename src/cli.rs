@@ -1,0 +1,109 @@
+//! The command line.
+
+mod check;
+mod flags;
+mod output;
+mod print;
+mod probe;
+mod scan;
+mod serve;
+mod trial;
+mod unregister;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    admission::printable,
+    app::logging::{self, Format},
+    framework::Registry,
+    jsonnet::worker,
+};
+
+/// Everything was admitted, fits, or was done.
+const SUCCESS: u8 = 0;
+/// Something was denied, or does not fit.
+const DENIED: u8 = 1;
+/// The input or the flags cannot be used. clap exits with the same code.
+const UNUSABLE: u8 = 2;
+
+/// An admission webhook server for pools of sandbox pods
+#[derive(Parser)]
+#[command(name = "poolgate", version, max_term_width = 110)]
+#[command(
+    after_help = "Start with `poolgate serve`, which needs no cluster and no files, or `poolgate check pool.yaml`."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the webhook server
+    Serve(Box<serve::Args>),
+    /// Judge manifests or AdmissionReviews offline. Exits 0 if all are admitted, 1 if some are denied, 2 on unusable input
+    Check(check::Args),
+    /// Say how many replicas of a pool fit, and which limit binds. Exits 1 if not all fit
+    Probe(probe::Args),
+    /// List the pools and pods in a cluster that a config would refuse. Writes nothing. Exits 1 if there are any
+    Scan(scan::Args),
+    /// Print poolgate's CRDs, its webhook configurations, or the effective config
+    #[command(subcommand)]
+    Print(print::What),
+    /// In an emergency: pause the reconciler, and remove the webhook configurations
+    Unregister(unregister::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(name = worker::COMMAND, hide = true)]
+    Worker,
+}
+
+/// Runs the `poolgate` command line with the plugins of `registry`.
+///
+/// Call it from a plain `main`, outside any async runtime, and write nothing to standard output
+/// before it: Jsonnet workers are this same program, started again.
+pub fn run(registry: Registry) -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Worker => return worker::main(),
+        Command::Serve(args) => args.run(registry),
+        Command::Check(args) => once(args.run(&registry)),
+        Command::Probe(args) => once(args.run(&registry)),
+        Command::Scan(args) => once(args.run(&registry)),
+        Command::Print(what) => what.run(&registry),
+        Command::Unregister(args) => once(args.run()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "poolgate", &mut script);
+            output::emit(&String::from_utf8_lossy(&script)).map(|()| SUCCESS)
+        }
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        complain(&format!("{error:#}"));
+        UNUSABLE
+    }))
+}
+
+/// Runs a command that ends by itself.
+fn once(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let _logs = logging::init(Format::Text, LevelFilter::WARN);
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+fn complain(message: &str) {
+    let lines: Vec<_> = message.lines().map(|line| printable(line, 4096)).collect();
+    output::note(&format!("error: {}", lines.join("\n")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

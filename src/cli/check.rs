@@ -1,0 +1,137 @@
+//! `poolgate check`: the server's engine, on files.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::{
+    DENIED, SUCCESS, UNUSABLE, complain,
+    flags::Policy,
+    output::{self, Format, safe},
+    trial::{self, Outcome, Trial},
+};
+use crate::{
+    admission::{Denial, Reason},
+    api::admission::Admission,
+    app::offline,
+    config::Config,
+    framework::Registry,
+    json::{Path, text},
+    jsonnet::Admissions,
+    manifest::{self, Document, FileError},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  helm template . | poolgate check --config poolgate.yaml -")]
+pub(super) struct Args {
+    /// Files or folders of YAML or JSON, or - for standard input. Admissions among them are run on the rest
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    policy: Policy,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+fn is_admission(document: &Document) -> bool {
+    matches!(text(&document.value["kind"]), "Admission" | "ClusterAdmission")
+}
+
+impl Args {
+    pub async fn run(self, registry: &Registry) -> Result<u8> {
+        let (policy, inputs) = (&self.policy, manifest::read_objects(&self.files));
+        if inputs.is_empty() {
+            bail!(
+                "{}: there is nothing to check",
+                self.files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(", ")
+            );
+        }
+        let (objects, namespace) = (offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"));
+        let policies = inputs
+            .iter()
+            .flatten()
+            .filter(|document| is_admission(document) || document.value["kind"] == "JsonnetLibrary");
+        let handle = offline::handle(objects.iter().chain(policies), namespace)?;
+        let manager = offline::manager(&Config::load(policy.config.as_deref())?, registry, &handle).await?;
+        let admissions = Admissions::new(handle, &policy.poolgate_namespace, 2);
+        let trial =
+            Trial { manager: &manager, admissions: Some((&admissions, &policy.poolgate_namespace)), existing: false };
+
+        let (mut results, mut errors, mut denied) = (Vec::new(), Vec::new(), 0);
+        for input in inputs {
+            let judged = async {
+                let document = input?;
+                judge(&trial, &admissions, &document, namespace).await.map(|judged| (document, judged))
+            };
+            match judged.await {
+                Ok((document, (object, outcome))) => {
+                    denied += usize::from(outcome.denial.is_some());
+                    results.push(self.show(&document, &object, &outcome)?);
+                }
+                Err(error) => {
+                    complain(&error.to_string());
+                    errors.push(json!({"file": error.file, "line": error.line, "message": error.message}));
+                }
+            }
+        }
+        match self.output {
+            Format::Json => output::emit_json(&json!({"results": results, "errors": errors}))?,
+            Format::Text => output::emit(&format!(
+                "{} admitted, {denied} denied, {} unusable\n",
+                results.len() - denied,
+                errors.len()
+            ))?,
+        }
+        Ok(if !errors.is_empty() {
+            UNUSABLE
+        } else if denied > 0 {
+            DENIED
+        } else {
+            SUCCESS
+        })
+    }
+
+    /// Prints the verdict if the output is text, and returns it as JSON.
+    fn show(&self, document: &Document, object: &Value, outcome: &Outcome) -> Result<Value> {
+        if self.output == Format::Text {
+            let has_diff = outcome.denial.is_none() && !outcome.patch.is_empty();
+            let diff = if has_diff { output::diff(object, &outcome.object) } else { String::new() };
+            output::emit(&format!(
+                "{}, document {}: {}: {}{diff}",
+                safe(&document.file),
+                document.number,
+                Outcome::subject(object),
+                outcome.text()
+            ))?;
+        }
+        let mut result = outcome.json(object);
+        (result["file"], result["document"], result["line"]) =
+            (json!(document.file), json!(document.number), json!(document.line(&Path::default())));
+        Ok(result)
+    }
+}
+
+/// The object as it was given, and what becomes of it.
+async fn judge(
+    trial: &Trial<'_>,
+    admissions: &Admissions,
+    document: &Document,
+    namespace: &str,
+) -> Result<(Value, Outcome), FileError> {
+    let is_review = document.value["kind"] == "AdmissionReview"
+        || (document.value["kind"].is_null() && !document.value["request"].is_null());
+    let review =
+        if is_review { document.value.clone() } else { trial::creation(offline::complete(document, namespace)?) };
+    let request = &review["request"];
+    let object = request[if request["object"].is_null() { "oldObject" } else { "object" }].clone();
+    if is_admission(document)
+        && let Err(error) = admissions.check("", &document.parse::<Admission>()?.spec.template).await
+    {
+        let denial = Some(Denial { reason: Reason::InvalidSpec, message: format!("spec.template: {error}") });
+        return Ok((object, Outcome { denial, ..Outcome::default() }));
+    }
+    let outcome = trial.run(review).await.map_err(|error| document.error(&Path::default(), format!("{error:#}")))?;
+    Ok((object, outcome))
+}

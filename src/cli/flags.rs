@@ -1,0 +1,144 @@
+//! Flags and value parsers that several commands share.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use axum::http::Uri;
+use kube::Client;
+
+use crate::{
+    api::{duration, is_dns_label},
+    app::offline,
+    cluster::{self, Live, Source},
+    config::Config,
+    controllers::webhooks::entries::{Address, Target},
+    framework::{Cache, Handle, Manager, Registry},
+};
+
+pub(super) const HOME: &str = "poolgate-system";
+
+/// What a command judges by.
+#[derive(clap::Args)]
+pub(super) struct Policy {
+    /// The plugin chain [default: the built-in one]
+    #[arg(long, value_name = "FILE", env = "POOLGATE_CONFIG")]
+    pub config: Option<PathBuf>,
+    /// Files or folders of YAML that stand in for a cluster; repeatable
+    #[arg(long, value_name = "PATH")]
+    pub objects: Vec<PathBuf>,
+    /// The namespace of objects that name none
+    #[arg(short, long, value_name = "NS", value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// poolgate's own namespace, home of the lib/ libraries
+    #[arg(long, value_name = "NS", default_value = HOME, env = "POOLGATE_NAMESPACE", value_parser = namespace)]
+    pub poolgate_namespace: String,
+}
+
+/// Finds a cluster as kubectl does.
+#[derive(clap::Args)]
+pub(super) struct Connection {
+    /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Connection {
+    pub async fn config(&self) -> Result<kube::Config> {
+        let mut config =
+            Source::Kubeconfig { file: self.kubeconfig.clone(), context: self.context.clone() }.config().await?;
+        config.read_timeout = Some(Duration::from_secs(60));
+        Ok(config)
+    }
+
+    pub async fn client(&self) -> Result<Client> {
+        Ok(cluster::client(self.config().await?)?)
+    }
+}
+
+/// A chain over a cluster as it is now, or over files.
+pub(super) struct Scene {
+    pub manager: Manager,
+    pub client: Option<Client>,
+}
+
+impl Scene {
+    /// Files if there are any, and otherwise the cluster.
+    pub async fn open(policy: &Policy, connection: &Connection, registry: &Registry) -> Result<Self> {
+        let config = Config::load(policy.config.as_deref())?;
+        if policy.objects.is_empty() {
+            let client = connection.client().await.context("no --objects were given, so a cluster is needed")?;
+            return Self::of_cluster(client, &config, registry).await;
+        }
+        if connection.kubeconfig.is_some() || connection.context.is_some() {
+            bail!("--objects stands in for a cluster, so it cannot go with --kubeconfig or --context");
+        }
+        let handle =
+            offline::handle(&offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"))?;
+        Ok(Self { manager: offline::manager(&config, registry, &handle).await?, client: None })
+    }
+
+    pub async fn of_cluster(client: Client, config: &Config, registry: &Registry) -> Result<Self> {
+        let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(client.clone()))));
+        let manager = offline::manager(config, registry, &handle).await?;
+        cluster::load(&client, handle.cache()).await.map_err(anyhow::Error::msg)?;
+        Ok(Self { manager, client: Some(client) })
+    }
+
+    /// The flag, or else the kubeconfig's namespace.
+    pub fn namespace<'a>(&'a self, policy: &'a Policy) -> &'a str {
+        policy.namespace.as_deref().or(self.client.as_ref().map(Client::default_namespace)).unwrap_or("default")
+    }
+}
+
+/// Where the API server finds poolgate.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Registration")]
+pub(super) struct Registration {
+    /// Register at this base URL, and keep the webhook configurations in sync
+    #[arg(long, value_name = "URL", env = "POOLGATE_WEBHOOK_URL", value_parser = url, conflicts_with = "webhook_service")]
+    webhook_url: Option<Address>,
+    /// Register at this Service in poolgate's namespace instead [default port: 443]
+    #[arg(long, value_name = "NAME[:PORT]", env = "POOLGATE_WEBHOOK_SERVICE", value_parser = service)]
+    webhook_service: Option<Address>,
+    /// Leave caBundle to cert-manager, which injects it from this Certificate
+    #[arg(long, value_name = "NS/NAME", env = "POOLGATE_WEBHOOK_CA_FROM")]
+    webhook_ca_from: Option<String>,
+}
+
+impl Registration {
+    pub fn target(&self, home: &str, fallback: Option<Address>) -> Option<Target> {
+        let address = self.webhook_url.clone().or(self.webhook_service.clone()).or(fallback)?;
+        Some(Target { address, home: home.to_owned(), ca_from: self.webhook_ca_from.clone() })
+    }
+}
+
+fn url(text: &str) -> Result<Address, String> {
+    let uri: Uri = text.parse().map_err(|error| format!("{error}"))?;
+    let host = uri.host().filter(|_| uri.scheme_str() == Some("https") && !text.contains(['?', '#', '@']));
+    let host = host.ok_or("must be https://HOST[:PORT][/PATH], with no user, query or fragment")?;
+    Ok(Address::Url { base: text.trim_end_matches('/').to_owned(), host: host.trim_matches(['[', ']']).to_owned() })
+}
+
+fn service(text: &str) -> Result<Address, String> {
+    let (name, port) = text.split_once(':').unwrap_or((text, "443"));
+    let port = port.parse().ok().filter(|&port| port != 0 && is_dns_label(name));
+    Ok(Address::Service {
+        name: name.to_owned(),
+        port: port.ok_or("must be a Service's name, with an optional :PORT")?,
+    })
+}
+
+pub(super) fn namespace(text: &str) -> Result<String, String> {
+    is_dns_label(text)
+        .then(|| text.to_owned())
+        .ok_or_else(|| "must be up to 63 lower-case letters, digits and inner hyphens".into())
+}
+
+/// A Go duration of at least `MILLIS`.
+pub(super) fn at_least<const MILLIS: u64>(text: &str) -> Result<Duration, String> {
+    let (value, least) = (duration::parse(text).map_err(|error| format!("it {error}"))?, Duration::from_millis(MILLIS));
+    if value < least { Err(format!("must be at least {least:?}")) } else { Ok(value) }
+}

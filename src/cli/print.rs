@@ -1,0 +1,73 @@
+//! `poolgate print`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{
+    SUCCESS,
+    flags::{self, Registration},
+    output::emit_yaml,
+};
+use crate::{
+    api::crds,
+    cluster::NAME,
+    config::Config,
+    controllers::webhooks::{PHASES, entries::Address},
+    framework::{Handle, Registry},
+    pki::Directory,
+};
+
+#[derive(clap::Subcommand)]
+pub(super) enum What {
+    /// The CRDs of poolgate's own kinds. The SandboxPool CRD is not among them
+    Crds,
+    /// The two webhook configurations of a plugin chain, by default for the Service poolgate
+    Webhooks {
+        /// The plugin chain [default: the built-in one]
+        #[arg(long, value_name = "FILE", env = "POOLGATE_CONFIG")]
+        config: Option<PathBuf>,
+        /// poolgate's own namespace
+        #[arg(short, long, value_name = "NS", env = "POOLGATE_NAMESPACE", default_value = flags::HOME, value_parser = flags::namespace)]
+        namespace: String,
+        /// Take caBundle from the certificates in this folder [default: no caBundle]
+        #[arg(long, value_name = "DIR", env = "POOLGATE_CERT_DIR")]
+        cert_dir: Option<PathBuf>,
+        #[command(flatten)]
+        registration: Registration,
+    },
+    /// A config, checked, with its modes and failure policy written out
+    Config {
+        /// The plugin chain [default: the built-in one]
+        #[arg(long, value_name = "FILE", env = "POOLGATE_CONFIG")]
+        config: Option<PathBuf>,
+    },
+}
+
+impl What {
+    pub fn run(self, registry: &Registry) -> Result<u8> {
+        match self {
+            Self::Crds => emit_yaml(crds::all().iter().map(|crd| json!(crd)))?,
+            Self::Config { config } => {
+                let config = Config::load(config.as_deref())?;
+                emit_yaml([config.effective(&config.build(registry, &Handle::default())?)])?;
+            }
+            Self::Webhooks { config, namespace, cert_dir, registration } => {
+                let manager = Config::load(config.as_deref())?.build(registry, &Handle::default())?;
+                let ca = cert_dir
+                    .map(|folder| Directory(folder).read())
+                    .transpose()
+                    .context("--cert-dir")?
+                    .map(|(_, ca)| ca);
+                let target = registration.target(&namespace, Some(Address::Service { name: NAME.into(), port: 443 }));
+                emit_yaml(
+                    target
+                        .iter()
+                        .flat_map(|target| PHASES.map(|phase| target.configuration(phase, &manager, ca.as_deref()))),
+                )?;
+            }
+        }
+        Ok(SUCCESS)
+    }
+}

@@ -1,0 +1,158 @@
+//! `poolgate probe`: how many replicas of a pool fit, and the headroom under each limit.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::{
+    DENIED, SUCCESS,
+    flags::{Connection, Policy, Scene},
+    output::{self, Colour, Format, paint, safe},
+    trial::Outcome,
+};
+use crate::{
+    api::{Kind, Pool, is_dns_name, shape},
+    app::offline,
+    framework::{Call, DEFAULT_TIMEOUT, Manager, Mode, Probe, Registry},
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  poolgate probe pool.yaml --objects cluster/\n  poolgate probe agents -n team-a --replicas 500"
+)]
+pub(super) struct Args {
+    /// A file that holds SandboxPools (- for standard input), or the name of a pool in the cluster
+    #[arg(value_name = "FILE|NAME")]
+    pool: PathBuf,
+    /// How many replicas to ask for [default: the pool's own]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
+    replicas: Option<u32>,
+    #[command(flatten)]
+    policy: Policy,
+    #[command(flatten)]
+    connection: Connection,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl Args {
+    pub async fn run(self, registry: &Registry) -> Result<u8> {
+        let scene = Scene::open(&self.policy, &self.connection, registry).await?;
+        let mut answers = Vec::new();
+        for pool in self.pools(&scene).await? {
+            let pool = pool.with_replicas(self.replicas.unwrap_or(pool.replicas()));
+            answers.push(Answer::find(&scene.manager, pool).await?);
+        }
+        match self.output {
+            Format::Json => {
+                output::emit_json(&json!({"results": answers.iter().map(Answer::json).collect::<Vec<_>>()}))?
+            }
+            Format::Text => output::emit(&answers.iter().map(Answer::text).collect::<Vec<_>>().join("\n"))?,
+        }
+        Ok(if answers.iter().all(|answer| answer.probe.refusal.is_none()) { SUCCESS } else { DENIED })
+    }
+
+    async fn pools(&self, scene: &Scene) -> Result<Vec<Pool>> {
+        let (namespace, given) = (scene.namespace(&self.policy), self.pool.to_string_lossy());
+        let name = ["sandboxpool/", "sandboxpools/", "sbp/"]
+            .iter()
+            .find_map(|prefix| given.strip_prefix(prefix))
+            .unwrap_or(&given);
+        if !self.pool.is_file() && is_dns_name(name) {
+            match scene.manager.handle().get(Kind::POOL, namespace, name).await? {
+                Some(pool) => return Ok(vec![pool.into()]),
+                None => bail!("{given} is neither a file nor a SandboxPool in the namespace {namespace}"),
+            }
+        }
+        let mut pools = Vec::new();
+        for document in offline::read(std::slice::from_ref(&self.pool))?
+            .iter()
+            .filter(|document| document.value["kind"] == Kind::POOL.name)
+        {
+            if let Some((path, fault)) = shape::POOL.check(&document.value).first() {
+                return Err(document.error(path, fault).into());
+            }
+            pools.push(Pool::from(offline::complete(document, namespace)?));
+        }
+        if pools.is_empty() {
+            bail!("{given} holds no SandboxPool");
+        }
+        Ok(pools)
+    }
+}
+
+struct Answer {
+    pool: Pool,
+    probe: Probe,
+}
+
+impl Answer {
+    /// As `kubectl apply` would: an update if the pool is there, and otherwise a creation.
+    async fn find(manager: &Manager, pool: Pool) -> Result<Self> {
+        let namespace = pool.meta("namespace");
+        let stored = manager.handle().get(Kind::POOL, namespace, pool.meta("name")).await?.map(Pool::from);
+        let mut probe = manager.probe_change(&Call::trial(namespace, DEFAULT_TIMEOUT), &pool, stored.as_ref()).await;
+        probe.notes.headroom.sort_by_key(|(_, _, row)| row.fit);
+        Ok(Self { pool, probe })
+    }
+
+    fn text(&self) -> String {
+        let count = format!("{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
+        let mut text = format!("{}: ", Outcome::subject(self.pool.json()));
+        text += &match &self.probe.refusal {
+            None => format!("{}\n", paint(Colour::Green, &count)),
+            Some(refusal) if refusal.is_shortage() => {
+                format!("{}\n  {}\n", paint(Colour::Red, &count), safe(&refusal.to_string()))
+            }
+            Some(refusal) => format!(
+                "{} ({})\n  {}\n",
+                paint(Colour::Red, "refused"),
+                refusal.error.kind().reason().as_str(),
+                safe(&refusal.to_string())
+            ),
+        };
+        text.extend(
+            self.probe
+                .notes
+                .warnings
+                .iter()
+                .map(|warning| format!("  {} {}\n", paint(Colour::Yellow, "warning:"), safe(warning))),
+        );
+
+        let mut rows = vec![["LIMIT", "RESOURCE", "USED", "HARD", "EACH", "FIT", "MODE"].map(String::from).to_vec()];
+        for (_, mode, row) in &self.probe.notes.headroom {
+            let fit = if row.fit == u32::MAX { "any".into() } else { row.fit.to_string() };
+            rows.push(vec![
+                row.limit.clone(),
+                row.resource.clone(),
+                row.used.to_string(),
+                row.hard.to_string(),
+                row.each.to_string(),
+                fit,
+                mode.as_str().into(),
+            ]);
+        }
+        if rows.len() > 1 { format!("{text}\n{}", output::table(&rows)) } else { text }
+    }
+
+    fn json(&self) -> Value {
+        let limit = |(plugin, mode, row): &(&str, Mode, _)| {
+            let mut limit = json!(row);
+            (limit["plugin"], limit["mode"]) = (json!(plugin), json!(mode));
+            limit
+        };
+        let refusal = self.probe.refusal.as_ref();
+        json!({
+            "namespace": self.pool.meta("namespace"),
+            "name": self.pool.name(),
+            "requested": self.pool.replicas(),
+            "accepted": self.probe.accepted,
+            "reason": refusal.map(|refusal| refusal.error.kind().reason().as_str()),
+            "message": refusal.map(ToString::to_string),
+            "warnings": self.probe.notes.warnings,
+            "limits": self.probe.notes.headroom.iter().map(limit).collect::<Vec<_>>(),
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! `poolgate scan`: judges what is already in a cluster, as if each object were being created.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::{Result, anyhow};
+use futures::{StreamExt, stream};
+use kube::api::ListParams;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{
+    DENIED, SUCCESS,
+    flags::{Connection, Policy, Scene},
+    output::{self, Format},
+    trial::{self, Outcome, Trial},
+};
+use crate::{
+    admission::{Denial, Reason},
+    api::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
+    cluster,
+    framework::Registry,
+};
+
+const PROGRESS: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  poolgate scan --config stricter.yaml")]
+#[command(mut_arg("namespace", |arg| arg.help("Scan only this namespace [default: all]")))]
+pub(super) struct Args {
+    #[command(flatten)]
+    policy: Policy,
+    #[command(flatten)]
+    connection: Connection,
+    /// Also judge the pods that are out of scope: those with no pool label, in namespaces that are not enforced
+    #[arg(long)]
+    all_pods: bool,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Default)]
+struct Tally {
+    pools: usize,
+    pods: usize,
+    skipped: usize,
+    refused: usize,
+    findings: Vec<Value>,
+}
+
+impl Args {
+    pub async fn run(self, registry: &Registry) -> Result<u8> {
+        output::note("reading the cluster...");
+        let (scene, mut tally) = (Scene::open(&self.policy, &self.connection, registry).await?, Tally::default());
+        self.scan(&scene, &mut tally).await?;
+
+        let Tally { pools, pods, skipped, refused, findings } = tally;
+        match self.output {
+            Format::Json => output::emit_json(
+                &json!({"pools": pools, "pods": pods, "outOfScope": skipped, "refused": refused, "results": findings}),
+            )?,
+            Format::Text if skipped == 0 => {
+                output::emit(&format!("{refused} would be refused, of {pools} pools and {pods} pods\n"))?
+            }
+            Format::Text => output::emit(&format!(
+                "{refused} would be refused, of {pools} pools and {pods} pods; {skipped} more pods are out of scope (see --all-pods)\n"
+            ))?,
+        }
+        Ok(if refused > 0 { DENIED } else { SUCCESS })
+    }
+
+    async fn scan(&self, scene: &Scene, tally: &mut Tally) -> Result<()> {
+        let (handle, namespace) = (scene.manager.handle(), self.policy.namespace.as_deref());
+        let (excluded, mut reported) = (excluded_namespaces(&self.policy.poolgate_namespace), Instant::now());
+        if let Some(client) = &scene.client {
+            handle.watch(Kind::NAMESPACE);
+            cluster::load(client, handle.cache()).await.map_err(anyhow::Error::msg)?;
+        }
+        for kind in [Kind::POOL, Kind::POD] {
+            let mut pages = pin!(match &scene.client {
+                Some(client) => cluster::list_pages(
+                    cluster::api(client, &kind.resource(), namespace.unwrap_or_default()),
+                    ListParams::default()
+                )
+                .left_stream(),
+                None => stream::iter([Ok(handle
+                    .cache()
+                    .list(kind, namespace)
+                    .iter()
+                    .map(|stored| Stored::clone(stored))
+                    .collect())])
+                .right_stream(),
+            });
+            while let Some(page) = pages.next().await {
+                let page =
+                    page.map_err(|error| anyhow!("cannot list {}: {}", kind.plural, cluster::describe(&error)))?;
+                for stored in page.iter().filter(|stored| !excluded.contains(&stored.namespace())) {
+                    let is_enforced = handle
+                        .namespace_labels(stored.namespace())
+                        .await?
+                        .get(ENFORCE_LABEL)
+                        .is_some_and(|value| value == "true");
+                    if kind == Kind::POD && !(self.all_pods || is_enforced || stored.labels().contains_key(POOL_LABEL))
+                    {
+                        tally.skipped += 1;
+                        continue;
+                    }
+                    *if kind == Kind::POD { &mut tally.pods } else { &mut tally.pools } += 1;
+                    self.judge(scene, kind, stored, tally).await?;
+                }
+                if reported.elapsed() > PROGRESS {
+                    output::note(&format!("judged {} pools and {} pods...", tally.pools, tally.pods));
+                    reported = Instant::now();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn judge(&self, scene: &Scene, kind: Kind, stored: &Stored, tally: &mut Tally) -> Result<()> {
+        let outcome = match stored.object() {
+            Ok(mut object) => {
+                // The items of a list of pods do not say what they are.
+                object.set("apiVersion", kind.api_version);
+                object.set("kind", kind.name);
+                Trial { manager: &scene.manager, admissions: None, existing: true }
+                    .run(trial::creation(object.json().clone()))
+                    .await?
+            }
+            Err(fault) => Outcome {
+                denial: Some(Denial { reason: Reason::InvalidSpec, message: fault.to_string() }),
+                ..Outcome::default()
+            },
+        };
+        if outcome.denial.is_none() && outcome.warnings.is_empty() {
+            return Ok(());
+        }
+        tally.refused += usize::from(outcome.denial.is_some());
+        let object = json!({"kind": kind.name, "metadata": {"namespace": stored.namespace(), "name": stored.name()}});
+        let outcome = Outcome { patch: Vec::new(), ..outcome };
+        match self.output {
+            Format::Json => tally.findings.push(outcome.json(&object)),
+            Format::Text => output::emit(&format!("{}: {}", Outcome::subject(&object), outcome.text()))?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Everything that talks to an API server on behalf of admission: watches, live reads, the quota
+//! ledger and the Lease.
+
+mod backend;
+mod connect;
+pub(crate) mod lease;
+mod ledger;
+mod watch;
+
+use std::time::Duration;
+
+pub(crate) use backend::{Live, list_pages, load};
+pub(crate) use connect::{ConnectError, Source, client};
+use kube::{Api, Client, core::ApiResource};
+use tokio_util::task::AbortOnDropHandle;
+pub(crate) use watch::{Event, Watched, fill, follow, report};
+
+use crate::api::Stored;
+
+/// The name of the Lease, of both webhook configurations, and of our field manager.
+pub(crate) const NAME: &str = "poolgate";
+
+/// A task that ends when this is dropped.
+pub(crate) type Task<T = ()> = AbortOnDropHandle<T>;
+
+pub(crate) fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    AbortOnDropHandle::new(tokio::spawn(work))
+}
+
+/// An empty `namespace` stands for all of them, or for a cluster-scoped kind.
+pub(crate) fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<Stored> {
+    match namespace {
+        "" => Api::all_with(client.clone(), resource),
+        namespace => Api::namespaced_with(client.clone(), namespace, resource),
+    }
+}
+
+/// The HTTP code, if the API server answered at all.
+pub(crate) fn code(error: &kube::Error) -> Option<u16> {
+    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
+}
+
+/// The API server's own words where there are any, and otherwise the whole chain of causes.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()) {
+        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+            return format!("{} ({})", status.message, status.reason);
+        }
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &cause;
+        }
+    }
+    text
+}
+
+/// Delays that double up to a ceiling, with jitter so that replicas fall out of step.
+#[derive(Clone, Debug)]
+pub(crate) struct Backoff {
+    first: Duration,
+    ceiling: Duration,
+    failures: u32,
+}
+
+impl Backoff {
+    pub const fn new(first: Duration, ceiling: Duration) -> Self {
+        Self { first, ceiling, failures: 0 }
+    }
+
+    pub fn next(&mut self) -> Duration {
+        let delay = self.first.saturating_mul(1 << self.failures.min(20)).min(self.ceiling);
+        self.failures = self.failures.saturating_add(1);
+        delay.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_to_its_ceiling_and_starts_over() {
+        let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(8));
+        for most in [2, 4, 8, 8, 8] {
+            assert!((most / 2..=most).contains(&backoff.next().as_secs()));
+        }
+        backoff.reset();
+        assert!(backoff.next() <= Duration::from_secs(2));
+    }
+}

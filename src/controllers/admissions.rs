@@ -1,0 +1,220 @@
+//! Decides which Jsonnet admissions get a webhook, and says so in their status.
+//!
+//! All entries share two objects, and the API server refuses an object whole. So each entry is first
+//! tried alone, as a dry run, and a bad one never reaches the real write.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    PassError, Passes, Reporter, condition,
+    webhooks::{
+        self, Dynamic, DynamicEntries, Webhooks,
+        entries::{dynamic_name, dynamic_path},
+    },
+    write_status,
+};
+use crate::{
+    api::{
+        Kind, Stored,
+        admission::{Admission, kind_in},
+        excluded_namespaces,
+    },
+    cluster::{self, NAME},
+    framework::{Cache, Phase},
+    json::items,
+    jsonnet::{Admissions, EvalError},
+};
+
+/// etcd stores no object past 1.5 MiB, and managedFields take their part of that.
+const MAX_TOTAL: usize = 768 << 10;
+const MAX_ENTRY: usize = 16 << 10;
+/// What one namespace may take of the total.
+const MAX_NAMESPACE: usize = 128 << 10;
+/// For the `clientConfig` with two CAs in it.
+const ENTRY_OVERHEAD: usize = 2048;
+const TOO_MANY: &str = "TooManyAdmissions";
+const VETTING_AT_ONCE: usize = 8;
+
+/// An entry, or the reason and the message of a Ready condition that is false.
+type Verdict = Result<(Phase, Value), (&'static str, String)>;
+/// A uid and a generation.
+type Version = (String, Option<i64>);
+
+fn version(admission: &Stored) -> Version {
+    (admission.uid().to_owned(), admission.generation())
+}
+
+#[derive(Clone)]
+pub(crate) struct Registrar {
+    pub webhooks: Webhooks,
+    pub admissions: Arc<Admissions>,
+    pub cache: Arc<Cache>,
+}
+
+impl Registrar {
+    pub async fn run(self) {
+        let [mut namespaced, mut cluster] =
+            [Kind::ADMISSION, Kind::CLUSTER_ADMISSION].map(|kind| self.cache.changes(kind));
+        let (mut registered, reporter) = (self.webhooks.registered.subscribe(), Reporter::new(&self.webhooks.client));
+        // `None` while it is being vetted.
+        let mut verdicts = HashMap::<Version, Option<Verdict>>::new();
+        let mut vetting = FuturesUnordered::<cluster::Task<(Version, Option<Verdict>)>>::new();
+        let mut passes = Passes::new("admissions");
+        loop {
+            let all = self.admissions.all();
+            verdicts = all.iter().filter_map(|admission| verdicts.remove_entry(&version(admission))).collect();
+            for admission in &all {
+                if vetting.len() < VETTING_AT_ONCE && !verdicts.contains_key(&version(admission)) {
+                    verdicts.insert(version(admission), None);
+                    vetting.push(cluster::spawn(self.clone().vet_patiently(admission.clone())));
+                }
+            }
+            let judged = within_budget(&all, &verdicts);
+            let entries = entries(&judged);
+            self.webhooks
+                .wanted
+                .send_if_modified(|wanted| wanted.replace(Arc::new(entries.clone())).as_deref() != Some(&entries));
+
+            let in_force = registered.borrow_and_update().clone().unwrap_or_default();
+            let wait = passes.run(self.report(&judged, &in_force, &reporter)).await.err().unwrap_or(Duration::MAX);
+            let change = async {
+                tokio::select! {
+                    _ = namespaced.changed() => {}
+                    _ = cluster.changed() => {}
+                    _ = registered.changed() => {}
+                    Some(done) = vetting.next() => match done {
+                        Ok((version, Some(verdict))) => drop(verdicts.insert(version, Some(verdict))),
+                        Ok((version, None)) => drop(verdicts.remove(&version)),
+                        Err(_) => verdicts.retain(|_, verdict| verdict.is_some()),
+                    }
+                }
+            };
+            let _ = timeout(wait, change).await;
+        }
+    }
+
+    /// No verdict, after a pause, if the fault was not the admission's.
+    async fn vet_patiently(self, admission: Arc<Stored>) -> (Version, Option<Verdict>) {
+        let verdict = Passes::new("admissions").run(self.vet(&admission)).await.ok();
+        if verdict.is_none() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        (version(&admission), verdict)
+    }
+
+    async fn vet(&self, stored: &Stored) -> Result<Verdict, PassError> {
+        let (namespace, name, target) = (stored.namespace(), stored.name(), &self.webhooks.target);
+        let admission = match stored.decode::<Admission>() {
+            Ok(admission) => admission,
+            Err(fault) => return Ok(Err(("InvalidSpec", fault))),
+        };
+        if excluded_namespaces(&target.home).contains(&namespace) {
+            return Ok(Err(("NamespaceExcluded", format!("no webhook of poolgate's sees the namespace {namespace}"))));
+        }
+        match self.admissions.check(namespace, &admission.spec.template).await {
+            Ok(()) => {}
+            Err(error @ (EvalError::Busy | EvalError::Spawn(_))) => return Err(PassError::other(error)),
+            Err(error) => return Ok(Err(("TemplateError", error.to_string()))),
+        }
+
+        let phase = if admission.spec.mutating { Phase::Mutate } else { Phase::Validate };
+        let (kind, mut entry) = (webhooks::kind(phase), target.dynamic(namespace, name, &admission.spec));
+        if entry.to_string().len() > MAX_ENTRY {
+            return Ok(Err((
+                "WebhookRefused",
+                format!("spec.webhookConfiguration is larger than {} KiB", MAX_ENTRY >> 10),
+            )));
+        }
+        entry["clientConfig"] = target.client_config(&dynamic_path(namespace, name), None);
+        let trial =
+            json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": NAME}, "webhooks": [entry]});
+        let api = cluster::api(&self.webhooks.client, &kind.resource(), "");
+        let stored: Value =
+            match api.patch(NAME, &PatchParams::apply(NAME).force().dry_run(), &Patch::Apply(trial)).await {
+                // Two matchConditions of one name get a 500, from the apply and not from validation.
+                Err(kube::Error::Api(status))
+                    if matches!(status.code, 400 | 422) || status.message.contains("typed patch object") =>
+                {
+                    return Ok(Err(("WebhookRefused", status.message)));
+                }
+                result => result?.parse().map_err(PassError::Other)?,
+            };
+        // The API server's own spelling of the entry is what a live one will be compared with.
+        let mut entry =
+            items(&stored["webhooks"]).iter().find(|own| own["name"] == entry["name"]).cloned().unwrap_or(entry);
+        entry.as_object_mut().map(|entry| entry.remove("clientConfig"));
+        Ok(Ok((phase, entry)))
+    }
+
+    async fn report(
+        &self,
+        judged: &[(&Arc<Stored>, Option<Verdict>)],
+        in_force: &DynamicEntries,
+        reporter: &Reporter,
+    ) -> Result<(), PassError> {
+        let mut failure = Ok(());
+        for (admission, verdict) in judged {
+            let (namespace, kind) = (admission.namespace(), kind_in(admission.namespace()));
+            let live = in_force.get(&dynamic_path(namespace, admission.name()));
+            let (ready, reason, message) = match (verdict, live) {
+                (Some(Err((reason, message))), _) => (false, *reason, message.as_str()),
+                (Some(Ok((_, entry))), Some((_, Dynamic::Vetted(_, live)))) if entry == live => {
+                    (true, "Registered", "the webhook is in force")
+                }
+                _ => continue,
+            };
+            let object = admission.object().map_err(PassError::other)?;
+            let status = json!({"conditions": [condition(object.json(), "Ready", ready, reason, message)]});
+            match write_status(&self.webhooks.client, kind, object.json(), status).await {
+                Ok(true) if !ready => reporter.warning(&kind.resource(), admission, reason, message).await,
+                Ok(_) => {}
+                Err(error) => failure = Err(error.into()),
+            }
+        }
+        failure
+    }
+}
+
+/// Each admission with its verdict, once those that would make the configurations too large have
+/// been refused. ClusterAdmissions come first, so no tenant can crowd them out.
+fn within_budget<'a>(
+    all: &'a [Arc<Stored>],
+    verdicts: &HashMap<Version, Option<Verdict>>,
+) -> Vec<(&'a Arc<Stored>, Option<Verdict>)> {
+    let (mut total, mut by_namespace) = (0, HashMap::<&str, usize>::new());
+    let judge = |admission: &'a Arc<Stored>| {
+        let mut verdict = verdicts.get(&version(admission)).cloned().flatten();
+        if let Some(Ok((_, entry))) = &verdict {
+            let (size, own) =
+                (entry.to_string().len() + ENTRY_OVERHEAD, by_namespace.entry(admission.namespace()).or_default());
+            if total + size > MAX_TOTAL || (*own + size > MAX_NAMESPACE && !admission.namespace().is_empty()) {
+                verdict = Some(Err((
+                    TOO_MANY,
+                    "the webhook configurations have no room for it; merge some admissions".into(),
+                )));
+            } else {
+                (total, *own) = (total + size, *own + size);
+            }
+        }
+        (admission, verdict)
+    };
+    all.iter().map(judge).collect()
+}
+
+fn entries(judged: &[(&Arc<Stored>, Option<Verdict>)]) -> DynamicEntries {
+    let entry = |(admission, verdict): &(&Arc<Stored>, Option<Verdict>)| {
+        let wanted = match verdict {
+            Some(Ok((phase, entry))) => Dynamic::Vetted(*phase, entry.clone()),
+            Some(Err((TOO_MANY, _))) => return None,
+            _ => Dynamic::Keep,
+        };
+        let (namespace, name) = (admission.namespace(), admission.name());
+        Some((dynamic_path(namespace, name), (dynamic_name(namespace, name), wanted)))
+    };
+    judged.iter().filter_map(entry).collect()
+}

@@ -1,0 +1,189 @@
+//! Keeps the two webhook configurations in step with the plugins, the admissions and the CA.
+//!
+//! It writes nothing when nothing differs, nothing while the Lease is paused, and nothing once the
+//! owner has gone. It never deletes a configuration.
+
+mod drift;
+pub(crate) mod entries;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use entries::Target;
+use kube::{
+    Client,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{PassError, Passes};
+use crate::{
+    api::{ENFORCE_LABEL, Kind, POOL_LABEL, excluded_namespaces},
+    cluster::{self, NAME, Watched, lease},
+    framework::{Manager, Phase},
+    pki::Serving,
+};
+
+const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
+/// While a write is held back, how often to look again.
+const HELD: Duration = Duration::from_secs(1);
+/// More writes than this in `FIGHT` mean that someone is undoing them, and we slow down.
+const CALM_WRITES: usize = 20;
+const FIGHT: Duration = Duration::from_secs(10);
+
+/// The webhook of one Jsonnet admission.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Dynamic {
+    /// An entry that the API server has accepted, without its `clientConfig`.
+    Vetted(Phase, Value),
+    /// Leave the live entry, if there is one: a bad edit must not switch a policy off.
+    Keep,
+}
+
+/// By path, which is also the order of the entries.
+pub(crate) type DynamicEntries = BTreeMap<String, (String, Dynamic)>;
+
+#[derive(Clone)]
+pub(crate) struct Webhooks {
+    pub client: Client,
+    pub target: Arc<Target>,
+    pub owner: Option<String>,
+    pub manager: watch::Receiver<Arc<Manager>>,
+    pub serving: Serving,
+    /// `None` until the admissions have been listed.
+    pub wanted: watch::Sender<Option<Arc<DynamicEntries>>>,
+    /// The value of `wanted` that the configurations were last seen to hold.
+    pub registered: watch::Sender<Option<Arc<DynamicEntries>>>,
+}
+
+pub(crate) fn kind(phase: Phase) -> Kind {
+    const GROUP: &str = "admissionregistration.k8s.io/v1";
+    match phase {
+        Phase::Mutate => Kind::new(GROUP, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+        Phase::Validate => Kind::new(GROUP, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
+    }
+}
+
+pub(crate) const PHASES: [Phase; 2] = [Phase::Mutate, Phase::Validate];
+
+impl Webhooks {
+    pub async fn run(mut self) {
+        let [mut mutating, mut validating] = PHASES.map(|phase| Watched::one(&self.client, kind(phase), "", NAME));
+        let (mut identity, mut wanted) = (self.serving.subscribe(), self.wanted.subscribe());
+        let (mut passes, mut writes, mut said) = (Passes::new("webhooks"), VecDeque::new(), None);
+        loop {
+            let live = [mutating.current().await, validating.current().await]
+                .map(|found| found.first().and_then(|stored| stored.parse().ok()));
+            let Ok(dynamic) = wanted.wait_for(Option::is_some).await.map(|entries| entries.clone().unwrap_or_default())
+            else {
+                return;
+            };
+            let manager = self.manager.borrow_and_update().clone();
+            let ca = identity.borrow_and_update().as_ref().map(|identity| identity.ca_bundle.clone());
+
+            let wait = match passes.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await {
+                Ok(held) => {
+                    if said.replace(held) != Some(held) {
+                        self.announce(held);
+                    }
+                    self.registered.send_replace(held.is_none().then_some(dynamic));
+                    if held.is_some() { HELD } else { Duration::MAX }
+                }
+                Err(delay) => delay,
+            };
+            writes.retain(|at: &Instant| at.elapsed() < FIGHT);
+            sleep(if writes.len() > CALM_WRITES { Duration::from_secs(2) } else { Duration::from_millis(50) }).await;
+            let change = async {
+                tokio::select! {
+                    _ = mutating.objects.changed() => {}
+                    _ = validating.objects.changed() => {}
+                    _ = self.manager.changed() => {}
+                    _ = identity.changed() => {}
+                    _ = wanted.changed() => {}
+                }
+            };
+            let _ = timeout(wait, change).await;
+        }
+    }
+
+    /// Returns why a write that is needed was held back.
+    async fn pass(
+        &self,
+        manager: &Manager,
+        dynamic: &DynamicEntries,
+        ca: Option<&str>,
+        watched: [Option<Value>; 2],
+        writes: &mut VecDeque<Instant>,
+    ) -> Result<Option<&'static str>, PassError> {
+        for (phase, watched) in PHASES.into_iter().zip(watched) {
+            let plan = |live: &Value| drift::desired(&self.target, phase, manager, dynamic, ca, live);
+            let is_settled = |live: &Value| drift::is_settled(live, &plan(live), self.owner.as_deref());
+            if watched.is_some_and(|watched| is_settled(&watched)) {
+                continue;
+            }
+            // The watch may not have caught up with our own last write.
+            let api = cluster::api(&self.client, &kind(phase).resource(), "");
+            let live =
+                api.get_opt(NAME).await?.map_or(Ok(Value::Null), |live| live.parse()).map_err(PassError::Other)?;
+            if is_settled(&live) {
+                continue;
+            }
+            if lease::is_paused(&self.client, &self.target.home).await? {
+                return Ok(Some("paused by `poolgate unregister`; `poolgate unregister --undo` resumes"));
+            }
+            let mut desired = plan(&live);
+            if let Some(owner) = &self.owner {
+                let Some(reference) = self.owner_reference(owner).await? else {
+                    return Ok(Some("the ClusterRole of --webhook-owner does not exist"));
+                };
+                desired["metadata"]["ownerReferences"] = json!([reference]);
+            }
+
+            writes.push_back(Instant::now());
+            desired["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+            let applied = api.patch(NAME, &PatchParams::apply(NAME).force(), &Patch::Apply(&desired)).await;
+            let applied = match applied {
+                // Another manager's fields can make the merged object invalid.
+                Err(error) if cluster::code(&error) == Some(422) && !live.is_null() => live,
+                applied => applied?.parse().map_err(PassError::Other)?,
+            };
+            // An apply leaves alone what others have added, such as a matchCondition of `false`.
+            if !is_settled(&applied) {
+                let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
+                let whole = serde_json::to_vec(&drift::replacement(applied, desired))?;
+                let request = kube::core::Request::new(api.resource_url())
+                    .replace(NAME, &params, whole)
+                    .map_err(PassError::other)?;
+                self.client.request_text(request).await?;
+            }
+            tracing::info!(kind = kind(phase).name, "webhook configuration written");
+        }
+        Ok(None)
+    }
+
+    async fn owner_reference(&self, name: &str) -> Result<Option<Value>, PassError> {
+        let Some(role) = cluster::api(&self.client, &CLUSTER_ROLE.resource(), "").get_opt(name).await? else {
+            return Ok(None);
+        };
+        let is_going = !role.object().map_err(PassError::other)?.meta("deletionTimestamp").is_empty();
+        Ok((!is_going).then(|| json!({"apiVersion": CLUSTER_ROLE.api_version, "kind": CLUSTER_ROLE.name, "name": name, "uid": role.uid()})))
+    }
+
+    fn announce(&self, held: Option<&str>) {
+        match held {
+            Some(why) => tracing::warn!("the webhook configurations are not being written: {why}"),
+            None => tracing::info!(
+                "registered. In scope: every SandboxPool, every pod with the label {POOL_LABEL}, and every pod in a namespace labelled \
+                 {ENFORCE_LABEL}=true, but nothing in {}. To cover a namespace: kubectl label namespace NAME {ENFORCE_LABEL}=true",
+                excluded_namespaces(&self.target.home).join(" or "),
+            ),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Tells the edits of a live configuration that we live with from those that we repair.
+//!
+//! Two are kept: the selector expressions that AKS adds, which it would add again at once, and a
+//! `caBundle` that cert-manager was asked to inject.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::{
+    Dynamic, DynamicEntries,
+    entries::{INJECT_CA, Target},
+};
+use crate::{
+    framework::{Manager, Phase},
+    json::{entries, items, text},
+};
+
+const AKS: [(&str, &str); 2] = [("control-plane", "true"), ("kubernetes.azure.com/managedby", "aks")];
+
+/// The chain's entries and the admissions', with what we keep of `live`.
+pub(super) fn desired(
+    target: &Target,
+    phase: Phase,
+    manager: &Manager,
+    dynamic: &DynamicEntries,
+    ca: Option<&str>,
+    live: &Value,
+) -> Value {
+    let mut built_in = target.configuration(phase, manager, ca);
+    let known: HashMap<_, _> = items(&live["webhooks"]).iter().map(|entry| (text(&entry["name"]), entry)).collect();
+    let added = dynamic.iter().filter_map(|(path, (name, wanted))| {
+        let mut entry = match wanted {
+            Dynamic::Vetted(own, entry) => Some(entry).filter(|_| *own == phase)?.clone(),
+            Dynamic::Keep => (*known.get(name.as_str())?).clone(),
+        };
+        entry["clientConfig"] = target.client_config(path, ca);
+        Some(entry)
+    });
+    let mut webhooks: Vec<_> = items(&built_in["webhooks"]).iter().cloned().chain(added).collect();
+
+    let injected =
+        items(&live["webhooks"]).iter().map(|entry| &entry["clientConfig"]["caBundle"]).find(|ca| !ca.is_null());
+    for entry in &mut webhooks {
+        let live = known.get(text(&entry["name"])).copied().unwrap_or(&Value::Null);
+        keep_aks(&mut entry["namespaceSelector"], &live["namespaceSelector"]);
+        // A new entry borrows its neighbours' bundle, or its calls would fail until the injector came.
+        let own = Some(&live["clientConfig"]["caBundle"]).filter(|ca| !ca.is_null());
+        if let Some(ca) = own.or(injected).filter(|_| target.ca_from.is_some()) {
+            entry["clientConfig"]["caBundle"] = ca.clone();
+        }
+    }
+    built_in["webhooks"] = webhooks.into();
+    built_in
+}
+
+fn keep_aks(wanted: &mut Value, live: &Value) {
+    let is_aks = |expression: &&Value| {
+        AKS.iter().any(|(key, value)| **expression == json!({"key": key, "operator": "NotIn", "values": [value]}))
+    };
+    let (theirs, rest): (Vec<_>, Vec<_>) = items(&live["matchExpressions"]).iter().partition(is_aks);
+    if theirs.is_empty() {
+        return;
+    }
+    let ours: Vec<_> = items(&wanted["matchExpressions"]).iter().collect();
+    let missing = theirs.into_iter().filter(|expression| !ours.contains(expression));
+    // If that is the only difference, their order stands too.
+    wanted["matchExpressions"] = if rest == ours {
+        live["matchExpressions"].clone()
+    } else {
+        ours.iter().copied().chain(missing).cloned().collect()
+    };
+}
+
+pub(super) fn is_settled(live: &Value, desired: &Value, owner: Option<&str>) -> bool {
+    let (metadata, ours) = (&live["metadata"], &desired["metadata"]);
+    let is_owner = |reference: &Value| reference["kind"] == "ClusterRole" && reference["name"].as_str() == owner;
+    items(&live["webhooks"]) == items(&desired["webhooks"])
+        && entries(&ours["labels"]).all(|(key, value)| metadata["labels"][key] == *value)
+        && metadata["annotations"][INJECT_CA] == ours["annotations"][INJECT_CA]
+        && (owner.is_none() || items(&metadata["ownerReferences"]).iter().any(is_owner))
+}
+
+/// `live` with nothing but our entries, for when an apply is not enough.
+pub(super) fn replacement(mut live: Value, mut desired: Value) -> Value {
+    live["webhooks"] = desired["webhooks"].take();
+    if let Some(annotations) =
+        live["metadata"]["annotations"].as_object_mut().filter(|_| desired["metadata"]["annotations"].is_null())
+    {
+        annotations.remove(INJECT_CA);
+    }
+    live
+}

@@ -1,0 +1,19 @@
+//! Runs Jsonnet that tenants wrote.
+//!
+//! The evaluator cannot be interrupted, and aborts when memory runs out. So it runs only in worker
+//! processes, which are killed when they overrun. A worker holds no credentials and decides nothing:
+//! it asks the server for each import.
+
+mod admission;
+mod evaluator;
+mod faults;
+mod imports;
+pub(crate) mod matching;
+mod pool;
+mod protocol;
+pub(crate) mod worker;
+
+pub(crate) use admission::Admissions;
+pub(crate) use imports::Libraries;
+pub(crate) use pool::{EvalError, Pool as Workers};
+pub(crate) use protocol::Task;

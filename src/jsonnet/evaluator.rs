@@ -1,0 +1,197 @@
+//! One evaluation, inside a worker.
+//!
+//! Invariant: every file, the built-in library included, is loaded afresh for each evaluation. A
+//! loaded file remembers the values that it has computed, and so the request that it first saw.
+
+use std::collections::HashMap;
+
+use rsjsonnet_lang::{
+    arena::Arena,
+    interner::InternedStr,
+    program::{Callbacks, EvalError, EvalStackTraceItem, ImportError, NativeError, Program, Thunk, Value},
+    span::{SpanContextId, SpanId},
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{faults, imports::BUILT_IN, protocol::Task};
+
+const LIBRARY: &str = include_str!("poolgate.libsonnet");
+const INPUT: &str = "poolgate.input";
+const PATCH_FAULT: &str = "poolgate.patchFault";
+const MAX_STACK: usize = 500;
+
+/// From an importer and a path, to a full path and its source.
+pub(super) type Fetch<'a> = &'a mut dyn FnMut(&str, &str) -> Result<(String, String), String>;
+
+/// Holds the standard library, which takes longer to load than most templates take to run.
+pub(super) struct Machine<'p>(Program<'p>);
+
+impl<'p> Machine<'p> {
+    pub fn new(arena: &'p Arena) -> Self {
+        let mut program = Program::new(arena);
+        program.set_max_stack(MAX_STACK);
+        let [input, patch_fault, patches, object] =
+            [INPUT, PATCH_FAULT, "patches", "obj"].map(|name| program.intern_str(name));
+        program.register_native_func(input, &[]);
+        program.register_native_func(patch_fault, &[patches, object]);
+        Self(program)
+    }
+
+    /// The result as JSON, or what went wrong and where.
+    pub fn run(&mut self, task: Task, template: String, input: &str, fetch: Fetch<'_>) -> Result<String, String> {
+        let program = &mut self.0;
+        let mut run = Run { input, fetch, files: Vec::new(), loaded: HashMap::new(), fault: None };
+        let thunk = run.load(program, String::new(), template)?;
+        if task == Task::Check {
+            return Ok("null".into());
+        }
+        let value = program.eval_value(&thunk, &mut run);
+        let output = value
+            .and_then(|value| program.manifest_json(&value, false))
+            .map_err(|error| run.explain(program, &error))?;
+        if output.len() > task.max_output() {
+            return Err(format!("the result is larger than {} MiB", task.max_output() >> 20));
+        }
+        if task == Task::Admit {
+            try_result(&output, input)?;
+        }
+        Ok(output)
+    }
+}
+
+struct File {
+    context: SpanContextId,
+    path: String,
+    source: String,
+}
+
+struct Run<'a, 'p> {
+    input: &'a str,
+    fetch: Fetch<'a>,
+    files: Vec<File>,
+    loaded: HashMap<String, Thunk<'p>>,
+    /// Why a callback failed. The evaluator's own error does not carry it.
+    fault: Option<String>,
+}
+
+impl<'p> Run<'_, 'p> {
+    fn load(&mut self, program: &mut Program<'p>, path: String, source: String) -> Result<Thunk<'p>, String> {
+        if let Some(thunk) = self.loaded.get(&path) {
+            return Ok(thunk.clone());
+        }
+        let (context, _) = program.span_manager_mut().insert_source_context(source.len());
+        let thunk = program.load_source(context, source.as_bytes(), true, &path);
+        self.files.push(File { context, path: path.clone(), source });
+        let thunk = thunk.map_err(|error| {
+            let (span, message) = faults::of_load(&error);
+            format!("{}: {message}", self.place(program, span).unwrap_or_default())
+        })?;
+        self.loaded.insert(path, thunk.clone());
+        Ok(thunk)
+    }
+
+    fn file(&self, program: &Program<'p>, span: SpanId) -> Option<(&File, usize)> {
+        let (context, start, _) = program.span_manager().get_span(span);
+        Some((self.files.iter().find(|file| file.context == context)?, start))
+    }
+
+    /// `None` inside the standard and built-in libraries, which the author cannot read.
+    fn place(&self, program: &Program<'p>, span: SpanId) -> Option<String> {
+        let (file, start) = self.file(program, span).filter(|(file, _)| file.path != BUILT_IN[0])?;
+        let before = crate::json::clip(&file.source, start);
+        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+        let name = if file.path.is_empty() { "template" } else { &file.path };
+        Some(format!("{name}, line {}, column {column}", before.matches('\n').count() + 1))
+    }
+
+    fn explain(&mut self, program: &Program<'p>, error: &EvalError) -> String {
+        let (spans, message) = faults::of_eval(error);
+        let message = self.fault.take().unwrap_or(message);
+        match spans.into_iter().find_map(|span| self.place(program, span)) {
+            Some(place) => format!("{place}: {message}"),
+            None => message,
+        }
+    }
+
+    fn read(&mut self, program: &Program<'p>, from: SpanId, path: &str) -> Result<(String, String), String> {
+        if BUILT_IN.contains(&path) {
+            return Ok((BUILT_IN[0].into(), LIBRARY.into()));
+        }
+        let importer = self.file(program, from).map(|(file, _)| file.path.clone()).unwrap_or_default();
+        (self.fetch)(&importer, path)
+    }
+
+    fn fail(&mut self, fault: String) -> ImportError {
+        self.fault = Some(fault);
+        ImportError
+    }
+}
+
+impl<'p> Callbacks<'p> for Run<'_, 'p> {
+    fn import(&mut self, program: &mut Program<'p>, from: SpanId, path: &str) -> Result<Thunk<'p>, ImportError> {
+        self.read(program, from, path)
+            .and_then(|(path, source)| self.load(program, path, source))
+            .map_err(|fault| self.fail(fault))
+    }
+
+    fn import_str(&mut self, program: &mut Program<'p>, from: SpanId, path: &str) -> Result<String, ImportError> {
+        self.read(program, from, path).map(|(_, source)| source).map_err(|fault| self.fail(fault))
+    }
+
+    fn import_bin(&mut self, program: &mut Program<'p>, from: SpanId, path: &str) -> Result<Vec<u8>, ImportError> {
+        self.import_str(program, from, path).map(String::into_bytes)
+    }
+
+    /// Dropped: a trace could put an object's body in the log.
+    fn trace(&mut self, _: &mut Program<'p>, _: &str, _: &[EvalStackTraceItem]) {}
+
+    fn native_call(
+        &mut self,
+        program: &mut Program<'p>,
+        name: InternedStr<'p>,
+        args: &[Value<'p>],
+    ) -> Result<Value<'p>, NativeError> {
+        match (name.value(), args) {
+            (INPUT, []) => Ok(Value::string(self.input)),
+            (PATCH_FAULT, [patches, object]) => {
+                let mut json = |value| program.manifest_json(value, false).map_err(|_| NativeError);
+                Ok(try_patch(&json(patches)?, &json(object)?)
+                    .map_or_else(|fault| Value::string(&fault), |()| Value::null()))
+            }
+            _ => Err(NativeError),
+        }
+    }
+}
+
+/// The API server's error for a patch that does not apply names no webhook. The patch is tried
+/// here, in the cage, because a few `copy` operations can fill any amount of memory.
+fn try_result(output: &str, review: &str) -> Result<(), String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Fields<'a> {
+        #[serde(borrow)]
+        patches: Option<&'a RawValue>,
+        #[serde(borrow)]
+        request: Option<Box<Fields<'a>>>,
+        #[serde(borrow)]
+        object: Option<&'a RawValue>,
+    }
+    let fields = |text| serde_json::from_str::<Fields<'_>>(text).unwrap_or_default();
+    let Some(patches) = fields(output).patches else { return Ok(()) };
+    // There is no object on a DELETE, and the server then sends no patch.
+    fields(review)
+        .request
+        .and_then(|request| request.object)
+        .map_or(Ok(()), |object| try_patch(patches.get(), object.get()))
+}
+
+fn try_patch(patches: &str, object: &str) -> Result<(), String> {
+    let patch: json_patch::Patch =
+        serde_json::from_str(patches).map_err(|error| format!("the patches are not a JSON patch: {error}"))?;
+    if patch.is_empty() {
+        return Ok(());
+    }
+    let mut object = serde_json::from_str(object).map_err(|error| format!("the object cannot be patched: {error}"))?;
+    json_patch::patch_unsafe(&mut object, &patch).map_err(|error| format!("the patch does not apply: {error}"))
+}

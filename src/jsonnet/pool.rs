@@ -1,0 +1,146 @@
+//! The workers: started on demand, shared out by namespace, and killed when they overrun.
+
+use std::{
+    collections::HashMap,
+    io,
+    process::Stdio,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncWriteExt, BufReader},
+    process::{Child, ChildStdin, ChildStdout, Command},
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    imports::Libraries,
+    protocol::{self, FromWorker, Task, ToWorker},
+    worker,
+};
+use crate::metrics::METRICS;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum EvalError {
+    #[error("{0}")]
+    Template(String),
+    #[error("the template did not finish in time")]
+    Timeout,
+    #[error("the template ran out of memory ({} MiB) or of stack", worker::MEMORY >> 20)]
+    Crashed,
+    #[error("no Jsonnet worker was free in time; try again")]
+    Busy,
+    #[error("cannot start a Jsonnet worker: {0}")]
+    Spawn(io::Error),
+}
+
+pub(crate) struct Pool {
+    slots: Semaphore,
+    /// How many workers one namespace may hold at once.
+    share: usize,
+    shares: Mutex<HashMap<String, Weak<Semaphore>>>,
+    idle: Mutex<Vec<Worker>>,
+}
+
+impl Pool {
+    /// One namespace gets at most half of `size`.
+    pub fn new(size: usize) -> Self {
+        Self { slots: Semaphore::new(size), share: (size / 2).max(1), shares: Mutex::default(), idle: Mutex::default() }
+    }
+
+    /// The template's result, as JSON text.
+    pub async fn run(
+        &self,
+        task: Task,
+        template: &str,
+        input: &str,
+        libraries: &Libraries,
+        deadline: Instant,
+    ) -> Result<String, EvalError> {
+        let share = self.share_of(&libraries.namespace);
+        // The share comes first, so that a namespace's backlog waits in a queue of its own.
+        let turn = timeout_at(deadline, async { (share.acquire().await, self.slots.acquire().await) });
+        let _turn = turn.await.map_err(|_| EvalError::Busy)?;
+
+        let mut worker = self.idle_worker().map_or_else(Worker::start, Ok).map_err(EvalError::Spawn)?;
+        let (error, cause) = match timeout_at(deadline, worker.run(task, template, input, libraries)).await {
+            Ok(Ok(result)) => {
+                self.idle.lock().push(worker);
+                return result.map_err(EvalError::Template);
+            }
+            Ok(Err(_)) => (EvalError::Crashed, "crashed"),
+            Err(_) => (EvalError::Timeout, "timeout"),
+        };
+        METRICS.workers_killed.get_or_create(&[("cause", cause)]).inc();
+        let _ = worker.process.kill().await;
+        Err(error)
+    }
+
+    fn share_of(&self, namespace: &str) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock();
+        shares.retain(|_, share| share.strong_count() > 0);
+        shares.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let share = Arc::new(Semaphore::new(self.share));
+            shares.insert(namespace.to_owned(), Arc::downgrade(&share));
+            share
+        })
+    }
+
+    fn idle_worker(&self) -> Option<Worker> {
+        let mut idle = self.idle.lock();
+        std::iter::from_fn(|| idle.pop())
+            .find_map(|mut worker| matches!(worker.process.try_wait(), Ok(None)).then_some(worker))
+    }
+}
+
+/// Dropping one kills its process, so a request that is abandoned leaves nothing running.
+struct Worker {
+    process: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Worker {
+    fn start() -> io::Result<Self> {
+        // After an upgrade in place, the path holds another version or nothing. This is still us.
+        let own = std::path::Path::new("/proc/self/exe");
+        let mut process = Command::new(if own.exists() { own.to_owned() } else { std::env::current_exe()? })
+            .arg0("poolgate")
+            .arg(worker::COMMAND)
+            .env_clear()
+            // By default mimalloc reserves 1 GiB before `main`, where no limit could count it.
+            .env("MIMALLOC_ARENA_RESERVE", "32MiB")
+            // A Ctrl-C is for the server, which still has requests to finish.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
+        let (input, output) = process.stdin.take().zip(process.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Self { process, input, output: BufReader::new(output) })
+    }
+
+    async fn run(
+        &mut self,
+        task: Task,
+        template: &str,
+        input: &str,
+        libraries: &Libraries,
+    ) -> io::Result<Result<String, String>> {
+        let mut message = protocol::encode(&ToWorker::Run { task, template: template.to_owned() }, input)?;
+        loop {
+            self.input.write_all(&std::mem::take(&mut message)).await?;
+            message = match protocol::receive(&mut self.output).await? {
+                (FromWorker::Done, output) => return Ok(Ok(output)),
+                (FromWorker::Failed, why) => return Ok(Err(why)),
+                (FromWorker::Import { importer, path }, _) => match libraries.read(&importer, &path).await {
+                    Ok((path, source)) => protocol::encode(&ToWorker::Found(path), &source)?,
+                    Err(why) => protocol::encode(&ToWorker::NotFound(why), "")?,
+                },
+            };
+        }
+    }
+}

@@ -1,0 +1,46 @@
+// The built-in library: `import 'poolgate.libsonnet'`, or `import 'espejote.libsonnet'`.
+local input = std.parseJson(std.native('poolgate.input')());
+
+local oneOf(what, value, allowed) =
+  if std.member(allowed, value) then value
+  else error '%s must be one of %s, not %s' % [what, std.toString(allowed), std.toString(value)];
+
+local given(fields) = { [key]: fields[key] for key in std.objectFields(fields) if fields[key] != null };
+
+local admission = {
+  admissionRequest():: input.request,
+  allowed(msg='', warnings=[]):: { allowed: true, message: msg, [if warnings != [] then 'warnings']: warnings },
+  denied(msg='', warnings=[]):: admission.allowed(msg, warnings) { allowed: false },
+  patched(msg, patches, warnings=[]):: admission.allowed(msg, warnings) { patches: patches },
+  jsonPatchOp(op, path, value=null)::
+    assert std.member(['add', 'remove', 'replace', 'move', 'copy', 'test'], op) : 'unknown patch op %s' % [std.toString(op)];
+    { op: op, path: path, value: value },
+  assertPatch(patches, obj=input.request.object)::
+    local fault = std.native('poolgate.patchFault')(patches, obj);
+    if fault == null then patches else error fault,
+};
+
+{
+  admission: admission,
+  ALPHA: { admission: admission },
+
+  context():: std.get(input, 'context', {}),
+  triggerName():: std.get(input, 'triggerName'),
+  triggerData():: std.get(input, 'triggerData'),
+  markForDelete(obj, gracePeriodSeconds=null, propagationPolicy=null, preconditionUID=null, preconditionResourceVersion=null)::
+    obj { __poolgate_delete: given({
+      gracePeriodSeconds: gracePeriodSeconds,
+      propagationPolicy: propagationPolicy,
+      preconditionUID: preconditionUID,
+      preconditionResourceVersion: preconditionResourceVersion,
+    }) },
+  applyOptions(obj, fieldManager=null, fieldManagerSuffix=null, force=null, fieldValidation=null)::
+    obj { __poolgate_options+: given({
+      fieldManager: fieldManager,
+      fieldManagerSuffix: fieldManagerSuffix,
+      force: force,
+      fieldValidation: fieldValidation,
+    }) },
+  applyGroup(objs, errorPolicy='')::
+    [{ __poolgate_group: objs, errorPolicy: oneOf('errorPolicy', errorPolicy, ['', 'Continue', 'Abort']) }],
+}

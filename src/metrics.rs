@@ -1,0 +1,100 @@
+//! Every metric of the process.
+//!
+//! Invariant: no label takes its values from a request. They come from the code, from the config,
+//! or from the names of objects that configure poolgate, whose series go when they do.
+
+use std::sync::LazyLock;
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
+};
+
+type Fixed<const N: usize> = [(&'static str, &'static str); N];
+pub(crate) type Named<const N: usize> = [(&'static str, String); N];
+type Timings<L> = Family<L, Histogram, fn() -> Histogram>;
+
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+pub(crate) struct Metrics {
+    pub requests: Family<Fixed<3>, Counter>,
+    pub request_duration: Timings<Fixed<1>>,
+    pub connections_refused: Family<Fixed<1>, Counter>,
+    pub plugin_duration: Timings<Fixed<1>>,
+    pub plugin_denials: Family<Fixed<3>, Counter>,
+    pub admissions: Family<Named<2>, Counter>,
+    pub admission_duration: Timings<Named<1>>,
+    pub workers_killed: Family<Fixed<1>, Counter>,
+    pub reconciles: Family<Fixed<1>, Counter>,
+    pub reconcile_errors: Family<Fixed<1>, Counter>,
+    pub watch_errors: Family<Fixed<1>, Counter>,
+    pub cache_objects: Family<Fixed<1>, Gauge>,
+    pub certificate_expiry: Gauge,
+    pub certificate_errors: Counter,
+    pub config_reloads: Family<Fixed<1>, Counter>,
+    pub config_valid: Gauge,
+    pub leader: Gauge,
+    pub tasks: Gauge,
+    registry: Registry,
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let mut registry = Registry::with_prefix("poolgate");
+        let r = &mut registry;
+        Self {
+            requests: add(r, "requests", "Requests, by endpoint, result and reason"),
+            request_duration: timings(r, "request_duration_seconds", "Time from a request's headers to its answer"),
+            connections_refused: add(
+                r,
+                "connections_refused",
+                "Connections closed before their first request, by cause",
+            ),
+            plugin_duration: timings(r, "plugin_duration_seconds", "Time in one call of a plugin's hook"),
+            plugin_denials: add(r, "plugin_denials", "Objections of a plugin, by mode and reason"),
+            admissions: add(r, "admission_requests", "Requests to a Jsonnet admission, by result"),
+            admission_duration: timings(
+                r,
+                "admission_duration_seconds",
+                "Time in a Jsonnet admission, queueing included",
+            ),
+            workers_killed: add(r, "jsonnet_workers_killed", "Jsonnet workers that were replaced, by cause"),
+            reconciles: add(r, "reconciles", "Passes of a controller"),
+            reconcile_errors: add(r, "reconcile_errors", "Passes of a controller that failed"),
+            watch_errors: add(r, "watch_errors", "Failed lists and watches, by kind"),
+            cache_objects: add(r, "cache_objects", "Objects in the cache, by kind"),
+            certificate_expiry: add(r, "certificate_expiry_timestamp_seconds", "When the serving certificate expires"),
+            certificate_errors: add(r, "certificate_reload_errors", "Certificates that were refused"),
+            config_reloads: add(r, "config_reloads", "Changes of the config file, by result"),
+            config_valid: add(r, "config_valid", "Whether the config file is the config in force"),
+            leader: add(r, "leader", "Whether this replica holds the Lease"),
+            tasks: add(r, "background_tasks", "Tasks that run watches and controllers"),
+            registry,
+        }
+    }
+
+    /// The OpenMetrics text.
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn timings<L>(registry: &mut Registry, name: &str, help: &str) -> Timings<L>
+where
+    Timings<L>: Metric + Clone,
+    L: Clone + Eq + std::hash::Hash,
+{
+    const SECONDS: [f64; 12] = [0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 5.0, 10.0];
+    let family = Timings::new_with_constructor(|| Histogram::new(SECONDS));
+    registry.register(name, help, family.clone());
+    family
+}

@@ -1,0 +1,98 @@
+//! Accepts connections, within bounds, and lets them go gently.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use rustls::ServerConfig;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::metrics::METRICS;
+
+const MAX_CONNECTIONS: u32 = 2048;
+const HANDSHAKE: Duration = Duration::from_secs(5);
+/// For a request's headers, and so also for an idle connection. It is longer than the API server's
+/// own 90 s, so that we never close a connection that it is about to use.
+const IDLE: Duration = Duration::from_secs(100);
+const MAX_HEADERS: usize = 64 * 1024;
+/// The longest timeout that a webhook can have.
+const DRAIN: Duration = Duration::from_secs(30);
+
+/// The two steps of a stop.
+#[derive(Clone, Default)]
+pub(crate) struct Shutdown {
+    /// Go unready, and ask each client to reconnect, which takes it to another replica.
+    pub leaving: CancellationToken,
+    /// Stop accepting, and finish the requests that have begun.
+    pub closing: CancellationToken,
+}
+
+/// Serves until `closing`, and then until the last request is answered.
+pub(crate) async fn listen(
+    listener: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+    router: Router,
+    closing: CancellationToken,
+) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+    while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
+        match (accepted, slots.clone().try_acquire_owned()) {
+            (Ok((stream, _)), Ok(slot)) => {
+                // Each connection waits on a token of its own, so that they share no lock.
+                let connection = connect(stream, tls.clone(), router.clone(), closing.child_token());
+                tokio::spawn(async move {
+                    connection.await;
+                    drop(slot);
+                });
+            }
+            (Ok(_), Err(_)) => refuse("too-many"),
+            (Err(error), _) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+    drop(listener);
+    if timeout(DRAIN, slots.acquire_many(MAX_CONNECTIONS)).await.is_err() {
+        tracing::warn!("gave up waiting for the last requests");
+    }
+}
+
+async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router, closing: CancellationToken) {
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return converse(stream, router, closing).await };
+    match timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await {
+        Ok(Ok(stream)) => converse(stream, router, closing).await,
+        Ok(Err(error)) => {
+            tracing::debug!(%error, "a handshake failed");
+            refuse("handshake-failed");
+        }
+        Err(_) => refuse("handshake-timeout"),
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, closing: CancellationToken) {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADERS).writev(false);
+    let mut connection =
+        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
+    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
+
+fn refuse(cause: &'static str) {
+    METRICS.connections_refused.get_or_create(&[("cause", cause)]).inc();
+}
