@@ -41,6 +41,7 @@ plugins:
       # The operator's gateway sets up iptables.
       - checks: [capabilities]
         images: [registry.example/platform/egress-init]
+        users: ["system:serviceaccount:agentbox-system:*"]
   - name: quota
   - name: resource-quota
   - name: capacity

@@ -170,7 +170,7 @@ async fn start(
         server::routes(Engine { manager: manager.clone(), admissions: admissions.clone() }, shutdown.leaving.clone());
     let server = cluster::spawn(server::listen(listener, Some(tls), routes, shutdown.closing.clone()));
     waiting.send_replace(None);
-    tracing::info!(%address, %ops_address, plugins = ?manager.borrow(), "ready");
+    tracing::info!(%address, %ops_address, plugins = ?*manager.borrow(), "ready");
     if settings.welcome {
         welcome::print(settings, address);
     }

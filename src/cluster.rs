@@ -5,6 +5,7 @@ mod backend;
 mod connect;
 pub(crate) mod lease;
 mod ledger;
+mod pinned;
 mod watch;
 
 use std::time::Duration;

@@ -35,3 +35,6 @@ impl Registry {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct NoArgs {}
+
+#[cfg(test)]
+mod tests;

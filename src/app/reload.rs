@@ -62,7 +62,7 @@ impl Chain {
             METRICS.config_valid.set(result.is_ok().into());
             METRICS.config_reloads.get_or_create(&[("result", if result.is_ok() { "ok" } else { "error" })]).inc();
             match result {
-                Ok(()) => tracing::info!(plugins = ?self.manager.borrow(), "config reloaded"),
+                Ok(()) => tracing::info!(plugins = ?*self.manager.borrow(), "config reloaded"),
                 Err(error) => tracing::error!(
                     error = format!("{error:#}"),
                     "the new config is refused; the old one stays in force"

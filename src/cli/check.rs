@@ -1,6 +1,6 @@
 //! `poolgate check`: the server's engine, on files.
 
-use std::path::PathBuf;
+use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
@@ -53,7 +53,16 @@ impl Args {
             .iter()
             .flatten()
             .filter(|document| is_admission(document) || document.value["kind"] == "JsonnetLibrary");
-        let handle = offline::handle(objects.iter().chain(policies), namespace)?;
+        // A pool that is being checked takes the place of its stored version, or it would count twice.
+        let pool = |document| {
+            offline::complete(document, namespace)
+                .ok()
+                .filter(|object| object["kind"] == "SandboxPool")
+                .map(|pool| Outcome::subject(&pool))
+        };
+        let replaced: HashSet<_> = inputs.iter().flatten().filter_map(pool).collect();
+        let others = objects.iter().filter(|document| pool(document).is_none_or(|pool| !replaced.contains(&pool)));
+        let handle = offline::handle(others.chain(policies), namespace)?;
         let manager = offline::manager(&Config::load(policy.config.as_deref())?, registry, &handle).await?;
         let admissions = Admissions::new(handle, &policy.poolgate_namespace, 2);
         let trial =

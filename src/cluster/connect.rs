@@ -7,7 +7,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use super::describe;
+use super::{describe, pinned};
 
 #[derive(Debug)]
 pub(crate) enum Source {
@@ -48,5 +48,9 @@ pub(crate) fn client(mut config: Config) -> Result<Client, ConnectError> {
     config.connect_timeout = Some(Duration::from_secs(5));
     // Every caller has a deadline or a back-off of its own.
     config.default_retry = false;
-    Client::try_from(config).map_err(|error| ConnectError::Client(describe(&error)))
+    let client = match pinned::certificate(&config) {
+        Some(certificate) => pinned::client(&config, certificate),
+        None => Client::try_from(config),
+    };
+    client.map_err(|error| ConnectError::Client(describe(&error)))
 }

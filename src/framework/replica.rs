@@ -13,6 +13,7 @@ use super::{
     chain::{Pass, Refusal},
 };
 use crate::{
+    admission::User,
     api::{ContainerKind, Kind, Pod, Pool},
     json::{Object, Path, Segment, entries, items, text},
     resources::{PodCost, PodResources},
@@ -87,7 +88,8 @@ impl Manager {
     /// The pod of a pool that is in the cluster, whatever today's plugins make of it.
     async fn stored_replica(&self, call: &Call, pool: &Pool, image: Image) -> Result<Option<Replica>, Error> {
         let Some(mut pod) = scratch(pool, &call.namespace, image) else { return Ok(None) };
-        let pass = Pass { pool: Some(pool), ..Pass::new(call, Phase::Mutate, Hook::CreatePod, None) };
+        let maker = as_operator(call);
+        let pass = Pass { pool: Some(pool), ..Pass::new(&maker, Phase::Mutate, Hook::CreatePod, None) };
         self.default_resources(call, &mut pod);
         match self.converge(&pass, &mut pod, &mut Notes::default()).await {
             Err(refusal) if refusal.error.kind().is_internal() => Err(refusal.error),
@@ -109,7 +111,7 @@ impl Manager {
         let pass =
             Pass { pool: Some(pool), blame: Some(&blame), ..Pass::new(call, Phase::Mutate, Hook::CreatePod, old) };
         self.default_resources(call, &mut pod);
-        self.converge(&pass, &mut pod, notes).await?;
+        self.converge(&Pass { call: &as_operator(call), ..pass }, &mut pod, notes).await?;
         let mut replica = match self.finish(call, pod.clone()).await {
             Ok(replica) => replica,
             Err(error) => {
@@ -118,6 +120,13 @@ impl Manager {
             }
         };
         self.run(&Pass { phase: Phase::Validate, ..pass }, &mut replica.pod, notes).await?;
+        if let Some(class) = replica.pod.runtime_class().filter(|_| self.handle.backend().is_some())
+            && let Ok(None) = self.handle.stored(Kind::RUNTIME_CLASS, "", class).await
+        {
+            notes.warn(format!(
+                "the RuntimeClass {class:?} does not exist, and until it does the API server refuses this pool's pods"
+            ));
+        }
         Ok(Some(replica))
     }
 
@@ -168,6 +177,11 @@ impl Manager {
             }
         }
     }
+}
+
+/// The pool's author does not create its pods, so what they are exempt from changes no pod's price.
+fn as_operator(call: &Call) -> Call {
+    Call { user: User::default(), ..call.clone() }
 }
 
 /// With pod-level limits, a missing pod-level request is the containers' total, or else the limit.

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{faults, imports::BUILT_IN, protocol::Task};
+use crate::api::POOL_LABEL;
 
 const LIBRARY: &str = include_str!("poolgate.libsonnet");
 const INPUT: &str = "poolgate.input";
@@ -192,6 +193,16 @@ fn try_patch(patches: &str, object: &str) -> Result<(), String> {
     if patch.is_empty() {
         return Ok(());
     }
-    let mut object = serde_json::from_str(object).map_err(|error| format!("the object cannot be patched: {error}"))?;
-    json_patch::patch_unsafe(&mut object, &patch).map_err(|error| format!("the patch does not apply: {error}"))
+    let mut object: serde_json::Value =
+        serde_json::from_str(object).map_err(|error| format!("the object cannot be patched: {error}"))?;
+    let pool = Some(object["metadata"]["labels"][POOL_LABEL].clone())
+        .filter(|pool| object["kind"] == "Pod" && !pool.is_null());
+    json_patch::patch_unsafe(&mut object, &patch).map_err(|error| format!("the patch does not apply: {error}"))?;
+    // Without its label the pod would never reach /validate, whatever else the patch did to it.
+    match pool {
+        Some(pool) if object["metadata"]["labels"][POOL_LABEL] != pool => {
+            Err(format!("the patch must not change the label {POOL_LABEL}"))
+        }
+        _ => Ok(()),
+    }
 }

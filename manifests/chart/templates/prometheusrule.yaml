@@ -22,7 +22,7 @@ spec:
             description: Under failurePolicy Fail, pools and pods in scope are refused. `poolgate unregister` lets them through.
         - alert: PoolgateInternalErrors
           expr: |
-            sum by (endpoint) (rate(poolgate_requests_total{ {{- $job }}, result="error"}[5m]))
+            sum by (endpoint) (rate(poolgate_requests_total{ {{- $job }}, endpoint=~"mutate|validate", result="error"}[5m]))
               / sum by (endpoint) (rate(poolgate_requests_total{ {{- $job -}} }[5m])) > 0.01
           for: 10m
           labels:

@@ -1,12 +1,12 @@
 //! Whether an item in a pod is still the one in the config.
 //!
 //! Equality would be wrong: between the two phases the API server adds defaults, drops zero values
-//! and respells quantities, and other webhooks add env entries and mounts.
+//! and respells quantities.
 
 use serde_json::Value;
 
 use crate::{
-    json::{entries, items},
+    json::{entries, items, text},
     resources::Quantity,
 };
 
@@ -22,13 +22,24 @@ const CLOSED: [&str; 9] = [
     "readinessProbe",
     "startupProbe",
 ];
+/// The API server mounts the token below this, in every container. Any other extra mount, and any
+/// extra env entry, could change what a sidecar runs.
+const CREDENTIALS: &str = "/var/run/secrets/";
 /// These change what an env entry or a mount means, so they too must be as configured.
 const CLOSED_IN_ITEM: [&str; 4] = ["value", "valueFrom", "subPath", "subPathExpr"];
 /// The API server omits these when they are false or zero.
 const OMITTED: [&str; 6] = ["readOnly", "stdin", "stdinOnce", "tty", "hostPort", "initialDelaySeconds"];
 
 pub(super) fn is_container(actual: &Value, wanted: &Value) -> bool {
-    adds_none(&CLOSED, actual, wanted) && satisfies(actual, wanted)
+    let extras = |list, key| {
+        items(&actual[list]).iter().filter(move |item| items(&wanted[list]).iter().all(|own| own[key] != item[key]))
+    };
+    let is_credential =
+        |mount: &Value| text(&mount["mountPath"]).strip_prefix(CREDENTIALS).is_some_and(|rest| !rest.contains(".."));
+    adds_none(&CLOSED, actual, wanted)
+        && satisfies(actual, wanted)
+        && extras("env", "name").next().is_none()
+        && extras("volumeMounts", "mountPath").all(is_credential)
 }
 
 /// Whether `actual` has every field of `wanted`.

@@ -1,0 +1,70 @@
+//! The chart, the manifest that is generated from it, and the uninstall.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn the_generated_manifests_have_not_drifted_and_hold_no_certificate() {
+    Ran::of(Command::new(repo("scripts/generate")).arg("--check").env("POOLGATE", BINARY)).ok();
+    let render =
+        || Ran::of(tool("helm").args(["template", "poolgate", "--include-crds"]).arg(repo("manifests/chart"))).ok();
+    let rendered = render();
+    assert_eq!(rendered, render());
+    assert!(
+        ["kind: Secret", "caBundle", "name: sandboxpools.agents.navix.sh"].iter().all(|text| !rendered.contains(text))
+    );
+}
+
+#[test]
+fn the_plain_manifest_installs_a_server_with_no_rights_to_spare() {
+    let cluster = Cluster::start(&[]);
+    cluster.kubectl("apply -f manifests/install.yaml").ok();
+    let site = Install::adopt(cluster).with_replicas(1);
+    site.create(&pool("default", "p", 1, privileged())).unwrap_err().is("InvalidSpec", "privileged").unwrap();
+    for right in [
+        "list secrets -A",
+        "list secrets -n poolgate-system",
+        "create pods",
+        "delete nodes",
+        "create serviceaccounts --subresource=token",
+        "update validatingwebhookconfigurations/other",
+    ] {
+        assert_eq!(
+            site.kubectl(&format!("auth can-i {right} --as=system:serviceaccount:poolgate-system:poolgate")).out,
+            "no\n",
+            "{right}"
+        );
+    }
+
+    site.namespace("strict", json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    let template =
+        site.get(&object("apps/v1", "Deployment", HOME, "poolgate")).unwrap()["spec"]["template"]["spec"].take();
+    site.dry_run(&with(
+        object("v1", "Pod", "strict", "p"),
+        json!({"spec": with(template, json!({"serviceAccountName": "default"}))}),
+    ))
+    .unwrap();
+}
+
+#[test]
+fn the_configurations_stay_through_a_scale_to_zero_and_go_with_an_uninstall() {
+    let mut site = Install::helm(Cluster::start(&["--controllers"]), json!({})).with_replicas(1);
+    let configurations = ["Mutating", "Validating"].map(Install::configuration);
+    let are_gone = |site: &Install| configurations.iter().try_for_each(|configuration| site.is_gone(configuration));
+    site.stop(0);
+    site.create(&pool("default", "p", 1, json!({})))
+        .unwrap_err()
+        .is("InternalError", "failed calling webhook")
+        .unwrap();
+
+    // This replica keeps an administrator's rights after the uninstall, so only its own care stops it.
+    site.set_flag("--kubeconfig", &site.kubeconfig());
+    site = site.with_replicas(1);
+    site.helm(&["uninstall", "poolgate", "-n", HOME]).ok();
+    eventually(|| are_gone(&site));
+    throughout(3, || are_gone(&site));
+    site.create(&pool("default", "p", 1, privileged())).unwrap();
+}

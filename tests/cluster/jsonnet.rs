@@ -1,0 +1,131 @@
+//! Admissions as resources.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn ready(site: &Cluster, admission: &Value) -> Value {
+    site.get(admission).unwrap()["status"]["conditions"][0].clone()
+}
+
+fn config_map(namespace: &str) -> Value {
+    object("v1", "ConfigMap", namespace, "c")
+}
+
+#[test]
+fn the_three_examples_take_effect_and_go_within_five_seconds() {
+    let site = Install::start(json!({}));
+    site.namespace("other", json!({}));
+    site.kubectl("apply -f examples/admissions").ok();
+    let creator = |namespace| {
+        site.dry_run(&config_map(namespace)).unwrap()["metadata"]["annotations"]["example.com/creator"].clone()
+    };
+    within(5, || equal(creator("default"), json!("admin")));
+    assert!(creator("other").is_null());
+
+    let role = with(
+        object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "r"),
+        json!({"metadata": {"labels": {"example.com/protected": "true"}}}),
+    );
+    site.create(&role).unwrap();
+    let widen = || {
+        site.patch(&role, "?dryRun=All", json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]}))
+    };
+    within(5, || {
+        widen()
+            .err()
+            .unwrap_or_default()
+            .is("Forbidden", "ClusterAdmission protect-roles: the rules of r are protected")
+    });
+
+    let subject = pool("default", "p", 0, json!({}));
+    let warnings = || site.send("POST", &format!("{}?dryRun=All", collection(&subject)), &subject).warnings.concat();
+    within(5, || holds(warnings(), "one of: research, platform"));
+    site.patch(
+        &own("JsonnetLibrary", "default", "teams", json!({})),
+        "",
+        json!({"spec": {"data": {"owners.json": "['edited']"}}}),
+    )
+    .unwrap();
+    within(5, || holds(warnings(), "one of: edited"));
+    site.kubectl("wait --for=condition=Ready admissions,clusteradmissions --all --timeout=5s").ok();
+
+    let writes = || {
+        site.writes("admissions")
+            + site.writes("mutatingwebhookconfigurations")
+            + site.writes("validatingwebhookconfigurations")
+    };
+    let before = writes();
+    throughout(2, || equal(writes(), before));
+
+    site.kubectl("delete -f examples/admissions").ok();
+    for configuration in ["Mutating", "Validating"].map(Install::configuration) {
+        within(5, || equal(site.get(&configuration).unwrap()["webhooks"].to_string().contains("/dynamic"), false));
+    }
+    within(5, widen);
+    eventually(|| equal(site.replicas[0].ops("/metrics").body.contains("record-creator"), false));
+}
+
+#[test]
+fn a_bad_admission_says_why_and_holds_up_no_other() {
+    let site = Install::start(json!({}));
+    let deny = |name: &str, settings| {
+        with(admission("default", name, false, "a.denied('bad')"), json!({"spec": {"webhookConfiguration": settings}}))
+    };
+    let condition = json!({"name": "c", "expression": "true"});
+    let bad = [
+        (admission("default", "syntax", false, "a.denied(;"), "line 2, column 10"),
+        (deny("rule", json!({"rules": [{"operations": ["SHOUT"]}]})), "SHOUT"),
+        (deny("cel", json!({"matchConditions": [{"name": "c", "expression": "1 +"}]})), "compilation failed"),
+        (deny("twice", json!({"matchConditions": [condition, condition]})), "uplicate"),
+        (deny(&"long.".repeat(50)[..249], json!({})), "253"),
+        (admission("kube-system", "excluded", false, "a.denied('bad')"), "kube-system"),
+    ];
+    bad.iter().for_each(|(admission, _)| drop(site.create(admission).unwrap()));
+    let good = site.create(&admission("default", "good", false, "a.denied('good')")).unwrap();
+    within(5, || site.dry_run(&config_map("default")).err().unwrap_or_default().is("Forbidden", "default/good: good"));
+    for (admission, said) in &bad {
+        eventually(|| {
+            equal(&ready(&site, admission)["status"], &json!("False"))
+                .and(holds(text(&ready(&site, admission)["message"]), said))
+        });
+    }
+    eventually(|| holds(site.events("TemplateError"), "Admission syntax: template, line 2, column 10"));
+    site.create(&pool("default", "p", 1, privileged())).unwrap_err().is("InvalidSpec", "privileged").unwrap();
+
+    // A typo in a policy that is in force must not switch it off.
+    site.patch(&good, "", json!({"spec": {"template": "{"}})).unwrap();
+    eventually(|| equal(&ready(&site, &good)["reason"], &json!("TemplateError")));
+    site.dry_run(&config_map("default")).unwrap_err().is("InternalError", "syntax error").unwrap();
+}
+
+#[test]
+fn a_cluster_that_denies_everything_can_restart_and_be_set_free() {
+    let mut site = Install::start(json!({}));
+    let everything =
+        json!({"rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*/*"]}]});
+    let deny_all = |namespace| {
+        with(
+            admission(namespace, "deny-all", false, "a.denied('no')"),
+            json!({"spec": {"webhookConfiguration": everything}}),
+        )
+    };
+    for admission in [deny_all("default"), deny_all("")] {
+        site.create(&admission).unwrap();
+        eventually(|| equal(&ready(&site, &admission)["status"], &json!("True")));
+    }
+    let is_denied = |site: &Install| {
+        site.dry_run(&object("v1", "Namespace", "", "n")).err().unwrap_or_default().is("Forbidden", "deny-all")
+    };
+    eventually(|| is_denied(&site));
+
+    site.kill(0);
+    site.delete(&object("v1", "Secret", HOME, "poolgate-tls")).unwrap();
+    site.dry_run(&config_map("kube-system")).unwrap();
+    site.add_replicas(1);
+    eventually(|| is_denied(&site));
+
+    site.delete(&deny_all("")).unwrap();
+    within(5, || site.delete(&deny_all("default")));
+    within(5, || site.dry_run(&config_map("default")));
+}

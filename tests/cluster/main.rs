@@ -1,0 +1,17 @@
+//! The real binary against a real control plane, under the chart's ServiceAccount and RBAC.
+//! `tests/run` finds the tools and runs these.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod admission;
+mod capacity;
+mod certificates;
+mod install;
+mod jsonnet;
+mod manual;
+mod pod_security;
+mod price;
+mod quota;
+mod registration;
+mod restarts;
+#[path = "../support/mod.rs"]
+mod support;

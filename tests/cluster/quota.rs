@@ -1,0 +1,183 @@
+//! SandboxQuota as a hard limit, under races.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn quota(name: &str, hard: Value) -> Value {
+    own("SandboxQuota", "", name, json!({"namespaceSelector": {"matchLabels": {"team": "a"}}, "hard": hard}))
+}
+
+fn team(site: Install, replicas: usize) -> Install {
+    ["a0", "a1"].iter().for_each(|name| site.namespace(name, json!({"team": "a"})));
+    site.with_replicas(replicas)
+}
+
+fn stored(site: &Cluster) -> Vec<Value> {
+    site.list(&pool("", "", 0, json!({})))
+}
+
+fn replicas(site: &Cluster) -> u64 {
+    stored(site).iter().map(|pool| pool["spec"]["replicas"].as_u64().unwrap()).sum()
+}
+
+/// Waits until the ledger says `used`, with nothing reserved.
+fn settled(site: &Cluster, quota: &Value, key: &str, used: &str) {
+    eventually(|| {
+        let status = site.get(quota).unwrap()["status"].take();
+        equal(&status["used"][key], &json!(used)).and(equal(items(&status["reservations"]).len(), 0))
+    });
+}
+
+fn burst(site: &Cluster, round: usize) -> Vec<Refusal> {
+    let results = in_parallel(100, 0..100, |index| {
+        site.create(&pool(&format!("a{}", index % 2), &format!("p{round}-{index}"), 1, cpu("1")))
+    });
+    results.into_iter().filter_map(Result::err).collect()
+}
+
+fn clear(site: &Cluster, quota: &Value) {
+    stored(site).iter().for_each(|pool| drop(site.delete(pool).unwrap()));
+    settled(site, quota, "replicas", "0");
+}
+
+#[test]
+fn a_hundred_concurrent_creates_store_exactly_ten_in_each_of_twenty_rounds() {
+    let (site, limit) = (team(Install::helm(Cluster::start(&[]), json!({})), 3), quota("q", json!({"replicas": 10})));
+    // The first round does not wait for the quota to be counted, or even cached.
+    site.create(&limit).unwrap();
+    for round in 0..20 {
+        let refusals = burst(&site, round);
+        refusals.iter().try_for_each(|refusal| refusal.is("InsufficientResources", "0 of 1 replicas fit")).unwrap();
+        assert_eq!((replicas(&site), refusals.len()), (10, 90), "round {round}");
+        clear(&site, &limit);
+    }
+    assert!(site.replicas.iter().all(|server| server.metric("poolgate_requests_total") > 0.0));
+}
+
+/// Runs `work` while watching that the stored pools never take more than ten replicas or CPUs.
+fn never_past_ten(site: &Cluster, work: impl FnOnce()) {
+    let check = || {
+        let cpu = |pool: &Value| {
+            text(&pool["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+                .parse::<u64>()
+                .unwrap()
+        };
+        let total: u64 = stored(site).iter().map(|pool| pool["spec"]["replicas"].as_u64().unwrap() * cpu(pool)).sum();
+        assert!(total <= 10, "{total} CPUs are stored");
+    };
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            within(120, || {
+                check();
+                equal(done.load(Ordering::Relaxed), true)
+            });
+        });
+        work();
+        done.store(true, Ordering::Relaxed);
+    });
+    check();
+}
+
+#[test]
+fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
+    let (mut site, slow) = (Install::helm(Cluster::start(&[]), json!({})), Relay::start());
+    slow.add(&site.address, None);
+    slow.delay_watches(Duration::from_millis(1500));
+    site.set_flag(
+        "--kubeconfig",
+        &site.file(site.kubeconfig_of(HOME, "poolgate", &format!("127.0.0.1:{}", slow.port))),
+    );
+    site.set_flag("--reservation-ttl", "8s");
+    let (mut site, limit) = (team(site, 3), quota("q", json!({"replicas": 10, "requests.cpu": 10})));
+    let cluster = site.cluster.clone();
+    cluster.create(&limit).unwrap();
+
+    never_past_ten(&cluster, || {
+        let leader = site.leader();
+        thread::scope(|scope| {
+            scope.spawn(|| (0..3).for_each(|round| drop(burst(&cluster, round))));
+            eventually(|| equal(replicas(&cluster) > 0, true));
+            site.kill(leader);
+        });
+    });
+    clear(&cluster, &limit);
+
+    let pools = [0, 1, 2].map(|index| eventually(|| cluster.create(&pool("a0", &format!("p{index}"), 2, cpu("1")))));
+    never_past_ten(&cluster, || {
+        let outcomes = in_parallel(8, 0..240, |seed| {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let pool = &pools[rng.usize(..3)];
+            if rng.u8(..3) == 0 {
+                let _ = cluster.patch(
+                    pool,
+                    "",
+                    json!({"spec": {"template": {"spec": pod_spec(cpu(["1", "2"][rng.usize(..2)]))}}}),
+                );
+            }
+            thread::sleep(Duration::from_millis(rng.u64(..600)));
+            cluster.scale(pool, rng.u64(..7)).map(drop)
+        });
+        let refusals: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+        assert!(!refusals.is_empty() && refusals.len() < 220);
+        // A Scale that loses a race five times gets the API server's own 409, which names no webhook.
+        assert!(
+            refusals.iter().all(|refusal| refusal.code == 403 || !refusal.message.contains("webhook")),
+            "{refusals:?}"
+        );
+    });
+
+    clear(&cluster, &limit);
+    let small = eventually(|| cluster.create(&pool("a0", "grows", 1, cpu("1"))));
+    cluster.patch(&small, "", json!({"spec": {"template": {"spec": pod_spec(cpu("5"))}}})).unwrap();
+    cluster.scale(&small, 3).unwrap_err().is("InsufficientResources", "2 of 3 replicas fit").unwrap();
+}
+
+#[test]
+fn only_what_is_stored_stays_charged() {
+    let site = team(Install::helm(Cluster::start(&[]), json!({"extraArgs": ["--reservation-ttl=3s"]})), 1);
+    let (wide, narrow) = (quota("wide", json!({"replicas": 100})), quota("narrow", json!({"replicas": 10})));
+    let first = site.create(&pool("a0", "first", 4, cpu("1"))).unwrap();
+    for limit in [&wide, &narrow] {
+        site.create(limit).unwrap();
+        settled(&site, limit, "replicas", "4");
+    }
+    holds(site.kubectl("get sandboxquota narrow").ok(), "replicas: 4/10").unwrap();
+    holds(
+        poolgate(&["probe", "first", "-n", "a0", "--replicas=50", "--kubeconfig", &site.kubeconfig()]).out,
+        "10 of 50 replicas fit",
+    )
+    .unwrap();
+
+    let writes = site.writes("sandboxquotas");
+    site.dry_run(&pool("a0", "dry", 6, cpu("1"))).unwrap();
+    site.patch(&first, "", json!({"metadata": {"annotations": {"a": "b"}}})).unwrap();
+    let error = site.kubectl(&format!("apply -f {}", site.file(pool("a1", "large", 50, cpu("1"))))).failed(1);
+    holds(&error, "Error from server (InsufficientResources)").unwrap();
+    holds(&error, "quota: 6 of 50 replicas fit. SandboxQuota narrow, replicas: 4 of 10 used").unwrap();
+    assert_eq!(site.writes("sandboxquotas"), writes);
+
+    assert_eq!(site.create(&pool("a0", "first", 6, cpu("1"))).unwrap_err().reason, "AlreadyExists");
+    site.create(&pool("a0", "second", 1, cpu("1"))).unwrap_err().is("InsufficientResources", "10 of 10 used").unwrap();
+    [&wide, &narrow].iter().for_each(|limit| settled(&site, limit, "replicas", "4"));
+
+    let fit = with(pool("a1", "fit", 50, cpu("1")), json!({"metadata": {"annotations": {"poolgate.dev/fit": "true"}}}));
+    assert_eq!(eventually(|| site.create(&fit))["spec"]["replicas"], 6);
+    site.scale(&first, 1).unwrap();
+    settled(&site, &narrow, "replicas", "7");
+    assert_eq!(eventually(|| site.scale(&fit, 50))["spec"]["replicas"], 9);
+
+    site.patch(&narrow, "", json!({"spec": {"hard": {"replicas": 1}}})).unwrap();
+    site.scale(&fit, 8).unwrap();
+    site.create(&with(pod("a0", "claimed", json!({})), json!({"metadata": {"labels": {POOL_LABEL: "first"}}})))
+        .unwrap();
+    site.scale(&first, 0).unwrap();
+    settled(&site, &narrow, "replicas", "9");
+}

@@ -1,0 +1,141 @@
+//! No failed call and no wrong verdict, through all that an operator or an accident does.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use serde_json::json;
+
+use crate::{certificates::secret, support::*};
+
+/// Good and bad pods, streaming in until this is stopped.
+struct Traffic {
+    stop: Arc<AtomicBool>,
+    senders: Vec<JoinHandle<(usize, Vec<String>)>>,
+}
+
+impl Traffic {
+    fn start(cluster: &Arc<Cluster>) -> Self {
+        let stop = Arc::<AtomicBool>::default();
+        let sender = |is_good: bool| {
+            let (cluster, stop) = (cluster.clone(), stop.clone());
+            thread::spawn(move || {
+                let (mut sent, mut wrong) = (0, Vec::new());
+                while !stop.load(Ordering::Relaxed) {
+                    let verdict =
+                        match cluster.dry_run(&pod("default", "p", if is_good { json!({}) } else { privileged() })) {
+                            Ok(stored) if is_good => {
+                                equal(&stored["spec"]["automountServiceAccountToken"], &json!(false))
+                            }
+                            Ok(_) => Err("a bad pod was admitted".into()),
+                            Err(refusal) => refusal.is("InvalidSpec", "privileged").and(equal(is_good, false)),
+                        };
+                    wrong.extend(verdict.err());
+                    sent += 1;
+                    thread::sleep(Duration::from_millis(20));
+                }
+                (sent, wrong)
+            })
+        };
+        Self { senders: [true, false, true].map(sender).into(), stop }
+    }
+
+    fn assert_flawless(self) {
+        self.stop.store(true, Ordering::Relaxed);
+        for (sent, wrong) in self.senders.into_iter().map(|sender| sender.join().unwrap()) {
+            assert!(sent > 100 && wrong.is_empty(), "of {sent}: {wrong:#?}");
+        }
+    }
+}
+
+#[test]
+fn ten_rolling_restarts_and_three_ca_rotations_fail_no_call() {
+    let values = json!({"certificates": {"caLifetime": "40s", "certLifetime": "20s"}});
+    let mut site = Install::helm(Cluster::start(&[]), values).with_replicas(2);
+    site.create(&pool("default", "pool", 1, json!({}))).unwrap();
+    let traffic = Traffic::start(&site.cluster);
+    let mut signers = HashSet::new();
+    let mut rotations = |site: &Install| {
+        signers.insert(secret(site)["data"]["signer.crt"].to_string());
+        signers.len() - 1
+    };
+    // A rolling restart replaces both replicas.
+    for _ in 0..10 * 2 {
+        site.add_replicas(1);
+        site.stop(0);
+        rotations(&site);
+    }
+    within(120, || equal(rotations(&site) >= 3, true));
+    traffic.assert_flawless();
+}
+
+#[test]
+fn a_leader_killed_in_mid_rotation_is_succeeded_and_the_rotation_ends() {
+    let mut site = Install::helm(Cluster::start(&[]), json!({"certificates": {"caLifetime": "40s"}})).with_replicas(3);
+    let has = |site: &Install, key: &str| !secret(site)["data"][key].is_null();
+    let first = secret(&site)["data"]["signer.crt"].take();
+    for stage in ["next-signer.crt", "previous-signer.crt"] {
+        eventually(|| equal(has(&site, stage), true));
+        site.kill(site.leader());
+    }
+    eventually(|| {
+        site.dry_run(&pool("default", "p", 1, json!({}))).unwrap();
+        equal(has(&site, "previous-signer.crt"), false)
+    });
+    assert_ne!(secret(&site)["data"]["signer.crt"], first);
+}
+
+#[test]
+fn a_clean_stop_hands_the_lease_over_at_once() {
+    let mut site = Install::helm(Cluster::start(&[]), json!({"extraArgs": ["--lease-duration=40s"]})).with_replicas(2);
+    site.stop(site.leader());
+    within(15, || equal(site.replicas[0].metric("poolgate_leader"), 1.0));
+}
+
+#[test]
+fn admission_goes_on_while_the_api_server_is_away_and_all_recover_after() {
+    let site = Install::helm(Cluster::start(&[]), json!({})).with_replicas(2);
+    site.create(&pool("default", "pool", 1, json!({}))).unwrap();
+    let cached = |count| {
+        site.replicas
+            .iter()
+            .try_for_each(|server| equal(server.metric("poolgate_cache_objects{kind=\"SandboxPool\""), count))
+    };
+    eventually(|| cached(1.0));
+
+    site.script("stop-apiserver");
+    eventually(|| site.replicas.iter().try_for_each(|server| equal(server.metric("poolgate_leader"), 0.0)));
+    for server in &site.replicas {
+        let ask = |pod| {
+            Http::unverified()
+                .send(
+                    "POST",
+                    &format!("https://{}/mutate", server.address()),
+                    &[],
+                    creation(&pod).to_string().as_bytes(),
+                )
+                .unwrap()
+                .json()
+        };
+        assert_eq!(
+            (server.ops("/readyz").code, &ask(pod("default", "p", json!({})))["response"]["allowed"]),
+            (200, &json!(true))
+        );
+        assert_eq!(ask(pod("uncached", "p", json!({})))["response"]["status"]["reason"], "InternalError");
+    }
+
+    site.script("start-apiserver");
+    eventually(|| site.create(&pool("default", "second", 1, json!({}))));
+    eventually(|| cached(2.0));
+    site.delete(&Install::configuration("Validating")).unwrap();
+    eventually(|| site.get(&Install::configuration("Validating")));
+    // An API server that is starting refuses everyone for a moment, so these logs prove nothing of RBAC.
+    let mut site = site;
+    site.replicas.clear();
+}

@@ -1,0 +1,103 @@
+//! `check`, `probe`, `scan` and `print` on files, and what `serve` refuses to start with.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Runs `poolgate` with `{}` standing for a file of this text.
+pub fn on_file(contents: impl AsRef<[u8]>, line: &str) -> Ran {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), contents).unwrap();
+    poolgate(&line.replace("{}", &file.path().to_string_lossy()).split(' ').collect::<Vec<_>>())
+}
+
+#[test]
+fn check_names_file_and_document_and_exits_by_the_worst_verdict() {
+    holds(
+        poolgate(&["check", "examples/pools/agents.yaml"]).ok(),
+        "agents.yaml, document 1: SandboxPool default/agents: admitted",
+    )
+    .unwrap();
+    holds(poolgate(&["check", "examples/reviews/pod.json"]).ok(), "+  automountServiceAccountToken: false").unwrap();
+
+    poolgate(&["check", "examples/cluster", "--objects", "examples/cluster"]).ok();
+    let ran = poolgate(&["check", "examples/pools"]);
+    holds(&ran.out, "privileged.yaml, document 1: SandboxPool default/docker: denied (InvalidSpec)").unwrap();
+    assert_eq!(ran.code, Some(1));
+
+    let ran = on_file("a: 1\n b: 2", "check {} examples/pools");
+    holds(&ran.out, "1 admitted, 1 denied, 1 unusable").unwrap();
+    holds(ran.failed(2), "line 2").unwrap();
+    holds(on_file("# empty", "check {}").failed(2), "nothing to check").unwrap();
+    holds(on_file("spec: {}", "check {}").failed(2), "it has no apiVersion").unwrap();
+}
+
+#[test]
+fn check_unpacks_lists_and_writes_json() {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [pod("a", "good", json!({})), pod("a", "bad", privileged())]});
+    let output: Value = serde_json::from_str(&on_file(list.to_string(), "check -o json {}").out).unwrap();
+    let [good, bad] = items(&output["results"]) else { panic!("{output}") };
+    assert_eq!((&good["allowed"], items(&good["patch"]).len()), (&json!(true), 2));
+    assert_eq!((&bad["name"], &bad["reason"], &bad["code"]), (&json!("bad"), &json!("InvalidSpec"), &json!(400)));
+}
+
+#[test]
+fn probe_says_how_many_fit_and_which_limit_binds() {
+    let probe = |more: &[&str]| poolgate(&[&["probe", "-n", "team-a", "--objects", "examples/cluster"], more].concat());
+    let ran = probe(&["examples/pools/agents.yaml"]);
+    holds(
+        &ran.out,
+        "12 of 50 replicas fit\n  quota: SandboxQuota team-a, requests.cpu: 85 of 100 used, each replica needs 1250m",
+    )
+    .unwrap();
+    assert_eq!(ran.code, Some(1));
+    holds(probe(&["examples/pools/agents.yaml", "--replicas=12"]).ok(), "12 of 12 replicas fit").unwrap();
+    holds(probe(&["training", "--replicas=500"]).out, "100 of 500 replicas fit").unwrap();
+    holds(probe(&["absent"]).failed(2), "neither a file nor a SandboxPool").unwrap();
+}
+
+#[test]
+fn scan_asks_no_room_for_what_is_already_there() {
+    holds(poolgate(&["scan", "--objects", "examples/cluster"]).ok(), "0 would be refused, of 1 pools").unwrap();
+    holds(poolgate(&["scan", "--objects", "examples/pools"]).out, "SandboxPool default/docker: denied (InvalidSpec)")
+        .unwrap();
+}
+
+#[test]
+fn the_printed_config_reads_back_as_itself() {
+    let printed = poolgate(&["print", "config", "--config", "examples/config.yaml"]).ok();
+    assert_eq!(on_file(&printed, "print config --config {}").ok(), printed);
+}
+
+#[test]
+fn webhook_rules_derive_from_the_hooks_in_use() {
+    let rules = |plugins: &str| on_file(format!("plugins: [{plugins}]"), "print webhooks --config {}").ok();
+    assert!(!rules("").contains("resources:"));
+    let pools_only = rules("{name: pool-spec}");
+    assert!(
+        pools_only.contains("sandboxpools/scale")
+            && !pools_only.contains("pods")
+            && !pools_only.contains("NoneOnDryRun")
+    );
+    assert!(
+        ["pods/resize", "pods/ephemeralcontainers", "pods/status"]
+            .iter()
+            .all(|rule| rules("{name: images}").contains(rule))
+    );
+    holds(rules("{name: quota}"), "NoneOnDryRun").unwrap();
+}
+
+#[test]
+fn serve_names_what_keeps_it_from_starting() {
+    holds(
+        on_file("plugins:\n- name: images\n  args: {alow: []}", "serve --config {}").failed(2),
+        "line 3: plugins[0].args.alow",
+    )
+    .unwrap();
+    holds(poolgate(&["serve", "--webhook-url", "https://localhost"]).failed(2), "needs a cluster").unwrap();
+    holds(poolgate(&["serve", "--webhook-url", "http://localhost"]).failed(2), "must be https://").unwrap();
+    let running = Server::start(&[]);
+    holds(poolgate(&["serve", "--listen", running.address()]).failed(2), "(--listen)").unwrap();
+}

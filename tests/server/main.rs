@@ -1,0 +1,10 @@
+//! The real binary, with no cluster. These tests need only Rust.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod commands;
+mod jsonnet;
+mod project;
+mod reload;
+mod reviews;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,119 @@
+//! The repository's own rules: layers, and docs that match the code.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::support::*;
+
+/// A module may import only those before it. That also rules out cycles.
+const ORDER: &str = "metrics json resources manifest admission api pki framework plugins cluster jsonnet server controllers config app cli";
+
+fn files(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+/// The top-level modules that `source` names after `crate::`.
+fn imports(source: &str) -> BTreeSet<&str> {
+    let word = |text: &'_ str| text.trim_start().find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0);
+    let mut found = BTreeSet::new();
+    for rest in source.split("crate::").skip(1) {
+        let (mut starts, mut depth) = (vec![usize::from(rest.starts_with('{'))], 0);
+        for (index, c) in rest.char_indices() {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            match (depth, c) {
+                (..=0, _) => break,
+                (1, ',') => starts.push(index + 1),
+                _ => {}
+            }
+        }
+        found.extend(
+            starts
+                .into_iter()
+                .map(|start| &rest[start..].trim_start()[..word(&rest[start..])])
+                .filter(|name| !name.is_empty()),
+        );
+    }
+    found
+}
+
+#[test]
+fn imports_point_down_the_layers() {
+    let rank: BTreeMap<_, _> = ORDER.split(' ').zip(0..).collect();
+    let mut checked = 0;
+    for file in files(&repo("src")) {
+        let relative = file.strip_prefix(repo("src")).unwrap().to_string_lossy().into_owned();
+        let module = relative.split(['/', '.']).next().unwrap();
+        if ["lib", "main", "testing"].contains(&module) || relative.contains("tests") || !relative.ends_with(".rs") {
+            continue;
+        }
+        let source = fs::read_to_string(&file).unwrap();
+        let code = source.split("#[cfg(test)]").next().unwrap();
+        for import in imports(code) {
+            assert!(rank[import] <= rank[module], "{relative} imports {import}");
+            checked += 1;
+        }
+        assert!(
+            module != "plugins" || !(code.contains("kube::") || code.contains("axum::")),
+            "{relative} reaches past the Handle"
+        );
+    }
+    assert!(checked > 100);
+}
+
+#[test]
+fn the_cli_reference_is_the_help_text() {
+    let mut page = "# Command line\n\nThis page is the output of `--help`. `UPDATE_DOCS=1 cargo test cli_reference` writes it again.\n".to_owned();
+    let top = poolgate(&["--help"]).ok();
+    let commands = top.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = commands
+        .filter(|line| !line.starts_with("   "))
+        .filter_map(|line| line.split_whitespace().next())
+        .filter(|name| *name != "help");
+    for command in [""].into_iter().chain(names).chain(["print webhooks", "print config"]) {
+        let args: Vec<_> = command.split_whitespace().chain(["-h"]).collect();
+        let help = Ran::of(std::process::Command::new(BINARY).args(args).env_clear()).ok();
+        let help: String = help.lines().map(|line| format!("{}\n", line.trim_end())).collect();
+        page += &format!("\n## {}\n\n```text\n{help}```\n", format!("poolgate {command}").trim_end());
+    }
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(repo("docs/cli.md"), &page).unwrap();
+    }
+    assert_eq!(fs::read_to_string(repo("docs/cli.md")).unwrap(), page);
+}
+
+#[test]
+fn the_docs_name_every_metric_and_every_key_of_the_config() {
+    let read = |pages: &[&str]| pages.iter().map(|page| fs::read_to_string(repo(page)).unwrap()).collect::<String>();
+    let source = read(&["src/metrics.rs"]);
+    let names = source.split("(r,").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
+    assert!(names.map(|name| holds(read(&["docs/metrics.md"]), &format!("poolgate_{name}")).unwrap()).count() > 15);
+
+    // The error for an unknown key lists the known ones.
+    let docs = read(&["docs/config.md", "docs/plugins.md"]);
+    let plugins = ["defaults", "sidecar", "isolation", "pool-spec", "images", "pod-security"]
+        .map(|name| format!("{{name: {name}, args: {{x: 1}}}}"));
+    for entry in plugins.iter().map(String::as_str).chain(["{x: 1}", "{match: {x: 1}}", "{exemptions: [{x: 1}]}"]) {
+        let error = crate::commands::on_file(format!("plugins: [{entry}]"), "print config --config {}").failed(2);
+        let keys: Vec<_> = error.split_once("expected").unwrap().1.split('`').skip(1).step_by(2).collect();
+        assert!(!keys.is_empty() && keys.iter().all(|key| docs.contains(key)), "{keys:?}");
+    }
+}
+
+#[test]
+fn links_in_the_docs_lead_to_files() {
+    for page in files(&repo("docs")).into_iter().chain([repo("README.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split([')', '#']).next())
+            .filter(|link| !link.contains("://"))
+        {
+            assert!(page.with_file_name(link).exists() || link.is_empty(), "{}: {link}", page.display());
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! A real control plane, and an administrator's access to it.
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Http, Ran, Reply, eventually, repo};
+
+pub fn tool(name: &str) -> Command {
+    let folder = std::env::var_os("KUBEBUILDER_ASSETS").expect("run this through tests/run, or set KUBEBUILDER_ASSETS");
+    Command::new(PathBuf::from(folder).join(name))
+}
+
+/// What the API server said instead of yes.
+#[derive(Debug, Default)]
+pub struct Refusal {
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Refusal {
+    /// Names the reason and the text, so that a dead webhook cannot pass for a denial.
+    pub fn is(&self, reason: &str, part: &str) -> Result<(), String> {
+        if self.reason == reason && self.message.contains(part) {
+            Ok(())
+        } else {
+            Err(format!("not {reason} with {part:?}: {self:?}"))
+        }
+    }
+}
+
+pub struct Cluster {
+    folder: TempDir,
+    /// Host and port.
+    pub address: String,
+    authorization: String,
+    http: Http,
+    files: AtomicUsize,
+}
+
+impl Cluster {
+    /// `options` are those of `scripts/cluster up`.
+    pub fn start(options: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut up = Command::new(repo("scripts/cluster"));
+        Ran::of(up.arg("up").arg(folder.path()).args(options).env("CLUSTER_OWNER_PID", std::process::id().to_string()))
+            .ok();
+        let kubeconfig = fs::read_to_string(folder.path().join("kubeconfig")).unwrap();
+        let field = |key| {
+            kubeconfig.lines().find_map(|line| line.trim().strip_prefix(key)).unwrap().trim_matches('"').to_owned()
+        };
+        Self {
+            address: field("server: https://"),
+            authorization: format!("Bearer {}", field("token: ")),
+            folder,
+            http: Http::unverified(),
+            files: 0.into(),
+        }
+    }
+
+    /// `stop-apiserver` or `start-apiserver`.
+    pub fn script(&self, command: &str) {
+        Ran::of(Command::new(repo("scripts/cluster")).arg(command).arg(self.folder.path())).ok();
+    }
+
+    pub fn kubeconfig(&self) -> String {
+        self.path("kubeconfig")
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    /// Writes a new file, and returns its path.
+    pub fn file(&self, contents: impl ToString) -> String {
+        let path = self.path(&format!("file-{}.yaml", self.files.fetch_add(1, Ordering::Relaxed)));
+        fs::write(&path, contents.to_string()).unwrap();
+        path
+    }
+
+    /// The text of a kubeconfig for a ServiceAccount, which reaches the API server at `address`.
+    pub fn kubeconfig_of(&self, namespace: &str, account: &str, address: &str) -> String {
+        let token = self.kubectl(&format!("create token {account} -n {namespace} --duration=4h")).ok();
+        let admin = fs::read_to_string(self.kubeconfig()).unwrap();
+        admin.replace(self.authorization.trim_start_matches("Bearer "), token.trim()).replace(&self.address, address)
+    }
+
+    /// `line` is split at spaces.
+    pub fn kubectl(&self, line: &str) -> Ran {
+        Ran::of(
+            tool("kubectl")
+                .args(["--kubeconfig", &self.kubeconfig(), "--cache-dir", &self.path("cache")])
+                .args(line.split(' '))
+                .current_dir(repo("")),
+        )
+    }
+
+    pub fn helm(&self, args: &[&str]) -> Ran {
+        let homes = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"].map(|name| (name, self.path("helm")));
+        Ran::of(
+            tool("helm")
+                .args(args)
+                .args(["--kubeconfig", &self.kubeconfig()])
+                .envs(homes)
+                .env("KUBECACHEDIR", self.path("cache"))
+                .current_dir(repo("")),
+        )
+    }
+
+    /// A PATCH is a merge patch.
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> Reply {
+        let content = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let (url, headers) = (
+            format!("https://{}{path}", self.address),
+            [("authorization", self.authorization.as_str()), ("content-type", content)],
+        );
+        let reply = self.http.send(method, &url, &headers, body.to_string().as_bytes());
+        reply.unwrap_or_else(|error| Reply {
+            code: 0,
+            body: json!({"message": error.to_string()}).to_string(),
+            warnings: Vec::new(),
+        })
+    }
+
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> Result<Value, Refusal> {
+        let reply = self.send(method, path, body);
+        let body = serde_json::from_str(&reply.body).unwrap_or(json!({"message": reply.body}));
+        let text = |field| body[field].as_str().unwrap_or_default().to_owned();
+        if (200..300).contains(&reply.code) {
+            Ok(body)
+        } else {
+            Err(Refusal { code: reply.code, reason: text("reason"), message: text("message") })
+        }
+    }
+
+    pub fn create(&self, object: &Value) -> Result<Value, Refusal> {
+        self.request("POST", &collection(object), object)
+    }
+
+    pub fn dry_run(&self, object: &Value) -> Result<Value, Refusal> {
+        self.request("POST", &format!("{}?dryRun=All", collection(object)), object)
+    }
+
+    /// The live version of `object`.
+    pub fn get(&self, object: &Value) -> Result<Value, Refusal> {
+        self.request("GET", &url(object), &Value::Null)
+    }
+
+    /// The objects of the kind of `example`, in its namespace or in all.
+    pub fn list(&self, example: &Value) -> Vec<Value> {
+        let mut list = self.request("GET", &collection(example), &Value::Null).unwrap();
+        list["items"].as_array_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// `subresource` is empty, or starts with a slash.
+    pub fn patch(&self, object: &Value, subresource: &str, patch: Value) -> Result<Value, Refusal> {
+        self.request("PATCH", &format!("{}{subresource}", url(object)), &patch)
+    }
+
+    pub fn scale(&self, pool: &Value, replicas: u64) -> Result<Value, Refusal> {
+        self.patch(pool, "/scale", json!({"spec": {"replicas": replicas}}))
+    }
+
+    pub fn delete(&self, object: &Value) -> Result<Value, Refusal> {
+        self.request("DELETE", &url(object), &json!({"gracePeriodSeconds": 0}))
+    }
+
+    pub fn is_gone(&self, object: &Value) -> Result<(), String> {
+        super::equal(self.get(object).err().map(|refusal| refusal.code), Some(404))
+    }
+
+    /// A namespace that can hold pods.
+    pub fn namespace(&self, name: &str, labels: Value) {
+        self.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}))
+            .unwrap();
+        let account = super::object("v1", "ServiceAccount", name, "default");
+        eventually(|| self.create(&account).or_else(|_| self.get(&account)));
+    }
+
+    /// The notes of the events with this reason.
+    pub fn events(&self, reason: &str) -> String {
+        let events = self.list(&super::object("events.k8s.io/v1", "Event", "", ""));
+        let line = |event: &Value| {
+            format!("{} {}: {}\n", event["regarding"]["kind"], event["regarding"]["name"], event["note"])
+                .replace('"', "")
+        };
+        events.iter().filter(|event| event["reason"] == reason).map(line).collect()
+    }
+
+    /// The sum of the API server's own series of `metric` that have all of `labels`.
+    pub fn metric(&self, metric: &str, labels: &[&str]) -> f64 {
+        let text = self.send("GET", "/metrics", &Value::Null).body;
+        let series = text
+            .lines()
+            .filter(|line| line.starts_with(&format!("{metric}{{")) && labels.iter().all(|label| line.contains(label)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// How many requests have tried to change `resource`, dry runs aside.
+    pub fn writes(&self, resource: &str) -> f64 {
+        let resource = format!("resource=\"{resource}\"");
+        let verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter();
+        verbs
+            .map(|verb| {
+                self.metric("apiserver_request_total", &[&resource, "dry_run=\"\"", &format!("verb=\"{verb}\"")])
+            })
+            .sum()
+    }
+}
+
+pub fn collection(object: &Value) -> String {
+    let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
+    let plural = kind
+        .strip_suffix('y')
+        .map_or(format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" }), |stem| format!("{stem}ies"));
+    let namespace = object["metadata"]["namespace"]
+        .as_str()
+        .map(|namespace| format!("/namespaces/{namespace}"))
+        .unwrap_or_default();
+    format!("/{}/{version}{namespace}/{plural}", if version == "v1" { "api" } else { "apis" })
+}
+
+pub fn url(object: &Value) -> String {
+    format!("{}/{}", collection(object), object["metadata"]["name"].as_str().unwrap())
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = Command::new(repo("scripts/cluster")).arg("down").arg(self.folder.path()).output();
+    }
+}
