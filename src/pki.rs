@@ -111,7 +111,7 @@ pub(crate) fn now() -> i64 {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler")]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

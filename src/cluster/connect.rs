@@ -7,7 +7,10 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+use rustls::crypto::CryptoProvider;
+
 use super::{describe, pinned};
+use crate::pki;
 
 #[derive(Debug)]
 pub(crate) enum Source {
@@ -45,6 +48,8 @@ impl Source {
 
 /// The client's connections belong to the runtime that this is called on.
 pub(crate) fn client(mut config: Config) -> Result<Client, ConnectError> {
+    // kube takes the process-wide provider. If an embedder has installed one, that one stays.
+    let _ = CryptoProvider::clone(&pki::provider()).install_default();
     config.connect_timeout = Some(Duration::from_secs(5));
     // Every caller has a deadline or a back-off of its own.
     config.default_retry = false;

@@ -59,6 +59,7 @@ impl Server {
         self.addresses.get_or_init(|| {
             eventually(|| {
                 let log = self.log();
+                assert!(!log.contains("panicked"), "{log}");
                 let line = log.lines().find(|line| line.contains("ops_address")).ok_or(log.clone())?;
                 let mut found =
                     line.split(['=', '"', ' ']).filter(|word| word.starts_with("127.0.0.1:")).map(String::from);
