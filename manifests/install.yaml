@@ -807,6 +807,298 @@ spec:
     served: true
     storage: true
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: managedresources.poolgate.dev
+spec:
+  group: poolgate.dev
+  names:
+    kind: ManagedResource
+    plural: managedresources
+    singular: managedresource
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.status
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Jsonnet template that is rendered from live objects, and applied as a
+          ServiceAccount.
+        properties:
+          spec:
+            properties:
+              applyOptions:
+                default: {}
+                properties:
+                  fieldManager:
+                    description: managed-resource:NAME if absent.
+                    nullable: true
+                    type: string
+                  fieldValidation:
+                    description: Strict if absent.
+                    enum:
+                    - Strict
+                    - Ignore
+                    - null
+                    nullable: true
+                    type: string
+                  force:
+                    description: Whether to take fields from other managers.
+                    nullable: true
+                    type: boolean
+                type: object
+              cacheSyncTimeout:
+                description: How long the first listing may take before that is an error. 2m if absent.
+                nullable: true
+                type: string
+              context:
+                default: []
+                description: What the template can read, through context().
+                items:
+                  properties:
+                    name:
+                      type: string
+                    resource:
+                      description: Objects of one kind.
+                      properties:
+                        apiVersion:
+                          type: string
+                        ignoreNames:
+                          items:
+                            type: string
+                          type: array
+                        kind:
+                          type: string
+                        labelSelector:
+                          description: A label selector. An empty one selects everything.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              type: object
+                          type: object
+                        matchNames:
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: Only the object of this name.
+                          type: string
+                        namespace:
+                          description: If absent, the ManagedResource's own. If empty, all.
+                          nullable: true
+                          type: string
+                        stripManagedFields:
+                          description: True if absent.
+                          nullable: true
+                          type: boolean
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                  required:
+                  - name
+                  - resource
+                  type: object
+                type: array
+              serviceAccountRef:
+                default:
+                  name: ""
+                description: Whose rights every read and write has.
+                properties:
+                  name:
+                    default: ""
+                    type: string
+                type: object
+              template:
+                default: ""
+                description: Jsonnet that returns an object, null, or a nested list of them.
+                type: string
+              triggers:
+                default: []
+                description: What makes the template render again.
+                items:
+                  description: A name, and one of interval, watchResource and watchContextResource.
+                  properties:
+                    interval:
+                      description: A duration such as 10m.
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    watchContextResource:
+                      description: The name of an entry of the context.
+                      nullable: true
+                      properties:
+                        name:
+                          default: ""
+                          type: string
+                      type: object
+                    watchResource:
+                      description: Objects of one kind.
+                      nullable: true
+                      properties:
+                        apiVersion:
+                          type: string
+                        ignoreNames:
+                          items:
+                            type: string
+                          type: array
+                        kind:
+                          type: string
+                        labelSelector:
+                          description: A label selector. An empty one selects everything.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              type: object
+                          type: object
+                        matchNames:
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: Only the object of this name.
+                          type: string
+                        namespace:
+                          description: If absent, the ManagedResource's own. If empty, all.
+                          nullable: true
+                          type: string
+                        stripManagedFields:
+                          description: True if absent.
+                          nullable: true
+                          type: boolean
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                  required:
+                  - name
+                  type: object
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              status:
+                default: ""
+                description: Ready, or the type of the error.
+                type: string
+            type: object
+        required:
+        - spec
+        title: ManagedResource
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -5,6 +5,8 @@ pub(crate) mod crds;
 pub(crate) mod duration;
 pub(crate) mod image;
 mod kind;
+pub(crate) mod managed;
+mod name;
 mod node;
 mod pod;
 mod pod_summary;
@@ -19,6 +21,7 @@ pub(crate) mod typed;
 
 pub use kind::Kind;
 pub(crate) use kind::is_cluster_scoped;
+pub(crate) use name::{is_dns_label, is_dns_name, is_path_segment};
 pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT};
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_summary::PodSummary;
@@ -39,18 +42,4 @@ pub(crate) fn excluded_namespaces(home: &str) -> Vec<&str> {
     let mut names = vec!["kube-system", home];
     names.dedup();
     names
-}
-
-/// Whether `name` is an RFC 1123 label, as the names of containers and namespaces must be.
-pub(crate) fn is_dns_label(name: &str) -> bool {
-    name.len() <= 63 && !name.contains('.') && is_dns_name(name)
-}
-
-/// Whether `name` is an RFC 1123 subdomain, as the names of most objects must be.
-pub(crate) fn is_dns_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        !part.is_empty() && part.bytes().all(is_allowed) && !part.starts_with('-') && !part.ends_with('-')
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
 }

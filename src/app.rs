@@ -17,7 +17,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::BoxFuture;
 use kube::Client;
-pub(crate) use leader::Leadership;
+pub(crate) use leader::{Leadership, Optional};
 use tokio::{
     net::{TcpListener, TcpSocket},
     runtime,
@@ -29,9 +29,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     api::Kind,
-    cluster::{self, Live, Source, Task},
+    cluster::{self, Live, Source, Task, fleet::Secrets},
     controllers::{
         certificates::{Certificates, Policy},
+        fleet::{Rooms, Scout},
         supervise,
         webhooks::entries::Target,
     },
@@ -136,11 +137,12 @@ async fn start(
     shutdown: &Shutdown,
 ) -> Result<Running> {
     let behind = |work: BoxFuture<'static, ()>| AbortOnDropHandle::new(background.spawn(work));
-    let (handle, client) = connect(settings, background).await?;
+    let (handle, clients) = connect(settings, background).await?;
+    let (client, anonymous) = clients.unzip();
     let cache = handle.cache().clone();
     let chain = reload::Chain::load(settings.config.clone(), registry, handle.clone()).await?;
     let (manager, admissions) =
-        (chain.subscribe(), Arc::new(Admissions::new(handle, &settings.namespace, settings.jsonnet_workers)));
+        (chain.subscribe(), Arc::new(Admissions::new(handle.clone(), &settings.namespace, settings.jsonnet_workers)));
 
     let (listener, ops_listener) = (bind(settings.listen, "--listen")?, bind(settings.ops_listen, "--ops-listen")?);
     let (address, ops_address) = (listener.local_addr()?, ops_listener.local_addr()?);
@@ -175,12 +177,23 @@ async fn start(
         welcome::print(settings, address);
     }
 
+    if let Some(client) = client.clone().filter(|_| settings.leadership.optional.fleet) {
+        let (rooms, source) = (Arc::<Rooms>::default(), settings.leadership.optional.member_source.clone());
+        handle.elsewhere().get_or_init(|| rooms.clone());
+        let source = source.unwrap_or_else(|| Arc::new(Secrets::new(client.clone(), &settings.namespace)));
+        tasks.push(behind(leader::supervised(
+            "fleet",
+            Scout { client, source, local: cache, recipe: chain.recipes(), rooms },
+            Scout::run,
+        )));
+    }
     tasks.push(behind(Box::pin(chain.follow())));
     let measured = admissions.clone();
     tasks.push(behind(Box::pin(async move { measured.forget_deleted().await })));
-    let election = client.map(|client| {
+    let election = client.zip(anonymous).map(|(client, anonymous)| {
         let parts = leader::Parts {
             client,
+            anonymous,
             namespace: settings.namespace.clone(),
             target: settings.target.clone(),
             manager,
@@ -198,15 +211,18 @@ async fn start(
     Ok(Running { server, election, _tasks: tasks })
 }
 
-/// The handle for hooks, and with a cluster, a second client that lives on the background runtime.
-async fn connect(settings: &Settings, background: &runtime::Handle) -> Result<(Handle, Option<Client>)> {
+/// The handle for hooks. With a cluster, also two clients that live on the background runtime: one
+/// with our credentials, and one with none.
+async fn connect(settings: &Settings, background: &runtime::Handle) -> Result<(Handle, Option<(Client, Client)>)> {
     let Some(source) = &settings.cluster else {
         return Ok((offline::handle(&offline::read(&settings.objects)?, "default")?, None));
     };
     let config = source.config().await?;
     let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(cluster::client(config.clone())?))));
     let _inside = background.enter();
-    Ok((handle, Some(cluster::client(config)?)))
+    let mut anonymous = config.clone();
+    anonymous.auth_info = Default::default();
+    Ok((handle, Some((cluster::client(config)?, cluster::client(anonymous)?))))
 }
 
 fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {

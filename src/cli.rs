@@ -1,11 +1,14 @@
 //! The command line.
 
 mod check;
+mod controllers;
 mod flags;
 mod output;
 mod print;
 mod probe;
+mod render;
 mod scan;
+mod scene;
 mod serve;
 mod trial;
 mod unregister;
@@ -14,6 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+pub use controllers::Extensions;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
@@ -51,6 +55,8 @@ enum Command {
     Probe(probe::Args),
     /// List the pools and pods in a cluster that a config would refuse. Writes nothing. Exits 1 if there are any
     Scan(scan::Args),
+    /// Print what a ManagedResource would apply. Exits 1 if its template fails
+    Render(render::Args),
     /// Print poolgate's CRDs, its webhook configurations, or the effective config
     #[command(subcommand)]
     Print(print::What),
@@ -67,12 +73,18 @@ enum Command {
 /// Call it from a plain `main`, outside any async runtime, and write nothing to standard output
 /// before it: Jsonnet workers are this same program, started again.
 pub fn run(registry: Registry) -> ExitCode {
+    run_with(registry, Extensions::default())
+}
+
+/// As [`run`], with a node provider or a source of fleet members of your own.
+pub fn run_with(registry: Registry, extensions: Extensions) -> ExitCode {
     let result = match Cli::parse().command {
         Command::Worker => return worker::main(),
-        Command::Serve(args) => args.run(registry),
+        Command::Serve(args) => args.run(registry, extensions),
         Command::Check(args) => once(args.run(&registry)),
-        Command::Probe(args) => once(args.run(&registry)),
-        Command::Scan(args) => once(args.run(&registry)),
+        Command::Probe(args) => once(args.run(&registry, &extensions)),
+        Command::Scan(args) => once(args.run(&registry, &extensions)),
+        Command::Render(args) => once(args.run()),
         Command::Print(what) => what.run(&registry),
         Command::Unregister(args) => once(args.run()),
         Command::Completions { shell } => {

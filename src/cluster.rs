@@ -1,8 +1,11 @@
 //! Everything that talks to an API server on behalf of admission: watches, live reads, the quota
 //! ledger and the Lease.
 
+pub(crate) mod account;
 mod backend;
 mod connect;
+pub(crate) mod discovery;
+pub(crate) mod fleet;
 pub(crate) mod lease;
 mod ledger;
 mod pinned;
@@ -11,8 +14,12 @@ mod watch;
 use std::time::Duration;
 
 pub(crate) use backend::{Live, list_pages, load};
-pub(crate) use connect::{ConnectError, Source, client};
-use kube::{Api, Client, core::ApiResource};
+pub(crate) use connect::{Source, client};
+use kube::{
+    Api, Client,
+    api::DeleteParams,
+    core::{ApiResource, Request},
+};
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use watch::{Event, Watched, fill, follow, report};
 
@@ -34,6 +41,17 @@ pub(crate) fn api(client: &Client, resource: &ApiResource, namespace: &str) -> A
         "" => Api::all_with(client.clone(), resource),
         namespace => Api::namespaced_with(client.clone(), namespace, resource),
     }
+}
+
+/// Returns what the API server answered, which is the object or a Status. kube's own `delete` tries to
+/// tell those apart in a way that an unparsed object does not allow.
+pub(crate) async fn delete(
+    client: &Client,
+    api: &Api<Stored>,
+    name: &str,
+    params: &DeleteParams,
+) -> kube::Result<Stored> {
+    client.request(Request::new(api.resource_url()).delete(name, params).map_err(kube::Error::BuildRequest)?).await
 }
 
 /// The HTTP code, if the API server answered at all.

@@ -1,12 +1,18 @@
-//! The reconcilers. Each is a pure plan and a thin apply, and runs only on the leader.
+//! The reconcilers. Each is a pure plan and a thin apply, and all but the fleet run only on the leader.
 
 pub(crate) mod admissions;
 pub(crate) mod certificates;
+mod crew;
+pub(crate) mod fleet;
+pub(crate) mod managed;
+pub(crate) mod nodes;
+pub(crate) mod pools;
 pub(crate) mod quota;
 mod report;
 mod supervise;
 pub(crate) mod webhooks;
 
+use crew::{Crew, Latest};
 use report::{Reporter, condition, write_status};
 use supervise::Passes;
 pub(crate) use supervise::supervise;

@@ -7,6 +7,7 @@
 mod admission;
 mod evaluator;
 mod faults;
+mod import_path;
 mod imports;
 pub(crate) mod matching;
 mod pool;

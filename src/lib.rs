@@ -27,9 +27,17 @@ pub use admission::User;
 pub use api::{Container, ContainerKind, Kind, Pod, PodSummary, Pool};
 /// The attribute that an `impl` of [`Plugin`] needs.
 pub use async_trait::async_trait;
-pub use cli::run;
+pub use cli::{Extensions, run, run_with};
+pub use controllers::nodes::{Instance, NodeProvider};
 pub use framework::{
     Args, BuildError, Context, Error, ErrorKind, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe, ProbeKind,
     Registry, RegistryError, StartError, Violation,
 };
 pub use json::{Object, Path};
+/// The version of kube whose `Client` a [`fleet`] takes and gives.
+pub use kube;
+
+/// Clients and watches over many clusters.
+pub mod fleet {
+    pub use crate::cluster::fleet::{Change, Fleet, Health, MemberEvent, MemberSource, Secrets};
+}

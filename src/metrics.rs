@@ -35,6 +35,15 @@ pub(crate) struct Metrics {
     pub config_valid: Gauge,
     pub leader: Gauge,
     pub tasks: Gauge,
+    pub pod_operations: Family<Fixed<1>, Counter>,
+    pub node_actions: Family<Fixed<1>, Counter>,
+    pub managed_errors: Family<Fixed<1>, Counter>,
+    pub managed_status: Family<Named<2>, Gauge>,
+    pub managed_objects: Family<Named<1>, Gauge>,
+    pub managed_bytes: Family<Named<1>, Gauge>,
+    pub member_up: Family<Named<1>, Gauge>,
+    pub member_pools: Family<Named<1>, Gauge>,
+    pub member_pods: Family<Named<1>, Gauge>,
     registry: Registry,
 }
 
@@ -69,6 +78,19 @@ impl Metrics {
             config_valid: add(r, "config_valid", "Whether the config file is the config in force"),
             leader: add(r, "leader", "Whether this replica holds the Lease"),
             tasks: add(r, "background_tasks", "Tasks that run watches and controllers"),
+            pod_operations: add(
+                r,
+                "pool_pod_operations",
+                "Pods that the pool controller created, deleted or updated in place",
+            ),
+            node_actions: add(r, "node_actions", "What the node controller did, or could not find out"),
+            managed_errors: add(r, "managed_resource_errors", "Failures of ManagedResources, by type"),
+            managed_status: add(r, "managed_resource_status", "1 for the status that a ManagedResource has"),
+            managed_objects: add(r, "managed_resource_cached_objects", "Objects in a ManagedResource's caches"),
+            managed_bytes: add(r, "managed_resource_cached_bytes", "Bytes of JSON in a ManagedResource's caches"),
+            member_up: add(r, "fleet_member_up", "Whether a member of the fleet answers, and its cache is fresh"),
+            member_pools: add(r, "fleet_pools", "Pools in a member of the fleet"),
+            member_pods: add(r, "fleet_pods", "Unfinished pods in a member of the fleet"),
             registry,
         }
     }

@@ -6,11 +6,12 @@ use kube::CustomResourceExt;
 use super::{
     Kind,
     admission::{Admission, JsonnetLibrary},
+    managed::ManagedResource,
     quota::SandboxQuota,
 };
 
 pub(crate) fn all() -> Vec<CustomResourceDefinition> {
-    vec![SandboxQuota::crd(), Admission::crd(), cluster_admission(), JsonnetLibrary::crd()]
+    vec![SandboxQuota::crd(), Admission::crd(), cluster_admission(), JsonnetLibrary::crd(), ManagedResource::crd()]
 }
 
 fn cluster_admission() -> CustomResourceDefinition {

@@ -25,6 +25,7 @@ impl Kind {
     pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
 
     pub(crate) const NODE: Self = Self::new("v1", "Node", "nodes");
+    pub(crate) const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub(crate) const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub(crate) const RESOURCE_QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
     pub(crate) const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
@@ -32,6 +33,8 @@ impl Kind {
     pub(crate) const ADMISSION: Self = Self::new(super::API_VERSION, "Admission", "admissions");
     pub(crate) const CLUSTER_ADMISSION: Self = Self::new(super::API_VERSION, "ClusterAdmission", "clusteradmissions");
     pub(crate) const LIBRARY: Self = Self::new(super::API_VERSION, "JsonnetLibrary", "jsonnetlibraries");
+
+    pub(crate) const MANAGED: Self = Self::new(super::API_VERSION, "ManagedResource", "managedresources");
 
     /// The kind with this `apiVersion`, `kind`, and plural resource name.
     pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {

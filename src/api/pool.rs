@@ -51,19 +51,26 @@ impl Pool {
             && self.json()["metadata"]["labels"] == other.json()["metadata"]["labels"]
     }
 
+    fn own_name(&self) -> &str {
+        self.name().unwrap_or_else(|| self.meta("generateName").trim_end_matches('-'))
+    }
+
+    pub(crate) fn owner_reference(&self) -> Value {
+        json!({
+            "apiVersion": Kind::POOL.api_version,
+            "kind": Kind::POOL.name,
+            "name": self.own_name(),
+            "uid": self.meta("uid"),
+            "controller": true,
+            "blockOwnerDeletion": true,
+        })
+    }
+
     /// The pod that the template describes, with the labels and owner that a pool gives its pods.
     pub(crate) fn pod(&self, namespace: &str) -> Option<Pod> {
         let template = &self.spec()["template"];
         template.is_object().then_some(())?;
-        let name = self.name().unwrap_or_else(|| self.meta("generateName").trim_end_matches('-'));
-        let owner = json!({
-            "apiVersion": Kind::POOL.api_version,
-            "kind": Kind::POOL.name,
-            "name": name,
-            "uid": self.meta("uid"),
-            "controller": true,
-            "blockOwnerDeletion": true,
-        });
+        let (name, owner) = (self.own_name(), self.owner_reference());
         let mut pod = Pod::from(json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -94,6 +101,13 @@ pub(crate) enum Share {
 
 impl Share {
     pub const RULE: &str = "must be a whole number that is not negative, or a percentage from 0% to 100%";
+
+    pub fn rounded_down(self, total: u32) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (u64::from(total) * u64::from(percent) / 100) as u32,
+        }
+    }
 
     pub fn rounded_up(self, total: u32) -> u32 {
         match self {

@@ -121,6 +121,8 @@ pub(crate) struct Claim {
     pub namespace_labels: Labels,
     pub old: Option<Charge>,
     pub new: Charge,
+    /// Over quota, the pool does not keep what it has paid for.
+    pub strict: bool,
 }
 
 impl Claim {
@@ -184,7 +186,8 @@ impl SandboxQuota {
         let taken = self.taken(claim);
         let rows = self.spec.hard.iter().map(|(key, hard)| {
             let used = taken.amount(key);
-            let room = (hard - used) + self.paid(claim, key);
+            let paid = self.paid(claim, key);
+            let room = if claim.strict { hard - (used - paid) } else { (hard - used) + paid };
             let (fixed, each) = claim.new.rate(key);
             let fit = if fixed > room { 0 } else { (room - fixed).fits(each) };
             Headroom { limit: format!("SandboxQuota {}", self.name()), resource: key.to_owned(), used, hard, each, fit }
@@ -195,7 +198,10 @@ impl SandboxQuota {
     /// The tightest limit that the claim passes. One on pools refuses even a pool of no replicas.
     pub fn shortage(&self, claim: &Claim) -> Option<Headroom> {
         let rise = self.rise(claim);
-        let passed = self.headroom(claim).into_iter().filter(|row| rise.amount(&row.resource) > row.hard - row.used);
+        let passed = self
+            .headroom(claim)
+            .into_iter()
+            .filter(|row| row.fit < claim.new.replicas || rise.amount(&row.resource) > row.hard - row.used);
         passed.min_by_key(|row| row.fit)
     }
 

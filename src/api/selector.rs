@@ -55,6 +55,18 @@ impl Selector {
             && self.match_expressions.iter().all(|requirement| requirement.holds(label(&requirement.key)))
     }
 
+    /// As the `labelSelector` of a request.
+    pub fn query(&self) -> String {
+        let expression = |Requirement { key, operator, values }: &Requirement| match operator {
+            Operator::In => format!("{key} in ({})", values.join(",")),
+            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
+        };
+        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+        labels.chain(self.match_expressions.iter().map(expression)).collect::<Vec<_>>().join(",")
+    }
+
     /// This selector, narrowed by one more requirement.
     pub fn and(mut self, key: &str, operator: Operator, values: &[&str]) -> Self {
         let values = values.iter().map(|&value| value.to_owned()).collect();

@@ -124,6 +124,12 @@ impl<'de> Deserialize<'de> for Stored {
     }
 }
 
+impl serde::Serialize for Stored {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.raw.serialize(serializer)
+    }
+}
+
 impl kube::Resource for Stored {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;

@@ -8,9 +8,12 @@ use tokio::{runtime, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    cluster::lease::Elector,
+    cluster::{fleet::MemberSource, lease::Elector},
     controllers::{
         admissions::Registrar,
+        managed::ManagedResources,
+        nodes::{NodeSettings, Nodes},
+        pools::Pools,
         quota::Counter,
         supervise,
         webhooks::{Webhooks, entries::Target},
@@ -25,10 +28,24 @@ pub(crate) struct Leadership {
     pub lease_duration: Duration,
     pub webhook_owner: Option<String>,
     pub reservation_ttl: Duration,
+    pub optional: Optional,
+}
+
+/// The controllers that are off by default.
+#[derive(Clone)]
+pub(crate) struct Optional {
+    pub pools: bool,
+    pub managed_resources: bool,
+    pub nodes: Option<NodeSettings>,
+    /// This one runs on every replica.
+    pub fleet: bool,
+    pub member_source: Option<Arc<dyn MemberSource>>,
 }
 
 pub(super) struct Parts {
     pub client: Client,
+    /// With no credentials.
+    pub anonymous: Client,
     pub namespace: String,
     pub target: Option<Arc<Target>>,
     pub manager: watch::Receiver<Arc<Manager>>,
@@ -81,10 +98,21 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         ));
         all.push(supervised("webhooks", webhooks, Webhooks::run));
     }
+    if settings.optional.pools {
+        all.push(supervised("pools", Pools { client: client.clone(), manager: manager.clone() }, Pools::run));
+    }
+    if settings.optional.managed_resources {
+        let (anonymous, handle) = (parts.anonymous.clone(), manager.borrow().handle().clone());
+        let managed = ManagedResources { client: client.clone(), anonymous, handle, home: parts.namespace.clone() };
+        all.push(supervised("managed-resources", managed, ManagedResources::run));
+    }
+    if let Some(settings) = settings.optional.nodes.clone() {
+        all.push(supervised("nodes", Nodes { client: client.clone(), settings }, Nodes::run));
+    }
     all
 }
 
-fn supervised<C, F>(name: &'static str, controller: C, run: fn(C) -> F) -> BoxFuture<'static, ()>
+pub(super) fn supervised<C, F>(name: &'static str, controller: C, run: fn(C) -> F) -> BoxFuture<'static, ()>
 where
     C: Clone + Send + 'static,
     F: Future<Output = ()> + Send + 'static,

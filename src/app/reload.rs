@@ -11,6 +11,7 @@ use tokio::{
 use super::offline;
 use crate::{
     config::Config,
+    controllers::fleet::Recipe,
     framework::{FailurePolicy, Handle, Manager, Mode, Registry},
     metrics::METRICS,
 };
@@ -22,25 +23,32 @@ const START: Duration = Duration::from_secs(120);
 
 pub(super) struct Chain {
     file: Option<PathBuf>,
-    registry: Registry,
+    registry: Arc<Registry>,
     /// The file as it was last tried, or why it could not be read.
     tried: Result<Vec<u8>, String>,
     manager: watch::Sender<Arc<Manager>>,
+    recipe: watch::Sender<Recipe>,
 }
 
 impl Chain {
     pub async fn load(file: Option<PathBuf>, registry: Registry, handle: Handle) -> Result<Self> {
         let bytes = Config::read(file.as_deref())?;
-        let manager = build(&Config::parse(file.as_deref(), &bytes)?, &registry, &handle).await?;
+        let (config, registry) = (Config::parse(file.as_deref(), &bytes)?, Arc::new(registry));
+        let manager = build(&config, &registry, &handle).await?;
+        let recipe = watch::Sender::new(recipe(config, registry.clone()));
         METRICS.config_valid.set(1);
         for result in ["ok", "error"] {
             drop(METRICS.config_reloads.get_or_create(&[("result", result)]));
         }
-        Ok(Self { file, registry, tried: Ok(bytes), manager: watch::Sender::new(Arc::new(manager)) })
+        Ok(Self { file, registry, tried: Ok(bytes), manager: watch::Sender::new(Arc::new(manager)), recipe })
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<Manager>> {
         self.manager.subscribe()
+    }
+
+    pub fn recipes(&self) -> watch::Receiver<Recipe> {
+        self.recipe.subscribe()
     }
 
     /// Never returns.
@@ -84,8 +92,19 @@ impl Chain {
             bail!("its plugins were not ready in time; not listed: {:?}", handle.cache().pending())
         };
         self.manager.send_replace(Arc::new(manager?));
+        self.recipe.send_replace(recipe(config, self.registry.clone()));
         Ok(())
     }
+}
+
+fn recipe(config: Config, registry: Arc<Registry>) -> Recipe {
+    let config = Arc::new(config);
+    Arc::new(move |handle| {
+        let (config, registry) = (config.clone(), registry.clone());
+        Box::pin(
+            async move { offline::manager(&config, &registry, &handle).await.map_err(|error| format!("{error:#}")) },
+        )
+    })
 }
 
 async fn build(config: &Config, registry: &Registry, handle: &Handle) -> Result<Manager> {

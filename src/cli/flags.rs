@@ -1,18 +1,15 @@
 //! Flags and value parsers that several commands share.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use axum::http::Uri;
 use kube::Client;
 
 use crate::{
     api::{duration, is_dns_label},
-    app::offline,
-    cluster::{self, Live, Source},
-    config::Config,
+    cluster::{self, Source},
     controllers::webhooks::entries::{Address, Target},
-    framework::{Cache, Handle, Manager, Registry},
 };
 
 pub(super) const HOME: &str = "poolgate-system";
@@ -39,10 +36,10 @@ pub(super) struct Policy {
 pub(super) struct Connection {
     /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// The context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    pub context: Option<String>,
 }
 
 impl Connection {
@@ -55,41 +52,6 @@ impl Connection {
 
     pub async fn client(&self) -> Result<Client> {
         Ok(cluster::client(self.config().await?)?)
-    }
-}
-
-/// A chain over a cluster as it is now, or over files.
-pub(super) struct Scene {
-    pub manager: Manager,
-    pub client: Option<Client>,
-}
-
-impl Scene {
-    /// Files if there are any, and otherwise the cluster.
-    pub async fn open(policy: &Policy, connection: &Connection, registry: &Registry) -> Result<Self> {
-        let config = Config::load(policy.config.as_deref())?;
-        if policy.objects.is_empty() {
-            let client = connection.client().await.context("no --objects were given, so a cluster is needed")?;
-            return Self::of_cluster(client, &config, registry).await;
-        }
-        if connection.kubeconfig.is_some() || connection.context.is_some() {
-            bail!("--objects stands in for a cluster, so it cannot go with --kubeconfig or --context");
-        }
-        let handle =
-            offline::handle(&offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"))?;
-        Ok(Self { manager: offline::manager(&config, registry, &handle).await?, client: None })
-    }
-
-    pub async fn of_cluster(client: Client, config: &Config, registry: &Registry) -> Result<Self> {
-        let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(client.clone()))));
-        let manager = offline::manager(config, registry, &handle).await?;
-        cluster::load(&client, handle.cache()).await.map_err(anyhow::Error::msg)?;
-        Ok(Self { manager, client: Some(client) })
-    }
-
-    /// The flag, or else the kubeconfig's namespace.
-    pub fn namespace<'a>(&'a self, policy: &'a Policy) -> &'a str {
-        policy.namespace.as_deref().or(self.client.as_ref().map(Client::default_namespace)).unwrap_or("default")
     }
 }
 

@@ -6,15 +6,16 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{
-    DENIED, SUCCESS,
-    flags::{Connection, Policy, Scene},
+    DENIED, Extensions, SUCCESS, complain,
+    flags::{Connection, Policy},
     output::{self, Colour, Format, paint, safe},
+    scene::Scene,
     trial::Outcome,
 };
 use crate::{
     api::{Kind, Pool, is_dns_name, shape},
     app::offline,
-    framework::{Call, DEFAULT_TIMEOUT, Manager, Mode, Probe, Registry},
+    framework::{Call, DEFAULT_TIMEOUT, Mode, Probe, Registry},
 };
 
 #[derive(clap::Args)]
@@ -32,26 +33,39 @@ pub(super) struct Args {
     policy: Policy,
     #[command(flatten)]
     connection: Connection,
+    /// Probe in every member of the fleet
+    #[arg(long)]
+    all_clusters: bool,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 
 impl Args {
-    pub async fn run(self, registry: &Registry) -> Result<u8> {
-        let scene = Scene::open(&self.policy, &self.connection, registry).await?;
-        let mut answers = Vec::new();
+    pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
+        let mut scene = Scene::open(&self.policy, &self.connection, registry).await?;
+        let (others, failures) = if self.all_clusters {
+            scene.others(&self.policy, registry, extensions).await?
+        } else {
+            Default::default()
+        };
+        failures.iter().for_each(|failure| complain(failure));
+        let (mut answers, mut all_fit) = (Vec::new(), true);
         for pool in self.pools(&scene).await? {
             let pool = pool.with_replicas(self.replicas.unwrap_or(pool.replicas()));
-            answers.push(Answer::find(&scene.manager, pool).await?);
+            let first = answers.len();
+            for scene in [&scene].into_iter().chain(&others) {
+                answers.push(Answer::find(scene, pool.clone()).await?);
+            }
+            all_fit &= answers[first..].iter().any(|answer| answer.probe.refusal.is_none());
         }
         match self.output {
-            Format::Json => {
-                output::emit_json(&json!({"results": answers.iter().map(Answer::json).collect::<Vec<_>>()}))?
-            }
+            Format::Json => output::emit_json(
+                &json!({"results": answers.iter().map(Answer::json).collect::<Vec<_>>(), "errors": failures}),
+            )?,
             Format::Text => output::emit(&answers.iter().map(Answer::text).collect::<Vec<_>>().join("\n"))?,
         }
-        Ok(if answers.iter().all(|answer| answer.probe.refusal.is_none()) { SUCCESS } else { DENIED })
+        Ok(if all_fit { SUCCESS } else { DENIED })
     }
 
     async fn pools(&self, scene: &Scene) -> Result<Vec<Pool>> {
@@ -83,24 +97,25 @@ impl Args {
     }
 }
 
-struct Answer {
+struct Answer<'a> {
+    scene: &'a Scene,
     pool: Pool,
     probe: Probe,
 }
 
-impl Answer {
+impl<'a> Answer<'a> {
     /// As `kubectl apply` would: an update if the pool is there, and otherwise a creation.
-    async fn find(manager: &Manager, pool: Pool) -> Result<Self> {
-        let namespace = pool.meta("namespace");
+    async fn find(scene: &'a Scene, pool: Pool) -> Result<Self> {
+        let (manager, namespace) = (&scene.manager, pool.meta("namespace"));
         let stored = manager.handle().get(Kind::POOL, namespace, pool.meta("name")).await?.map(Pool::from);
         let mut probe = manager.probe_change(&Call::trial(namespace, DEFAULT_TIMEOUT), &pool, stored.as_ref()).await;
         probe.notes.headroom.sort_by_key(|(_, _, row)| row.fit);
-        Ok(Self { pool, probe })
+        Ok(Self { scene, pool, probe })
     }
 
     fn text(&self) -> String {
         let count = format!("{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
-        let mut text = format!("{}: ", Outcome::subject(self.pool.json()));
+        let mut text = format!("{}{}: ", self.scene.prefix(), Outcome::subject(self.pool.json()));
         text += &match &self.probe.refusal {
             None => format!("{}\n", paint(Colour::Green, &count)),
             Some(refusal) if refusal.is_shortage() => {
@@ -145,6 +160,7 @@ impl Answer {
         };
         let refusal = self.probe.refusal.as_ref();
         json!({
+            "cluster": self.scene.cluster,
             "namespace": self.pool.meta("namespace"),
             "name": self.pool.name(),
             "requested": self.pool.replicas(),

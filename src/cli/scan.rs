@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    DENIED, SUCCESS,
-    flags::{Connection, Policy, Scene},
+    DENIED, Extensions, SUCCESS, UNUSABLE, complain,
+    flags::{Connection, Policy},
     output::{self, Format},
+    scene::Scene,
     trial::{self, Outcome, Trial},
 };
 use crate::{
@@ -34,6 +35,9 @@ pub(super) struct Args {
     /// Also judge the pods that are out of scope: those with no pool label, in namespaces that are not enforced
     #[arg(long)]
     all_pods: bool,
+    /// Scan every member of the fleet
+    #[arg(long)]
+    all_clusters: bool,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -49,15 +53,24 @@ struct Tally {
 }
 
 impl Args {
-    pub async fn run(self, registry: &Registry) -> Result<u8> {
+    pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
         output::note("reading the cluster...");
-        let (scene, mut tally) = (Scene::open(&self.policy, &self.connection, registry).await?, Tally::default());
-        self.scan(&scene, &mut tally).await?;
+        let mut scene = Scene::open(&self.policy, &self.connection, registry).await?;
+        let (others, failures) = if self.all_clusters {
+            scene.others(&self.policy, registry, extensions).await?
+        } else {
+            Default::default()
+        };
+        failures.iter().for_each(|failure| complain(failure));
+        let mut tally = Tally::default();
+        for scene in [&scene].into_iter().chain(&others) {
+            self.scan(scene, &mut tally).await?;
+        }
 
         let Tally { pools, pods, skipped, refused, findings } = tally;
         match self.output {
             Format::Json => output::emit_json(
-                &json!({"pools": pools, "pods": pods, "outOfScope": skipped, "refused": refused, "results": findings}),
+                &json!({"pools": pools, "pods": pods, "outOfScope": skipped, "refused": refused, "results": findings, "errors": failures}),
             )?,
             Format::Text if skipped == 0 => {
                 output::emit(&format!("{refused} would be refused, of {pools} pools and {pods} pods\n"))?
@@ -66,7 +79,13 @@ impl Args {
                 "{refused} would be refused, of {pools} pools and {pods} pods; {skipped} more pods are out of scope (see --all-pods)\n"
             ))?,
         }
-        Ok(if refused > 0 { DENIED } else { SUCCESS })
+        Ok(if !failures.is_empty() {
+            UNUSABLE
+        } else if refused > 0 {
+            DENIED
+        } else {
+            SUCCESS
+        })
     }
 
     async fn scan(&self, scene: &Scene, tally: &mut Tally) -> Result<()> {
@@ -139,8 +158,14 @@ impl Args {
         let object = json!({"kind": kind.name, "metadata": {"namespace": stored.namespace(), "name": stored.name()}});
         let outcome = Outcome { patch: Vec::new(), ..outcome };
         match self.output {
-            Format::Json => tally.findings.push(outcome.json(&object)),
-            Format::Text => output::emit(&format!("{}: {}", Outcome::subject(&object), outcome.text()))?,
+            Format::Json => {
+                let mut finding = outcome.json(&object);
+                finding["cluster"] = json!(scene.cluster);
+                tally.findings.push(finding);
+            }
+            Format::Text => {
+                output::emit(&format!("{}{}: {}", scene.prefix(), Outcome::subject(&object), outcome.text()))?
+            }
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{
     SUCCESS, UNUSABLE,
+    controllers::{Controllers, Extensions},
     flags::{self, Registration, at_least},
 };
 use crate::{
@@ -51,6 +52,8 @@ pub(super) struct Args {
     /// The owner of the webhook configurations: they go when it goes
     #[arg(long, value_name = "CLUSTERROLE", env = "POOLGATE_WEBHOOK_OWNER")]
     webhook_owner: Option<String>,
+    #[command(flatten)]
+    controllers: Controllers,
 }
 
 #[derive(clap::Args)]
@@ -97,9 +100,9 @@ struct Cluster {
 }
 
 impl Args {
-    pub fn run(self, registry: Registry) -> Result<u8> {
+    pub fn run(self, registry: Registry, extensions: Extensions) -> Result<u8> {
         let (format, _logs) = (self.log_format, logging::init(self.log_format, self.log_level));
-        match app::serve(self.settings()?, registry) {
+        match app::serve(self.settings(extensions)?, registry) {
             Err(error) if format == Format::Json => {
                 tracing::error!(error = format!("{error:#}"), "cannot start");
                 Ok(UNUSABLE)
@@ -108,7 +111,7 @@ impl Args {
         }
     }
 
-    fn settings(self) -> Result<Settings> {
+    fn settings(self, extensions: Extensions) -> Result<Settings> {
         let Self { certificates, cluster, .. } = self;
         let target = self.registration.target(&cluster.namespace, None);
         let source = match (cluster.kubeconfig, cluster.in_cluster) {
@@ -119,6 +122,7 @@ impl Args {
         let needs_cluster = [
             ("--webhook-url or --webhook-service", target.is_some()),
             ("--cert-secret", certificates.cert_secret.is_some()),
+            ("--controllers", self.controllers.any()),
         ];
         if let Some((flag, _)) = needs_cluster.iter().find(|(_, given)| *given && source.is_none()) {
             bail!("{flag} needs a cluster: add --kubeconfig FILE or --in-cluster");
@@ -151,6 +155,7 @@ impl Args {
                 lease_duration: cluster.lease_duration,
                 webhook_owner: self.webhook_owner,
                 reservation_ttl: cluster.reservation_ttl,
+                optional: self.controllers.optional(extensions)?,
             },
         })
     }

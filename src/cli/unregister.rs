@@ -66,9 +66,8 @@ impl Args {
 async fn remove(client: &Client) -> Result<bool> {
     let mut found = false;
     for kind in PHASES.map(kind) {
-        let request = kube::core::Request::new(cluster::api(client, &kind.resource(), "").resource_url())
-            .delete(NAME, &DeleteParams::default())?;
-        match client.request_text(request).await {
+        match cluster::delete(client, &cluster::api(client, &kind.resource(), ""), NAME, &DeleteParams::default()).await
+        {
             Ok(_) => found = true,
             Err(error) if cluster::code(&error) == Some(404) => {}
             Err(error) => return Err(anyhow!("cannot remove the {kind}: {}", cluster::describe(&error))),

@@ -82,7 +82,10 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
                             tracing::info!(%kind, "the CRD is not installed; it counts as empty until it appears");
                         }
                         Event::Missing => {}
-                        Event::Failed(error) => failed(kind, &error),
+                        Event::Failed(error) => {
+                            cache.update(kind, Update::Lost);
+                            failed(kind, &error);
+                        }
                     },
                 ))
             });
@@ -118,7 +121,7 @@ impl Watched {
                 (Event::Update(Update::Delete(object)), _) => {
                     sender.send_modify(|objects| drop(objects.get_or_insert_default().remove(&object.key())))
                 }
-                (Event::Missing, _) => {}
+                (Event::Missing | Event::Update(Update::Lost), _) => {}
                 (Event::Failed(error), _) => report(kind, &error),
             }
         }));

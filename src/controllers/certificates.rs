@@ -24,7 +24,6 @@ use crate::{
     pki::{self, Pair, Serving},
 };
 
-pub(crate) const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
 /// When the current step of a rotation began, in seconds since the epoch.
 const SINCE: &str = "poolgate.dev/rotation-step-since";
 const TICK: Duration = Duration::from_millis(500);
@@ -41,7 +40,7 @@ pub(crate) struct Certificates {
 
 impl Certificates {
     pub async fn run(self) {
-        let mut watched = Watched::one(&self.client, SECRET, &self.namespace, &self.name);
+        let mut watched = Watched::one(&self.client, Kind::SECRET, &self.namespace, &self.name);
         let (mut passes, mut served, mut refused) = (Passes::new("certificates"), None, None);
         loop {
             let secret = watched.current().await.first().and_then(|stored| stored.parse::<Secret>().ok());

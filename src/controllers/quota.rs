@@ -23,7 +23,7 @@ use tokio::{
 use super::{PassError, Passes};
 use crate::{
     api::{
-        Kind,
+        Kind, is_dns_label, is_dns_name,
         quota::{Reservation, SandboxQuota},
     },
     cluster,
@@ -154,8 +154,8 @@ impl Counter {
     /// For a reservation that has expired: whether the count now covers all that it could stand for.
     async fn is_abandoned(&self, reservation: &Reservation, census: &Census) -> Result<bool, PassError> {
         if census.has_seen_result_of(reservation)
-            || !crate::api::is_dns_name(&reservation.name)
-            || !crate::api::is_dns_label(&reservation.namespace)
+            || !is_dns_name(&reservation.name)
+            || !is_dns_label(&reservation.namespace)
         {
             return Ok(true);
         }

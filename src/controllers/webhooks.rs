@@ -25,7 +25,7 @@ use tokio::{
 
 use super::{PassError, Passes};
 use crate::{
-    api::{ENFORCE_LABEL, Kind, POOL_LABEL, excluded_namespaces},
+    api::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
     cluster::{self, NAME, Watched, lease},
     framework::{Manager, Phase},
     pki::Serving,
@@ -157,11 +157,7 @@ impl Webhooks {
             // An apply leaves alone what others have added, such as a matchCondition of `false`.
             if !is_settled(&applied) {
                 let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
-                let whole = serde_json::to_vec(&drift::replacement(applied, desired))?;
-                let request = kube::core::Request::new(api.resource_url())
-                    .replace(NAME, &params, whole)
-                    .map_err(PassError::other)?;
-                self.client.request_text(request).await?;
+                api.replace(NAME, &params, &Stored::from_value(&drift::replacement(applied, desired))?).await?;
             }
             tracing::info!(kind = kind(phase).name, "webhook configuration written");
         }

@@ -27,6 +27,8 @@ pub(crate) enum Update {
     Delete(Stored),
     /// The listing is complete: whatever it did not mention is gone.
     Listed,
+    /// The watch has failed, so what is cached may be stale until the next listing.
+    Lost,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +37,7 @@ struct Shelf {
     /// While a listing runs, what it has mentioned.
     listed: Option<HashSet<Key>>,
     synced: bool,
+    is_lost: bool,
     /// The largest resourceVersion seen.
     version: u64,
     tombstones: VecDeque<String>,
@@ -92,6 +95,12 @@ impl Cache {
     pub fn pending(&self) -> Vec<Kind> {
         let wanted = self.wanted.borrow().clone();
         wanted.into_iter().filter(|&kind| !self.is_synced(kind)).collect()
+    }
+
+    /// Whether every wanted kind has been listed, and is still being watched.
+    pub fn is_fresh(&self) -> bool {
+        let wanted = self.wanted.borrow().clone();
+        wanted.into_iter().all(|kind| self.read(kind, |shelf| shelf.synced && !shelf.is_lost))
     }
 
     /// Waits until every wanted kind has been listed.
@@ -156,6 +165,17 @@ impl Cache {
         let mut shelves = self.shelves.write();
         shelves.entry((group.to_owned(), kind.to_owned())).or_default().objects.insert(object.key(), Arc::new(object));
         Ok(())
+    }
+
+    /// Replaces a cached object with a later version of it. The watch will bring that one too, after
+    /// the versions in between, so this never adds an object that the watch would not remove.
+    pub fn advance(&self, kind: Kind, later: &Arc<Stored>) {
+        let mut shelves = self.shelves.write();
+        let cached = shelves.get_mut(&shelf_key(kind)).and_then(|shelf| shelf.objects.get_mut(&later.key()));
+        if let Some(cached) = cached.filter(|cached| cached.uid() == later.uid() && cached.version() < later.version())
+        {
+            *cached = later.clone();
+        }
     }
 
     pub fn update(&self, kind: Kind, update: Update) {
@@ -228,8 +248,9 @@ impl Shelf {
                 if let Some(listed) = self.listed.take() {
                     self.objects.retain(|key, _| listed.contains(key));
                 }
-                self.synced = true;
+                (self.synced, self.is_lost) = (true, false);
             }
+            Update::Lost => self.is_lost = true,
         }
         self.changes.send_replace(());
     }

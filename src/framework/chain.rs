@@ -159,6 +159,8 @@ pub(crate) struct Notes {
     pub(super) claim: Option<(&'static str, Claim)>,
     /// Which warning tells of a lack of room.
     pub(super) shortage: Option<usize>,
+    /// The smallest cap that only led to a warning.
+    pub(super) warned_cap: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -231,6 +233,9 @@ impl Manager {
                 (Err(error), _) => self.settle(Refusal { plugin: entry.name, error, cap: None }, entry.mode, notes)?,
                 (Ok(()), Some((cap, asked))) if entry.mode != Mode::Enforce => {
                     let fit = cap.replicas;
+                    if entry.mode == Mode::Warn {
+                        notes.warned_cap = Some(notes.warned_cap.map_or(fit, |known| known.min(fit)));
+                    }
                     notes.object(&Refusal::capped(entry.name, cap).fitting(fit, asked), entry.mode);
                 }
                 (Ok(()), Some((cap, _)))

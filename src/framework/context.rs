@@ -19,6 +19,8 @@ pub(crate) struct Call {
     pub deadline: Instant,
     /// The object is in the cluster already, so its room is its own.
     pub existing: bool,
+    /// The question is how many pods may exist, so being stored already gives a pool no right to room.
+    pub strict: bool,
 }
 
 impl Call {
@@ -30,6 +32,7 @@ impl Call {
             dry_run: true,
             deadline: Instant::now() + timeout,
             existing: false,
+            strict: false,
         }
     }
 }
@@ -103,6 +106,10 @@ impl<'a> Context<'a> {
     /// The priced pods of the pool. `None` on an update that adds nothing and changes no pod.
     pub(crate) fn sizing(&self) -> Option<&'a Sizing> {
         self.sizing
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.call.strict
     }
 
     /// Asks for room to be reserved once the whole chain has passed.

@@ -55,6 +55,7 @@ impl Manager {
             dry_run: request.dry_run,
             deadline,
             existing,
+            strict: false,
         };
         let result = match target {
             Target::Pod => self.judge_pod(call, phase, request, &mut notes).await,

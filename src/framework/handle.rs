@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::{Cache, Call, Error};
 use crate::{
     api::{
-        Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_dns_name,
+        Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_dns_name, is_path_segment,
         quota::{Claim, Headroom},
         selector::Labels,
     },
@@ -140,6 +140,13 @@ impl Handle {
         Ok(bounded(kind, backend.get(kind, namespace, name)).await?.map(Arc::new))
     }
 
+    /// Reads a cached object live, and lets later reads have that version too.
+    pub(crate) async fn refresh(&self, kind: Kind, cached: &Stored) -> Result<Option<Arc<Stored>>, Error> {
+        let live = self.fetch(kind, cached.namespace(), cached.name()).await?;
+        live.iter().for_each(|live| self.cache().advance(kind, live));
+        Ok(live)
+    }
+
     pub(crate) async fn namespace_labels(&self, namespace: &str) -> Result<Labels, Error> {
         let stored = self.stored(Kind::NAMESPACE, "", namespace).await?;
         let mut labels = stored.map(|stored| stored.labels().clone()).unwrap_or_default();
@@ -153,12 +160,6 @@ impl Handle {
             None => Ok(Vec::new()),
         }
     }
-}
-
-/// Names come from requests, and go into URLs.
-fn is_path_segment(name: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
-    name.len() <= 253 && name.bytes().all(is_plain) && name != "." && name != ".."
 }
 
 async fn bounded<T>(kind: Kind, read: impl Future<Output = Result<T, Cause>>) -> Result<T, Error> {

@@ -51,6 +51,11 @@ impl Probe {
         self.refusal.as_ref().map(|refusal| &refusal.error)
     }
 
+    /// What is accepted, less what a plugin in warn mode says would not fit.
+    pub(crate) fn room(&self) -> u32 {
+        self.notes.warned_cap.map_or(self.accepted, |cap| cap.min(self.accepted))
+    }
+
     /// The refusal, with a shortage worded as `N of M replicas fit`.
     pub(crate) fn verdict(&mut self, asked: u32) -> Option<Refusal> {
         let refusal = self.refusal.take()?;
@@ -65,11 +70,11 @@ impl Manager {
     /// count that passes. Any other error ends the search, with the best count so far. If
     /// `candidate` is no more than `current`, no plugin is called.
     ///
-    /// A pool with a uid is taken to be stored as it is given, and so to have paid for its
-    /// `spec.replicas` already.
+    /// A pool with a uid is taken to be stored as it is given, so that its own usage of a quota
+    /// does not count against it.
     pub async fn probe_accepted_replicas(&self, pool: &Pool, current: u32, candidate: u32) -> Probe {
         let namespace = Some(pool.meta("namespace")).filter(|namespace| !namespace.is_empty());
-        let call = Call::trial(namespace.unwrap_or("default"), DEFAULT_TIMEOUT);
+        let call = Call { strict: true, ..Call::trial(namespace.unwrap_or("default"), DEFAULT_TIMEOUT) };
         let old = if pool.meta("uid").is_empty() {
             (current > 0).then(|| pool.with_replicas(current))
         } else {

@@ -3,7 +3,10 @@
 //! The scratch pod takes the API server's own path: requests from limits, LimitRange defaults, our
 //! mutating hooks, both defaults again, and then the RuntimeClass. No edit of it reaches the pool.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -33,12 +36,14 @@ pub(crate) struct Sizing {
     pub old: Option<Arc<Replica>>,
     /// Whether the pool takes more of anything than it did.
     pub grows: bool,
+    /// For a plugin that does something once in a request, however many counts are tried.
+    pub tried: AtomicBool,
 }
 
 impl Sizing {
     /// The sizing of an update that leaves the old pool as it was.
     pub(super) fn before(&self) -> Self {
-        Self { new: self.old.clone(), old: self.old.clone(), grows: false }
+        Self { new: self.old.clone(), old: self.old.clone(), grows: false, tried: true.into() }
     }
 
     pub fn price(replica: Option<&Arc<Replica>>) -> PodCost {

@@ -98,7 +98,7 @@ impl Admissions {
         }
         let output =
             self.workers.run(Task::Admit, &spec.template, review.text, &self.libraries(namespace), deadline).await;
-        let verdict: Verdict = serde_json::from_str(&output.map_err(|error| error.to_string())?)
+        let verdict: Verdict = serde_json::from_str(&output.map_err(|error| error.to_string())?.json)
             .map_err(|error| format!("the template's result cannot be used: {}", clip(&error.to_string(), 300)))?;
 
         let mut response = Response { warnings: verdict.warnings.unwrap_or_default(), ..Response::default() };

@@ -14,12 +14,17 @@ use rsjsonnet_lang::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{faults, imports::BUILT_IN, protocol::Task};
+use super::{
+    faults,
+    imports::BUILT_IN,
+    protocol::{Output, Task},
+};
 use crate::api::POOL_LABEL;
 
 const LIBRARY: &str = include_str!("poolgate.libsonnet");
 const INPUT: &str = "poolgate.input";
 const PATCH_FAULT: &str = "poolgate.patchFault";
+const READS_TRIGGER: &str = "poolgate.readsTrigger";
 const MAX_STACK: usize = 500;
 
 /// From an importer and a path, to a full path and its source.
@@ -32,20 +37,21 @@ impl<'p> Machine<'p> {
     pub fn new(arena: &'p Arena) -> Self {
         let mut program = Program::new(arena);
         program.set_max_stack(MAX_STACK);
-        let [input, patch_fault, patches, object] =
-            [INPUT, PATCH_FAULT, "patches", "obj"].map(|name| program.intern_str(name));
+        let [input, reads_trigger, patch_fault, patches, object] =
+            [INPUT, READS_TRIGGER, PATCH_FAULT, "patches", "obj"].map(|name| program.intern_str(name));
         program.register_native_func(input, &[]);
+        program.register_native_func(reads_trigger, &[]);
         program.register_native_func(patch_fault, &[patches, object]);
         Self(program)
     }
 
-    /// The result as JSON, or what went wrong and where.
-    pub fn run(&mut self, task: Task, template: String, input: &str, fetch: Fetch<'_>) -> Result<String, String> {
+    /// The result, or what went wrong and where.
+    pub fn run(&mut self, task: Task, template: String, input: &str, fetch: Fetch<'_>) -> Result<Output, String> {
         let program = &mut self.0;
-        let mut run = Run { input, fetch, files: Vec::new(), loaded: HashMap::new(), fault: None };
+        let mut run = Run { input, fetch, files: Vec::new(), loaded: HashMap::new(), fault: None, read_trigger: false };
         let thunk = run.load(program, String::new(), template)?;
         if task == Task::Check {
-            return Ok("null".into());
+            return Ok(Output::default());
         }
         let value = program.eval_value(&thunk, &mut run);
         let output = value
@@ -57,7 +63,7 @@ impl<'p> Machine<'p> {
         if task == Task::Admit {
             try_result(&output, input)?;
         }
-        Ok(output)
+        Ok(Output { json: output, read_trigger: run.read_trigger })
     }
 }
 
@@ -74,6 +80,7 @@ struct Run<'a, 'p> {
     loaded: HashMap<String, Thunk<'p>>,
     /// Why a callback failed. The evaluator's own error does not carry it.
     fault: Option<String>,
+    read_trigger: bool,
 }
 
 impl<'p> Run<'_, 'p> {
@@ -155,6 +162,10 @@ impl<'p> Callbacks<'p> for Run<'_, 'p> {
     ) -> Result<Value<'p>, NativeError> {
         match (name.value(), args) {
             (INPUT, []) => Ok(Value::string(self.input)),
+            (READS_TRIGGER, []) => {
+                self.read_trigger = true;
+                Ok(Value::bool(true))
+            }
             (PATCH_FAULT, [patches, object]) => {
                 let mut json = |value| program.manifest_json(value, false).map_err(|_| NativeError);
                 Ok(try_patch(&json(patches)?, &json(object)?)

@@ -5,8 +5,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use super::import_path::{File, resolve};
 use crate::{
-    api::{Kind, admission::JsonnetLibrary, is_dns_name},
+    api::{Kind, admission::JsonnetLibrary},
     framework::Handle,
     json::clip,
 };
@@ -24,35 +25,6 @@ pub(crate) struct Libraries {
     pub shared: String,
     /// Sources by full path, which come before the cluster's.
     pub files: Arc<BTreeMap<String, String>>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-struct File<'a> {
-    is_shared: bool,
-    library: &'a str,
-    key: &'a str,
-}
-
-impl<'a> File<'a> {
-    fn parse(path: &'a str) -> Option<Self> {
-        let mut parts = path.split('/');
-        let file = match [parts.next(), parts.next(), parts.next(), parts.next()] {
-            [Some(library), Some(key), None, _] => Self { is_shared: false, library, key },
-            [Some("lib"), Some(library), Some(key), None] => Self { is_shared: true, library, key },
-            _ => return None,
-        };
-        (is_dns_name(file.library) && !matches!(file.key, "" | "." | "..")).then_some(file)
-    }
-}
-
-/// The full path that `path` stands for when `importer` writes it.
-fn resolve(importer: &str, path: &str) -> String {
-    let path = path.strip_prefix("./").unwrap_or(path);
-    match (importer.rsplit_once('/'), path.matches('/').count()) {
-        (Some((library, _)), 0) => format!("{library}/{path}"),
-        (_, 1) if File::parse(importer).is_some_and(|file| file.is_shared) => format!("lib/{path}"),
-        _ => path.to_owned(),
-    }
 }
 
 impl Libraries {

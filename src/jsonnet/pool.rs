@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     imports::Libraries,
-    protocol::{self, FromWorker, Task, ToWorker},
+    protocol::{self, FromWorker, Output, Task, ToWorker},
     worker,
 };
 use crate::metrics::METRICS;
@@ -50,7 +50,6 @@ impl Pool {
         Self { slots: Semaphore::new(size), share: (size / 2).max(1), shares: Mutex::default(), idle: Mutex::default() }
     }
 
-    /// The template's result, as JSON text.
     pub async fn run(
         &self,
         task: Task,
@@ -58,7 +57,7 @@ impl Pool {
         input: &str,
         libraries: &Libraries,
         deadline: Instant,
-    ) -> Result<String, EvalError> {
+    ) -> Result<Output, EvalError> {
         let share = self.share_of(&libraries.namespace);
         // The share comes first, so that a namespace's backlog waits in a queue of its own.
         let turn = timeout_at(deadline, async { (share.acquire().await, self.slots.acquire().await) });
@@ -129,12 +128,12 @@ impl Worker {
         template: &str,
         input: &str,
         libraries: &Libraries,
-    ) -> io::Result<Result<String, String>> {
+    ) -> io::Result<Result<Output, String>> {
         let mut message = protocol::encode(&ToWorker::Run { task, template: template.to_owned() }, input)?;
         loop {
             self.input.write_all(&std::mem::take(&mut message)).await?;
             message = match protocol::receive(&mut self.output).await? {
-                (FromWorker::Done, output) => return Ok(Ok(output)),
+                (FromWorker::Done { read_trigger }, json) => return Ok(Ok(Output { json, read_trigger })),
                 (FromWorker::Failed, why) => return Ok(Err(why)),
                 (FromWorker::Import { importer, path }, _) => match libraries.read(&importer, &path).await {
                     Ok((path, source)) => protocol::encode(&ToWorker::Found(path), &source)?,

@@ -1,6 +1,9 @@
 // The built-in library: `import 'poolgate.libsonnet'`, or `import 'espejote.libsonnet'`.
 local input = std.parseJson(std.native('poolgate.input')());
 
+// The call tells the server that this template's result depends on its trigger.
+local trigger(field) = if std.native('poolgate.readsTrigger')() then std.get(input, field);
+
 local oneOf(what, value, allowed) =
   if std.member(allowed, value) then value
   else error '%s must be one of %s, not %s' % [what, std.toString(allowed), std.toString(value)];
@@ -25,8 +28,8 @@ local admission = {
   ALPHA: { admission: admission },
 
   context():: std.get(input, 'context', {}),
-  triggerName():: std.get(input, 'triggerName'),
-  triggerData():: std.get(input, 'triggerData'),
+  triggerName():: trigger('triggerName'),
+  triggerData():: trigger('triggerData'),
   markForDelete(obj, gracePeriodSeconds=null, propagationPolicy=null, preconditionUID=null, preconditionResourceVersion=null)::
     obj { __poolgate_delete: given({
       gracePeriodSeconds: gracePeriodSeconds,

@@ -26,6 +26,13 @@ impl Task {
     }
 }
 
+#[derive(Debug, Default)]
+pub(crate) struct Output {
+    pub json: String,
+    /// If not, the result would have been the same for any other trigger.
+    pub read_trigger: bool,
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) enum ToWorker {
     /// The body is the input.
@@ -43,7 +50,7 @@ pub(super) enum FromWorker {
     /// `importer` is a full path, or empty for the template.
     Import { importer: String, path: String },
     /// The body is the result, as JSON.
-    Done,
+    Done { read_trigger: bool },
     /// The body says why.
     Failed,
 }

@@ -81,7 +81,7 @@ fn serve() -> io::Result<()> {
                 known.entry((importer.to_owned(), path.to_owned())).or_insert_with(ask).clone()
             };
             match machine.run(task, template, &input, &mut fetch) {
-                Ok(output) => send(&FromWorker::Done, &output)?,
+                Ok(output) => send(&FromWorker::Done { read_trigger: output.read_trigger }, &output.json)?,
                 Err(why) => {
                     send(&FromWorker::Failed, clip(&why, 2048))?;
                     // An evaluation that stopped half-way may have left the standard library so too.

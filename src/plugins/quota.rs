@@ -3,6 +3,8 @@
 //! The hook only reads. It caps the pool from the cached ledgers, and leaves a claim, which the
 //! manager has written to the live ones once the whole chain has passed.
 
+use std::sync::atomic::Ordering;
+
 use async_trait::async_trait;
 
 use crate::{
@@ -31,10 +33,19 @@ impl Quota {
             namespace_labels: cx.handle().namespace_labels(cx.namespace()).await?,
             old: old.map(|old| charge(old, sizing.old.as_ref())),
             new: charge(pool, sizing.new.as_ref()),
+            strict: cx.is_strict(),
         };
 
-        let mut violations = Vec::new();
-        for stored in cx.handle().cache().list(Kind::QUOTA, None) {
+        let (mut violations, is_first_try) = (Vec::new(), !sizing.tried.swap(true, Ordering::Relaxed));
+        for mut stored in cx.handle().cache().list(Kind::QUOTA, None) {
+            // Room may have come back since the watch last heard, so a refusal rests on a live read.
+            if is_first_try && stored.decode::<SandboxQuota>().is_ok_and(|quota| quota.shortage(&claim).is_some()) {
+                match cx.handle().refresh(Kind::QUOTA, &stored).await {
+                    Ok(Some(live)) => stored = live,
+                    Ok(None) => continue,
+                    Err(_) => {}
+                }
+            }
             let quota = match stored.decode::<SandboxQuota>() {
                 Ok(quota) if quota.selects(&claim.namespace_labels, &claim.new.labels) => quota,
                 Err(fault) if claim.may_cost() => return Err(SandboxQuota::unreadable(stored.name(), &fault)),

@@ -5,10 +5,15 @@
 mod admission;
 mod capacity;
 mod certificates;
+mod everything;
+mod fleet;
 mod install;
 mod jsonnet;
+mod managed;
 mod manual;
+mod nodes;
 mod pod_security;
+mod pools;
 mod price;
 mod quota;
 mod registration;

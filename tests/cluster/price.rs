@@ -43,8 +43,9 @@ fn template(rng: &mut Rng, is_complete: bool) -> Value {
     let mut spec = json!({"containers": app, "initContainers": init.collect::<Vec<_>>()});
     spec["runtimeClassName"] = json!(rng.choice([None, Some("heavy")]).unwrap());
     spec["resources"] = match rng.u8(..8) {
-        0 => json!({"limits": {"cpu": 30, "memory": "20Gi"}}),
-        1 => json!({"requests": {"cpu": 25}, "limits": {"cpu": 30}}),
+        // Requests that are left to default are too small once anything has been added to the pod.
+        0 if is_complete => json!({"limits": {"cpu": 30, "memory": "20Gi"}}),
+        1 => json!({"requests": {"cpu": 25, "memory": "18Gi"}, "limits": {"cpu": 30}}),
         2 => json!({"requests": {"memory": "16Gi"}}),
         _ => Value::Null,
     };

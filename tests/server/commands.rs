@@ -101,3 +101,28 @@ fn serve_names_what_keeps_it_from_starting() {
     let running = Server::start(&[]);
     holds(poolgate(&["serve", "--listen", running.address()]).failed(2), "(--listen)").unwrap();
 }
+
+#[test]
+fn render_prints_one_document_for_each_trigger_of_an_input_file() {
+    let template = "local l = import 'espejote.libsonnet'; \
+        {apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'c'}, data: {seen: std.toString([l.triggerName(), l.triggerData(), std.length(l.context().a), import 'lib/x/k'])}}";
+    let resource = with(
+        own("ManagedResource", "team", "r", json!({"template": template})),
+        json!({"apiVersion": "espejote.io/v1alpha1"}),
+    );
+    let watched = object("v1", "Secret", "team", "s");
+    let input = json!({"triggers": [{}, {"name": "t", "watchResource": watched}], "context": [{"name": "a", "resources": [watched]}], "libraries": {"lib/x/k": "7"}});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), input.to_string()).unwrap();
+    let out = on_file(resource.to_string(), &format!("render {{}} --input {}", file.path().display())).ok();
+    let [_, full, triggered] = out.split("---\n").collect::<Vec<_>>()[..] else { panic!("{out}") };
+    holds(full, "[null, null, 1, 7]")
+        .and(holds(full, "namespace: team"))
+        .and(holds(triggered, "# trigger t, Secret s"))
+        .and(holds(triggered, "resourceEvent"))
+        .unwrap();
+
+    let from_files =
+        poolgate(&["render", "examples/managed/network-policy.yaml", "--objects", "examples/cluster"]).ok();
+    holds(from_files, "name: isolate-training").unwrap();
+}

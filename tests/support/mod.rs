@@ -5,6 +5,7 @@
 mod cluster;
 mod http;
 mod install;
+mod kubelet;
 mod objects;
 mod relay;
 mod server;
@@ -20,6 +21,7 @@ use std::{
 pub use cluster::{Cluster, Refusal, collection, tool, url};
 pub use http::{Http, Reply};
 pub use install::{HOME, Install};
+pub use kubelet::Kubelet;
 pub use objects::*;
 pub use relay::Relay;
 pub use server::{Server, stat};

@@ -97,3 +97,8 @@ pub fn text(value: &Value) -> &str {
 pub fn documents<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
     objects.into_iter().map(|object| format!("---\n{object}\n")).collect()
 }
+
+/// Hands a pool to the pool controller, with more fields for its spec.
+pub fn managed(pool: Value, spec: Value) -> Value {
+    with(with(pool, json!({"spec": {"managedBy": "poolgate.dev/pools"}})), json!({"spec": spec}))
+}

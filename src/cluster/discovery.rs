@@ -1,0 +1,51 @@
+//! Asks the API server what a kind's resource is called, and whether it has namespaces.
+
+use std::collections::HashMap;
+
+use kube::{
+    Client,
+    core::{ApiResource, GroupVersionKind},
+};
+use parking_lot::Mutex;
+
+use super::{code, describe};
+use crate::api::is_path_segment;
+
+pub(crate) struct Discovery {
+    client: Client,
+    /// Only what was found is remembered, so a CRD that appears later is picked up.
+    known: Mutex<HashMap<(String, String), (ApiResource, bool)>>,
+}
+
+impl Discovery {
+    pub fn new(client: Client) -> Self {
+        Self { client, known: Mutex::default() }
+    }
+
+    /// The resource, and whether it is namespaced.
+    pub async fn resolve(&self, api_version: &str, kind: &str) -> Result<(ApiResource, bool), String> {
+        let key = (api_version.to_owned(), kind.to_owned());
+        if let Some(found) = self.known.lock().get(&key) {
+            return Ok(found.clone());
+        }
+        let unknown = || format!("the cluster has no kind {kind:?} in {api_version:?}");
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let listing = match group {
+            _ if version.is_empty() || !is_path_segment(group) || !is_path_segment(version) => return Err(unknown()),
+            "" => self.client.list_core_api_resources(version).await,
+            _ => self.client.list_api_group_resources(api_version).await,
+        };
+        let listing = listing.map_err(|error| if code(&error) == Some(404) { unknown() } else { describe(&error) })?;
+        let entry = listing
+            .resources
+            .into_iter()
+            .find(|entry| entry.kind == kind && !entry.name.contains('/'))
+            .ok_or_else(unknown)?;
+        let found = (
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &entry.name),
+            entry.namespaced,
+        );
+        self.known.lock().insert(key, found.clone());
+        Ok(found)
+    }
+}

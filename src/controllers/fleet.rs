@@ -1,0 +1,123 @@
+//! Keeps a cache and a plugin chain for each other cluster, to say where a pool would fit.
+//!
+//! Invariant: an answer comes from caches alone. A member's Handle has no way to its API server, and
+//! a member whose cache may be stale is left out.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use kube::Client;
+use parking_lot::RwLock;
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    api::{Kind, Pool},
+    cluster::{
+        self,
+        fleet::{Fleet, Health, Member, MemberSource, for_each_member},
+    },
+    framework::{Cache, Call, Elsewhere, Handle, Manager},
+    metrics::METRICS,
+};
+
+/// A hint is not worth more of a request's time than this.
+const BUDGET: Duration = Duration::from_millis(500);
+
+/// Builds and starts the chain in force, over another Handle.
+pub(crate) type Recipe = Arc<dyn Fn(Handle) -> BoxFuture<'static, Result<Manager, String>> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Rooms(RwLock<BTreeMap<String, (Arc<Member>, Arc<Manager>)>>);
+
+#[async_trait]
+impl Elsewhere for Rooms {
+    async fn room(&self, call: &Call, pool: &Pool) -> Vec<(String, u32)> {
+        let (members, mut room) = (self.0.read().clone(), Vec::new());
+        let call = Call { deadline: call.deadline.min(Instant::now() + BUDGET), ..call.clone() };
+        for (name, (member, manager)) in members {
+            let cache = manager.handle().cache();
+            if is_usable(&member, cache) && Instant::now() < call.deadline {
+                let there =
+                    cache.get(Kind::POOL, &call.namespace, pool.meta("name")).and_then(|stored| stored.pool().ok());
+                let probe = manager.probe_change(&call, pool, there.as_deref()).await;
+                if probe.refusal.as_ref().is_none_or(|refusal| refusal.is_shortage()) {
+                    room.push((name, probe.room()));
+                }
+            }
+        }
+        room
+    }
+}
+
+fn is_usable(member: &Member, cache: &Cache) -> bool {
+    member.health() == Health::Up && cache.is_fresh()
+}
+
+#[derive(Clone)]
+pub(crate) struct Scout {
+    pub client: Client,
+    pub source: Arc<dyn MemberSource>,
+    pub local: Arc<Cache>,
+    pub recipe: watch::Receiver<Recipe>,
+    pub rooms: Arc<Rooms>,
+}
+
+impl Scout {
+    pub async fn run(self) {
+        let fleet = Fleet::start(self.client.clone(), self.source.clone()).await;
+        let start = |name: &str, member: &Arc<Member>| {
+            let presence = Presence { rooms: self.rooms.clone(), name: name.to_owned() };
+            (cluster::spawn(self.clone().keep(name.to_owned(), member.clone())), presence)
+        };
+        for_each_member(fleet.members.clone(), start, |_| {}).await;
+    }
+
+    async fn keep(mut self, name: String, member: Arc<Member>) {
+        let (is_local, label) = (name == Fleet::LOCAL, [("cluster", name.clone())]);
+        let cache = if is_local { self.local.clone() } else { Arc::default() };
+        [Kind::POOL, Kind::POD].into_iter().filter(|_| !is_local).for_each(|kind| cache.want(kind));
+        let (cluster, up) = (name.clone(), member.clone());
+        // The member's health already tells of a cluster that is down.
+        let failed = move |kind: Kind, error: &str| {
+            if up.health() == Health::Up {
+                tracing::warn!(cluster, %kind, error, "cannot watch a member; trying again");
+            }
+        };
+        let _watches = member
+            .client
+            .clone()
+            .filter(|_| !is_local)
+            .map(|client| cluster::spawn(cluster::fill(client, cache.clone(), failed)));
+
+        self.recipe.mark_changed();
+        loop {
+            if !is_local && self.recipe.has_changed().unwrap_or(false) {
+                let recipe = self.recipe.borrow_and_update().clone();
+                match recipe(Handle::new(cache.clone(), None)).await {
+                    Ok(manager) => drop(self.rooms.0.write().insert(name.clone(), (member.clone(), Arc::new(manager)))),
+                    Err(error) => tracing::warn!(cluster = name, error, "the plugins did not start for a member"),
+                }
+            }
+            METRICS.member_up.get_or_create(&label).set(is_usable(&member, &cache).into());
+            METRICS.member_pools.get_or_create(&label).set(cache.len(Kind::POOL) as i64);
+            METRICS.member_pods.get_or_create(&label).set(cache.len(Kind::POD) as i64);
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+}
+
+/// Takes a member's chain and metric series away with it.
+struct Presence {
+    rooms: Arc<Rooms>,
+    name: String,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.rooms.0.write().remove(&self.name);
+        for family in [&METRICS.member_up, &METRICS.member_pools, &METRICS.member_pods] {
+            family.remove(&[("cluster", self.name.clone())]);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Asks a cloud provider about the nodes that are not Ready: deletes those whose machine is gone, and
+//! taints those whose machine is switched off.
+//!
+//! Invariants: a Ready node is never deleted, an answer that is not understood changes nothing, and
+//! no more than a set number of nodes go in one period.
+
+mod provider;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
+use kube::{
+    Client,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    runtime::watcher,
+};
+use parking_lot::Mutex;
+pub(crate) use provider::Program;
+pub use provider::{Instance, NodeProvider};
+use serde_json::{Value, json};
+use tokio::{
+    sync::Semaphore,
+    time::{MissedTickBehavior, interval, timeout},
+};
+
+use super::{PassError, Passes, Reporter};
+use crate::{
+    api::{Kind, SHUTDOWN_TAINT, Stored},
+    cluster::{self, Event},
+    framework::Update,
+    json::{items, text},
+    metrics::METRICS,
+};
+
+const ATTACHMENT: Kind = Kind::new("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments");
+const QUESTIONS_AT_ONCE: usize = 16;
+
+#[derive(Clone)]
+pub(crate) struct NodeSettings {
+    pub provider: Arc<dyn NodeProvider>,
+    pub period: Duration,
+    pub timeout: Duration,
+    pub max_deletions: u32,
+    pub dry_run: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Nodes {
+    pub client: Client,
+    pub settings: NodeSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Node {
+    name: String,
+    uid: String,
+    provider_id: String,
+    is_ready: bool,
+    is_tainted: bool,
+    is_terminating: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Action {
+    Delete,
+    Taint,
+    Untaint,
+}
+
+impl Node {
+    fn of(node: &Value) -> Self {
+        Self {
+            name: text(&node["metadata"]["name"]).into(),
+            uid: text(&node["metadata"]["uid"]).into(),
+            provider_id: text(&node["spec"]["providerID"]).into(),
+            is_ready: items(&node["status"]["conditions"])
+                .iter()
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            is_tainted: items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == SHUTDOWN_TAINT),
+            is_terminating: !node["metadata"]["deletionTimestamp"].is_null(),
+        }
+    }
+
+    fn plan(&self, instance: Instance) -> Option<Action> {
+        match instance {
+            _ if self.is_ready => self.is_tainted.then_some(Action::Untaint),
+            Instance::Gone => (!self.is_terminating).then_some(Action::Delete),
+            Instance::Shutdown => (!self.is_tainted).then_some(Action::Taint),
+            Instance::Running | Instance::Unknown => None,
+        }
+    }
+}
+
+impl Nodes {
+    pub async fn run(self) {
+        // A node that went during a lost watch lingers here only until the next listing.
+        let troubled = Arc::new(Mutex::new(BTreeMap::new()));
+        let (fed, api) = (troubled.clone(), cluster::api(&self.client, &Kind::NODE.resource(), ""));
+        let _watch = cluster::spawn(cluster::follow(api, watcher::Config::default(), move |event| match event {
+            Event::Update(Update::Listing) => fed.lock().clear(),
+            Event::Update(Update::Put(stored)) => match stored.object().map(|object| Node::of(object.json())) {
+                Ok(node) if !node.is_ready || node.is_tainted => drop(fed.lock().insert(node.name.clone(), node)),
+                _ => drop(fed.lock().remove(stored.name())),
+            },
+            Event::Update(Update::Delete(stored)) => drop(fed.lock().remove(stored.name())),
+            Event::Failed(error) => cluster::report(Kind::NODE, &error),
+            _ => {}
+        }));
+
+        let (reporter, mut passes, turns) =
+            (Reporter::new(&self.client), Passes::new("nodes"), Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)));
+        let (mut answers, mut asking, mut deletions_left) = (FuturesUnordered::new(), HashSet::new(), 0);
+        let mut periods = interval(self.settings.period);
+        periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = periods.tick() => {
+                    deletions_left = self.settings.max_deletions;
+                    // A node whose question hangs is not asked about again, and holds up no other.
+                    let nodes: Vec<_> = troubled.lock().values().filter(|node| asking.insert(node.name.clone())).cloned().collect();
+                    answers.extend(nodes.into_iter().map(|node| cluster::spawn(ask(self.settings.clone(), turns.clone(), node))));
+                }
+                Some(answer) = answers.next() => {
+                    // The provider panicked. The supervisor starts this controller again.
+                    let Ok((node, instance)) = answer else { return };
+                    asking.remove(&node.name);
+                    if node.plan(instance).is_some_and(|action| action != Action::Delete || deletions_left > 0) {
+                        let _ = passes.run(self.act(&node, instance, &mut deletions_left, &reporter)).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Decides again on the live node, since the provider may have taken a while.
+    async fn act(
+        &self,
+        asked: &Node,
+        instance: Instance,
+        deletions_left: &mut u32,
+        reporter: &Reporter,
+    ) -> Result<(), PassError> {
+        let api = cluster::api(&self.client, &Kind::NODE.resource(), "");
+        let Some(stored) = api.get_opt(&asked.name).await? else { return Ok(()) };
+        let object = stored.object().map_err(PassError::other)?;
+        let node = Node::of(object.json());
+        let Some(action) =
+            node.plan(instance).filter(|_| node.uid == asked.uid && node.provider_id == asked.provider_id)
+        else {
+            return Ok(());
+        };
+        if self.settings.dry_run {
+            tracing::info!(node = node.name, ?action, "dry run: nothing is changed");
+            return Ok(());
+        }
+
+        if action == Action::Delete {
+            reporter
+                .normal(
+                    &Kind::NODE.resource(),
+                    &stored,
+                    "DeletingNode",
+                    &format!("the instance {} no longer exists", node.provider_id),
+                )
+                .await;
+            self.detach(&node.name).await?;
+            *deletions_left -= 1;
+            // The version fails the deletion if the node has reported in since it was read.
+            let preconditions =
+                Some(Preconditions { uid: Some(node.uid), resource_version: Some(stored.version().to_string()) });
+            cluster::delete(&self.client, &api, &node.name, &DeleteParams { preconditions, ..DeleteParams::default() })
+                .await?;
+        } else {
+            let others =
+                items(&object.json()["spec"]["taints"]).iter().filter(|taint| taint["key"] != SHUTDOWN_TAINT).cloned();
+            let taints: Vec<_> = others
+                .chain((action == Action::Taint).then(|| json!({"key": SHUTDOWN_TAINT, "effect": "NoSchedule"})))
+                .collect();
+            let patch =
+                json!({"metadata": {"resourceVersion": object.meta("resourceVersion")}, "spec": {"taints": taints}});
+            api.patch(&node.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        }
+        let done = match action {
+            Action::Delete => "deleted",
+            Action::Taint => "tainted",
+            Action::Untaint => "untainted",
+        };
+        METRICS.node_actions.get_or_create(&[("action", done)]).inc();
+        tracing::info!(node = node.name, "node {done}");
+        Ok(())
+    }
+
+    async fn detach(&self, node: &str) -> Result<(), PassError> {
+        let api = cluster::api(&self.client, &ATTACHMENT.resource(), "");
+        let is_its =
+            |attachment: &Stored| attachment.object().is_ok_and(|object| object.json()["spec"]["nodeName"] == node);
+        let pages = cluster::list_pages(api.clone(), ListParams::default());
+        for attachment in pages.map_ok(|page| page.into_iter().filter(is_its).collect::<Vec<_>>()).try_concat().await? {
+            let preconditions = Some(Preconditions { uid: Some(attachment.uid().into()), resource_version: None });
+            match cluster::delete(
+                &self.client,
+                &api,
+                attachment.name(),
+                &DeleteParams { preconditions, ..DeleteParams::default() },
+            )
+            .await
+            {
+                Err(error) if cluster::code(&error) != Some(404) => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn ask(settings: NodeSettings, turns: Arc<Semaphore>, node: Node) -> (Node, Instance) {
+    if node.is_ready || node.provider_id.is_empty() {
+        return (node, Instance::Unknown);
+    }
+    let _turn = turns.acquire().await;
+    let answer = timeout(settings.timeout, settings.provider.instance(&node.name, &node.provider_id)).await;
+    if answer.is_err() {
+        tracing::warn!(node = node.name, "the node provider did not answer in time");
+    }
+    let instance = answer.unwrap_or(Instance::Unknown);
+    if instance == Instance::Unknown {
+        METRICS.node_actions.get_or_create(&[("action", "unknown")]).inc();
+    }
+    (node, instance)
+}

@@ -1,0 +1,296 @@
+//! The reconciler of one pool.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures::{StreamExt, future::join_all, stream};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    REVISION, Shared,
+    apply::{Applier, child_metadata},
+    children::Written,
+    plan::{self, Missing, Step, View},
+    pod::{PodState, REVISION_LABEL},
+    revision::Revision,
+    status::{self, Obstacle},
+};
+use crate::{
+    api::{Kind, Pool, Stored, rollout::Rollout, shape},
+    cluster::{self, Backoff},
+    controllers::{Latest, PassError, Passes, condition, write_status},
+    json::text,
+    metrics::METRICS,
+};
+
+const WRITES_AT_ONCE: usize = 32;
+/// Room can appear with no event of this pool's.
+const PROBE_AGAIN: Duration = Duration::from_secs(2);
+/// After this long with no failed pod, the pool is taken to be healthy again.
+const HEALTHY: Duration = Duration::from_secs(60);
+const HISTORY: u32 = 10;
+
+pub(super) struct Reconciler {
+    shared: Arc<Shared>,
+    latest: Latest,
+    /// Of pods, and of claims.
+    written: Mutex<[Written; 2]>,
+    revisions_written: Written,
+    /// No pod is created or updated before this time, for this reason.
+    pause: Option<(Instant, Option<Obstacle>)>,
+    backoff: Backoff,
+    last_trouble: Instant,
+    generation: Option<i64>,
+}
+
+impl Reconciler {
+    pub async fn run(shared: Arc<Shared>, latest: Latest) {
+        let pool = latest.borrow().clone();
+        let (mut pods, mut claims, mut passes) =
+            (shared.pods.changes(&pool), shared.claims.changes(&pool), Passes::new("pools"));
+        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
+        let (written, revisions_written) = Default::default();
+        let mut this = Self {
+            shared: shared.clone(),
+            latest,
+            written,
+            revisions_written,
+            pause: None,
+            backoff,
+            last_trouble: Instant::now(),
+            generation: None,
+        };
+        loop {
+            let turn = shared.turns.acquire().await;
+            let wait = passes.run(this.pass()).await.unwrap_or_else(|delay| {
+                // A pass that was cut short may have writes that it never heard back from.
+                this.written.lock().iter_mut().for_each(Written::forget);
+                delay
+            });
+            drop(turn);
+            sleep(Duration::from_millis(20)).await;
+            let change = async {
+                tokio::select! {
+                    _ = this.latest.changed() => {}
+                    _ = pods.changed() => {}
+                    _ = claims.changed() => {}
+                }
+            };
+            let _ = timeout(wait, change).await;
+        }
+    }
+
+    /// Returns how soon to look again even if nothing changes.
+    async fn pass(&mut self) -> Result<Duration, PassError> {
+        let (shared, stored) = (self.shared.clone(), self.latest.borrow_and_update().clone());
+        let (client, pool) = (&shared.client, Pool::from(stored.object().map_err(PassError::other)?));
+        if std::mem::replace(&mut self.generation, stored.generation()) != stored.generation() {
+            self.pause = None;
+            self.backoff.reset();
+        }
+        let rollout = match shape::POOL.check(pool.json()).into_iter().next().map_or_else(|| Rollout::of(&pool), Err) {
+            Ok(rollout) => rollout,
+            Err((path, fault)) => {
+                let conditions =
+                    [condition(pool.json(), "Admitted", false, "InvalidSpec", &format!("{path}: {fault}"))];
+                write_status(
+                    client,
+                    Kind::POOL,
+                    pool.json(),
+                    json!({"phase": "Degraded", "observedGeneration": stored.generation(), "conditions": conditions}),
+                )
+                .await?;
+                return Ok(Duration::MAX);
+            }
+        };
+        // The garbage collector removes the children.
+        if !pool.meta("deletionTimestamp").is_empty() {
+            write_status(client, Kind::POOL, pool.json(), json!({"phase": "Terminating"})).await?;
+            return Ok(Duration::MAX);
+        }
+
+        let [mut of_pods, mut of_claims] = *self.written.lock();
+        let (pods, claims) = (
+            shared.pods.of(client, &stored, &mut of_pods).await?,
+            shared.claims.of(client, &stored, &mut of_claims).await?,
+        );
+        *self.written.lock() = [of_pods, of_claims];
+        let (history, update) = self.revisions(&stored, &pool, &rollout, &pods).await?;
+        let is_outdated = |pod: &PodState| pod.is_active() && pod.label(REVISION_LABEL) != update.hash();
+        let recorded = history.iter().find(|revision| revision.name == text(&pool.json()["status"]["currentRevision"]));
+        let is_rolled_out = !pods.iter().any(is_outdated)
+            && rollout.update_strategy.partition.is_none_or(|share| share.rounded_up(pool.replicas()) == 0);
+        let current = recorded.filter(|_| !is_rolled_out).unwrap_or(&update);
+        let in_use: HashSet<_> =
+            pods.iter().filter(|pod| is_outdated(pod)).map(|pod| pod.label(REVISION_LABEL)).collect();
+        let in_place = history
+            .iter()
+            .filter(|old| in_use.contains(old.hash()) && update.in_place_from(old).is_some())
+            .map(|old| old.hash().to_owned())
+            .collect();
+        let view = View {
+            replicas: pool.replicas(),
+            rollout: &rollout,
+            pods: &pods,
+            claims: &claims,
+            update: update.hash(),
+            in_place: &in_place,
+            now: Timestamp::now().as_second(),
+        };
+
+        let is_paused = self.pause.as_ref().is_some_and(|(until, _)| Instant::now() < *until);
+        let (allowed, mut obstacle) = match &self.pause {
+            Some((_, why)) if is_paused => (Missing::default(), why.clone()),
+            _ => self.admitted(&pool, &view).await,
+        };
+        let mut steps = plan::plan(&view, allowed);
+        steps.retain(|step| !is_paused || !matches!(step, Step::UpdateInPlace(_)));
+        let applier = Applier {
+            client,
+            pool: &pool,
+            rollout: &rollout,
+            claims: &claims,
+            history: &history,
+            current,
+            update: &update,
+            written: &self.written,
+        };
+        let refusal = self.carry_out(&applier, &stored, &steps).await;
+
+        let has_failures = steps.iter().any(|step| matches!(step, Step::Delete { pod, .. } if pod.has_failed()));
+        if refusal.is_some() || has_failures {
+            if std::mem::replace(&mut self.last_trouble, Instant::now()).elapsed() > HEALTHY {
+                self.backoff.reset();
+            }
+            obstacle = refusal.or(obstacle);
+            self.pause = Some((Instant::now() + self.backoff.next(), obstacle.clone()));
+        }
+        let fields = status::fields(&pool, &view, current, &update, obstacle.as_ref());
+        let is_news = fields["conditions"][0] != pool.json()["status"]["conditions"][0];
+        if write_status(client, Kind::POOL, pool.json(), fields).await?
+            && let Some(Obstacle { reason, message }) = obstacle.as_ref().filter(|_| is_news)
+        {
+            shared.reporter.warning(&Kind::POOL.resource(), &stored, reason, message).await;
+        }
+
+        let matures = pods.iter().filter(|pod| !view.is_available(pod)).filter_map(PodState::serving_since).min();
+        let matures = matures.map(|since| {
+            Duration::from_secs((since + i64::from(rollout.min_ready_seconds) + 1 - view.now).max(1) as u64)
+        });
+        let resumes = self.pause.as_ref().and_then(|(until, _)| {
+            until.checked_duration_since(Instant::now()).or(is_paused.then_some(Duration::ZERO))
+        });
+        let retries = (obstacle.is_some() || !steps.is_empty()).then_some(PROBE_AGAIN);
+        Ok([matures, resumes, retries].into_iter().flatten().min().unwrap_or(Duration::MAX))
+    }
+
+    /// How many of the missing pods the plugins allow.
+    async fn admitted(&self, pool: &Pool, view: &View<'_>) -> (Missing, Option<Obstacle>) {
+        let (manager, missing) = (self.shared.manager.borrow().clone(), view.missing());
+        let ask = async |have: u32, more: u32| {
+            let mut probe = manager.probe_accepted_replicas(pool, have, have.saturating_add(more)).await;
+            let refusal = probe.verdict(have.saturating_add(more));
+            (
+                probe.accepted() - have,
+                refusal.map(|refusal| Obstacle {
+                    reason: refusal.error.kind().reason().as_str(),
+                    message: refusal.to_string(),
+                }),
+            )
+        };
+        // Asked apart, so that a limit which only the surge passes does not hold up the rest.
+        let have = view.pods.len() as u32;
+        let (regular, obstacle) = ask(have, missing.regular).await;
+        let (surge, obstacle) =
+            if obstacle.is_none() { ask(have + regular, missing.surge).await } else { (0, obstacle) };
+        (Missing { regular, surge }, obstacle)
+    }
+
+    /// Creates in batches that double, so that a pod which will be refused is tried only once.
+    async fn carry_out(&self, applier: &Applier<'_>, pool: &Stored, steps: &[Step<'_>]) -> Option<Obstacle> {
+        let (creates, others): (Vec<_>, Vec<_>) = steps.iter().partition(|step| matches!(step, Step::Create(_)));
+        let pending: Vec<_> = others.iter().map(|step| applier.apply(step)).collect();
+        let mut results: Vec<_> = stream::iter(pending).buffered(WRITES_AT_ONCE).collect().await;
+        let (mut rest, mut size) = (creates.as_slice(), 1);
+        while !rest.is_empty() && self.latest.borrow().generation() == pool.generation() {
+            let (batch, later) = rest.split_at(size.min(rest.len()));
+            let outcomes = join_all(batch.iter().map(|step| applier.apply(step))).await;
+            (rest, size) =
+                (if outcomes.iter().all(Result::is_ok) { later } else { &[] }, (size * 2).min(WRITES_AT_ONCE));
+            results.extend(outcomes);
+        }
+
+        let (mut obstacle, mut done) = (None, std::collections::BTreeMap::<_, u64>::new());
+        for (step, result) in others.iter().chain(&creates).zip(results) {
+            let (operation, success, failure) = match step {
+                Step::Create(_) => ("create", "SuccessfulCreate", "FailedCreate"),
+                Step::Delete { .. } => ("delete", "SuccessfulDelete", "FailedDelete"),
+                Step::UpdateInPlace(_) => ("update-in-place", "SuccessfulUpdate", "FailedUpdate"),
+                Step::DeleteClaim(_) | Step::Mark(..) | Step::Open(_) => ("", "", "FailedUpdate"),
+            };
+            match result {
+                Ok(()) if operation.is_empty() => {}
+                Ok(()) => *done.entry((operation, success)).or_default() += 1,
+                // The pod changed or went after the plan was made, and its event brings another pass.
+                Err(error) if operation != "create" && matches!(cluster::code(&error), Some(404 | 409)) => {}
+                Err(error) => obstacle = Some(Obstacle { reason: failure, message: cluster::describe(&error) }),
+            }
+        }
+        for ((operation, reason), pods) in done {
+            METRICS.pod_operations.get_or_create(&[("operation", operation)]).inc_by(pods);
+            self.shared
+                .reporter
+                .normal(&Kind::POOL.resource(), pool, reason, &format!("{operation}: {pods} pods"))
+                .await;
+        }
+        obstacle
+    }
+
+    /// Stores the template as the newest revision, prunes the history, and returns both.
+    async fn revisions(
+        &mut self,
+        stored: &Stored,
+        pool: &Pool,
+        rollout: &Rollout,
+        pods: &[PodState],
+    ) -> Result<(Vec<Revision>, Revision), PassError> {
+        let client = &self.shared.client;
+        let mut history = self.shared.revisions.of(client, stored, &mut self.revisions_written).await?;
+        history.sort_by_key(|revision| std::cmp::Reverse(revision.number));
+        let update = Revision::wanted(pool, history.first().map_or(1, |newest| newest.number + 1));
+        let api = cluster::api(client, &REVISION.resource(), stored.namespace());
+        let written = match history.iter().position(|revision| revision.name == update.name) {
+            Some(0) => None,
+            Some(_) => Some(
+                api.patch(&update.name, &PatchParams::default(), &Patch::Merge(json!({"revision": update.number})))
+                    .await,
+            ),
+            None => {
+                let object = json!({"apiVersion": REVISION.api_version, "kind": REVISION.name, "metadata": child_metadata(pool, &update.name), "revision": update.number, "data": update.data});
+                Some(api.create(&PostParams::default(), &Stored::from_value(&object)?).await)
+            }
+        };
+        if let Some(result) = written {
+            self.revisions_written.note(&result);
+            result?;
+        }
+
+        let in_use: HashSet<_> = pods.iter().map(|pod| pod.label(REVISION_LABEL)).collect();
+        let is_live = |revision: &Revision| {
+            revision.name == update.name
+                || revision.name == text(&pool.json()["status"]["currentRevision"])
+                || in_use.contains(revision.hash())
+        };
+        for old in history
+            .iter()
+            .filter(|revision| !is_live(revision))
+            .skip(rollout.revision_history_limit.unwrap_or(HISTORY) as usize)
+        {
+            self.revisions_written.note(&cluster::delete(client, &api, &old.name, &DeleteParams::default()).await);
+        }
+        Ok((history, update))
+    }
+}
