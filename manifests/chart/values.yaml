@@ -14,7 +14,8 @@ imagePullSecrets: []
 replicas: 2
 
 # The config file, without apiVersion and kind. Empty means the built-in chain, which
-# `poolgate print config` shows. Running replicas reload a changed config.
+# `poolgate print config` shows. Anything else replaces that chain, and must have `plugins`.
+# Running replicas reload a changed config.
 config: {}
 #  failurePolicy: Fail
 #  plugins:
@@ -59,10 +60,10 @@ controllers:
     # Required: the path, in the container, of the program that reports on a machine.
     # Add it to the image, or mount it with extraVolumes.
     provider: ""
-    # Empty or null means the server's default.
+    # Empty or null means the server's defaults: every 5s, and 3 deletions in a period.
     monitorPeriod: ""
     maxDeletions: null
-    # Report what would be done, and change nothing.
+    # Log what would be done, and change nothing.
     dryRun: false
   # Watches member clusters. This lets poolgate read every Secret in its own namespace.
   fleet:

@@ -81,7 +81,8 @@ spec:
                 maxUnavailable:
                   description: >-
                     How many pods an update may take out of service at once, as a number or a
-                    percentage. Unset acts as 20%, and at least 1.
+                    percentage, rounded down. Unset acts as 20%. With no maxSurge it acts as at least
+                    1. For poolgate's pool controller, updateStrategy.maxUnavailable overrides it.
                   x-kubernetes-int-or-string: true
                 runtimes:
                   description: The services that each sandbox offers.
@@ -101,17 +102,17 @@ spec:
                     pods. It leaves every other pool alone.
                   type: string
                 minReadySeconds:
-                  description: How long a pod must have been ready to count as available.
+                  description: How long a pod must have been ready to count as available. Unset acts as 0.
                   type: integer
                   format: int32
                 revisionHistoryLimit:
-                  description: How many old templates are kept as ControllerRevisions.
+                  description: How many old templates are kept as ControllerRevisions, beside those in use. Unset acts as 10.
                   type: integer
                   format: int32
                 volumeClaimTemplates:
                   description: >-
-                    PersistentVolumeClaims to make for each pod. They are kept through an in-place
-                    update and removed on scale-down.
+                    PersistentVolumeClaims to make for each pod. They are kept through an update,
+                    pass to a pod's replacement, and are deleted on scale-down and by podsToDelete.
                   type: array
                   items:
                     type: object
@@ -121,7 +122,9 @@ spec:
                   type: object
                   properties:
                     podsToDelete:
-                      description: Pods to remove before any others. Claimed pods are never removed.
+                      description: >-
+                        Pods to remove before any others. If the pool is not shrinking, they are
+                        replaced. Claimed pods are never removed.
                       type: array
                       items: {type: string}
                 updateStrategy:
@@ -130,18 +133,23 @@ spec:
                   properties:
                     type:
                       description: >-
-                        ReCreate replaces pods. InPlaceIfPossible edits them when only images,
-                        labels or annotations changed, and replaces them otherwise. InPlaceOnly
-                        never replaces them.
+                        ReCreate replaces pods. InPlaceIfPossible, the default, edits them when only
+                        labels, annotations or the images of containers and native sidecars changed,
+                        and replaces them otherwise. InPlaceOnly never replaces them.
                       type: string
                     partition:
-                      description: How many pods stay on the old template, as a number or a percentage.
+                      description: How many pods stay on the old template, as a number or a percentage, rounded up. Unset acts as 0.
                       x-kubernetes-int-or-string: true
                     maxUnavailable:
-                      description: How many pods may be unavailable during an update, as a number or a percentage.
+                      description: >-
+                        How many pods may be unavailable during an update, as a number or a percentage,
+                        rounded down. Unset acts as spec.maxUnavailable. With no maxSurge it must not be
+                        0, and acts as at least 1.
                       x-kubernetes-int-or-string: true
                     maxSurge:
-                      description: How many pods an update may add beyond replicas, as a number or a percentage.
+                      description: >-
+                        How many pods an update may add beyond replicas, as a number or a percentage,
+                        rounded up. Unset acts as 0. It must be 0 with InPlaceOnly.
                       x-kubernetes-int-or-string: true
                     paused:
                       description: Holds the update where it is. Scaling goes on.
@@ -155,7 +163,7 @@ spec:
                       type: object
                       properties:
                         labelsHandler:
-                          description: The pod is held while it has any of these labels.
+                          description: The pod is held while it has any of these labels, with the same value.
                           type: object
                           additionalProperties: {type: string}
                         finalizersHandler:
@@ -167,7 +175,7 @@ spec:
                       type: object
                       properties:
                         labelsHandler:
-                          description: The pod is held while it has any of these labels.
+                          description: The pod is held while it has any of these labels, with the same value.
                           type: object
                           additionalProperties: {type: string}
                         finalizersHandler:
@@ -189,8 +197,8 @@ spec:
                 selector:
                   description: The label selector of the pool's pods.
                   type: string
-                replicas: {description: All of the pool's pods., type: integer, format: int32}
-                readyReplicas: {description: Pods that are ready., type: integer, format: int32}
+                replicas: {description: Pods that have not failed and are not terminating., type: integer, format: int32}
+                readyReplicas: {description: Pods that are ready and not being updated or held by a hook., type: integer, format: int32}
                 availableReplicas: {description: Pods that have been ready for minReadySeconds., type: integer, format: int32}
                 idleReplicas: {description: Pods that wait for a claim., type: integer, format: int32}
                 startingReplicas: {description: Claimed pods that are starting., type: integer, format: int32}
