@@ -152,6 +152,15 @@ mod tests {
                 "plugins:\n- name: sidecar\n  args:\n    env:\n    - {name: A, value: 1}",
                 "line 5: plugins[0].args.env[0].value: invalid type",
             ),
+            ("plugins:\n- name: images\n  args:\n    allow:", "line 4: plugins[0].args.allow: invalid type: null"),
+            (
+                "plugins:\n- name: images\n  exemptions: [{checks: [allow], namespaces: }]",
+                "namespaces: invalid type: null",
+            ),
+            (
+                "plugins:\n- name: images\n  match: {labelSelector: {matchExpressions: [{key: a, operator: In}]}}",
+                "need values",
+            ),
             ("kind: Config", "missing field `plugins`"),
             ("plugins:", "line 1: plugins: invalid type: null"),
             ("kind: Pod\nplugins: []", "line 1: kind: must be Config"),

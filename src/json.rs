@@ -49,3 +49,13 @@ pub(crate) fn quote(value: &Value) -> String {
     let text = value.to_string();
     if text.len() <= LIMIT { text } else { format!("{}...", clip(&text, LIMIT)) }
 }
+
+/// For an optional list whose absence means "any". A key whose items have all been commented out is
+/// null, and must not come to mean that.
+pub(crate) fn not_null<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de>,
+{
+    T::deserialize(deserializer).map(Some)
+}

@@ -30,14 +30,15 @@ pub use async_trait::async_trait;
 pub use cli::{Extensions, run, run_with};
 pub use controllers::nodes::{Instance, NodeProvider};
 pub use framework::{
-    Args, BuildError, Context, Error, ErrorKind, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe, ProbeKind,
-    Registry, RegistryError, StartError, Violation,
+    Args, BuildError, Context, Error, ErrorKind, Factory, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe,
+    ProbeKind, Registry, RegistryError, StartError, Violation,
 };
 pub use json::{Object, Path};
-/// The version of kube whose `Client` a [`fleet`] takes and gives.
-pub use kube;
 
 /// Clients and watches over many clusters.
 pub mod fleet {
+    /// The client of the kube crate, version 5, which a fleet takes and gives.
+    pub use kube::Client;
+
     pub use crate::cluster::fleet::{Change, Fleet, Health, MemberEvent, MemberSource, Secrets};
 }

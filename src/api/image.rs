@@ -54,7 +54,11 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     pub fn matches(&self, image: &Reference<'_>) -> bool {
-        let Some(rest) = image.name.strip_prefix(&self.name) else { return false };
+        let official = image
+            .name
+            .strip_prefix("docker.io/library/")
+            .filter(|name| self.name.strip_prefix("docker.io/") == Some(name));
+        let Some(rest) = image.name.strip_prefix(&self.name).or(official.map(|_| "")) else { return false };
         match (&self.digest, &self.tag) {
             (Some(digest), _) => rest.is_empty() && image.digest == Some(digest),
             // A digest overrides the tag beside it, so `allowed-tag@any-digest` is not that tag.
@@ -79,7 +83,9 @@ impl FromStr for Pattern {
             (_, Some(path)) => check_path(path).map(|()| format!("{HUB}/{path}"))?,
             (_, None) => {
                 let Reference { name, tag, digest } = Reference::parse(text)?;
-                let name = if name == "docker.io/library/library" { "docker.io/library".into() } else { name };
+                // `docker.io/bitnami` is a publisher, as it would be on any other registry.
+                let is_publisher = names_host(first) && path.is_some_and(|path| !path.contains(['/', ':', '@']));
+                let name = if is_publisher { name.replacen("docker.io/library/", "docker.io/", 1) } else { name };
                 return Ok(Self { name, below_only: false, tag: tag.map(Into::into), digest: digest.map(Into::into) });
             }
         };
@@ -195,6 +201,9 @@ mod tests {
             ("docker.io/library/", "nginx", true),
             ("docker.io/library", "nginx", true),
             ("team/", "docker.io/team/a", true),
+            ("docker.io/team", "team/a", true),
+            ("docker.io/nginx", "nginx:1", true),
+            ("nginx", "nginx/other", false),
             ("nginx", "docker.io/library/nginx:1", true),
             ("busybox:1.36", "busybox:1.36", true),
             ("busybox:1.36", "busybox:1.37", false),

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Stored, duration, is_path_segment, selector::Selector};
 
+/// Each may be a watch, and is copied into every render.
+const MAX_ENTRIES: usize = 32;
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, CustomResource)]
 #[kube(group = "poolgate.dev", version = "v1alpha1", kind = "ManagedResource", namespaced, status = "ManagedStatus")]
 #[kube(doc = "A Jsonnet template that is rendered from live objects, and applied as a ServiceAccount.")]
@@ -142,6 +145,9 @@ impl ManagedSpec {
             intervals: Vec::new(),
             sync_timeout: if timeout.is_zero() { Duration::from_secs(120) } else { timeout },
         };
+        if self.context.len().max(self.triggers.len()) > MAX_ENTRIES {
+            return Err(format!("spec.context and spec.triggers may each have {MAX_ENTRIES} entries"));
+        }
         unique("spec.context", self.context.iter().map(|entry| &entry.name))?;
         unique("spec.triggers", self.triggers.iter().map(|trigger| &trigger.name))?;
         for entry in &self.context {

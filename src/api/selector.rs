@@ -16,11 +16,14 @@ pub(crate) struct Selector {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: Labels,
     /// Requirements that must all hold.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "with_values")]
+    #[schemars(with = "Vec<Requirement>")]
     pub match_expressions: Vec<Requirement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = allow_pruning)]
 pub(crate) struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -34,6 +37,14 @@ pub(crate) enum Operator {
     NotIn,
     Exists,
     DoesNotExist,
+}
+
+fn with_values<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Requirement>, D::Error> {
+    let requirements = Vec::<Requirement>::deserialize(deserializer)?;
+    if requirements.iter().any(|own| matches!(own.operator, Operator::In | Operator::NotIn) == own.values.is_empty()) {
+        return Err(serde::de::Error::custom("In and NotIn need values, and Exists and DoesNotExist take none"));
+    }
+    Ok(requirements)
 }
 
 /// A CRD may not say `additionalProperties: false`; the API server prunes unknown fields itself.

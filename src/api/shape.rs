@@ -3,6 +3,8 @@
 //! Plugins take a mistyped field for an absent one, so `privileged: "true"` would pass them. This
 //! check runs first and refuses it. Null is absent, and fields that are not listed are left alone.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::{
@@ -110,6 +112,21 @@ pub(crate) const POD: Shape = Fields(&[("metadata", METADATA), ("spec", POD_SPEC
 pub(crate) const POOL: Shape =
     Fields(&[("metadata", METADATA), ("spec", Fields(&[("replicas", Count), ("template", POD), ("idleImage", Text)]))]);
 
+/// Pricing and packing take time for each resource, on each node.
+const MAX_RESOURCES: usize = 64;
+
+fn has_too_many_resources(spec: &Value) -> bool {
+    let owners = || json::items(&spec["containers"]).iter().chain(json::items(&spec["initContainers"])).chain([spec]);
+    let lists = || {
+        owners()
+            .map(|owner| &owner["resources"])
+            .flat_map(|own| [&own["requests"], &own["limits"]])
+            .chain([&spec["overhead"]])
+    };
+    let names = || lists().flat_map(json::entries).map(|(name, _)| name);
+    names().nth(MAX_RESOURCES).is_some() && names().collect::<HashSet<_>>().len() > MAX_RESOURCES
+}
+
 impl Shape {
     /// Every mistyped field of `value`, and what is wrong with it.
     pub fn check(self, value: &Value) -> Vec<(Path, String)> {
@@ -117,6 +134,11 @@ impl Shape {
         self.walk(value, &mut faults);
         for (path, _) in &mut faults {
             path.0.reverse();
+        }
+        for (path, spec) in [("spec", &value["spec"]), ("spec.template.spec", &value["spec"]["template"]["spec"])] {
+            if has_too_many_resources(spec) {
+                faults.push((path.into(), format!("must not name more than {MAX_RESOURCES} different resources")));
+            }
         }
         faults
     }

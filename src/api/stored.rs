@@ -20,7 +20,7 @@ pub(crate) type Key = (String, String);
 /// Any object can be held this way, however deep or mistyped, so one bad pool cannot stop a watch.
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
-    meta: ObjectMeta,
+    meta: Box<ObjectMeta>,
     raw: Box<RawValue>,
     decoded: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
@@ -49,7 +49,7 @@ impl Stored {
         let Meta { name, namespace, uid, resource_version, generation, labels } =
             serde_json::from_str::<Head>(raw.get())?.metadata;
         let meta = ObjectMeta { name, namespace, uid, resource_version, generation, labels, ..ObjectMeta::default() };
-        Ok(Self { meta, raw, decoded: OnceLock::new() })
+        Ok(Self { meta: meta.into(), raw, decoded: OnceLock::new() })
     }
 
     pub fn name(&self) -> &str {

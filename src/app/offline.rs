@@ -35,6 +35,23 @@ pub(crate) fn complete(document: &Document, namespace: &str) -> Result<Value, Fi
     if object["apiVersion"] == ESPEJOTE {
         object["apiVersion"] = API_VERSION.into();
     }
+    // The API server would not know it, and here no plugin would look at it.
+    let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
+    let own =
+        [Kind::POOL, Kind::QUOTA, Kind::ADMISSION, Kind::CLUSTER_ADMISSION, Kind::LIBRARY, Kind::MANAGED, Kind::POD];
+    let is_slip = |known: &Kind| {
+        known.name.eq_ignore_ascii_case(kind) && (known.name != kind || known.api_version != api_version)
+    };
+    let is_near = |known: &Kind| {
+        api_version.starts_with("poolgate.")
+            || api_version.starts_with("agents.")
+            || !api_version.contains('.')
+            || known.name.starts_with("Sandbox")
+    };
+    if let Some(known) = own.into_iter().find(|known| is_slip(known) && is_near(known)) {
+        return Err(document
+            .error(&"apiVersion".into(), format!("this must be apiVersion {} with kind {known}", known.api_version)));
+    }
     let is_namespaced = !is_cluster_scoped(text(&object["kind"]));
     match &mut object["metadata"] {
         Value::Object(metadata) if !is_namespaced => drop(metadata.remove("namespace")),

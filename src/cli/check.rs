@@ -25,7 +25,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  helm template . | poolgate check --config poolgate.yaml -")]
 pub(super) struct Args {
-    /// Files or folders of YAML or JSON, or - for standard input. Admissions among them are run on the rest
+    /// Files or folders of YAML or JSON, or - for standard input. Admissions and quotas among them apply to the rest
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -34,6 +34,10 @@ pub(super) struct Args {
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
+
+/// Among the files, these are in force for the rest, as Admissions are.
+const SETTINGS: [&str; 6] =
+    ["JsonnetLibrary", "SandboxQuota", "ResourceQuota", "LimitRange", "RuntimeClass", "Namespace"];
 
 fn is_admission(document: &Document) -> bool {
     matches!(text(&document.value["kind"]), "Admission" | "ClusterAdmission")
@@ -52,7 +56,7 @@ impl Args {
         let policies = inputs
             .iter()
             .flatten()
-            .filter(|document| is_admission(document) || document.value["kind"] == "JsonnetLibrary");
+            .filter(|document| is_admission(document) || SETTINGS.contains(&text(&document.value["kind"])));
         // A pool that is being checked takes the place of its stored version, or it would count twice.
         let pool = |document| {
             offline::complete(document, namespace)
@@ -134,6 +138,9 @@ async fn judge(
     let review =
         if is_review { document.value.clone() } else { trial::creation(offline::complete(document, namespace)?) };
     let request = &review["request"];
+    if !request.is_object() {
+        return Err(document.error(&"request".into(), "must be an object"));
+    }
     let object = request[if request["object"].is_null() { "oldObject" } else { "object" }].clone();
     if is_admission(document)
         && let Err(error) = admissions.check("", &document.parse::<Admission>()?.spec.template).await

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::{Kind, Pool, is_dns_name, shape},
     app::offline,
-    framework::{Call, DEFAULT_TIMEOUT, Mode, Probe, Registry},
+    framework::{Call, DEFAULT_TIMEOUT, Mode, Notes, Probe, Registry},
 };
 
 #[derive(clap::Args)]
@@ -77,6 +77,7 @@ impl Args {
         if !self.pool.is_file() && is_dns_name(name) {
             match scene.manager.handle().get(Kind::POOL, namespace, name).await? {
                 Some(pool) => return Ok(vec![pool.into()]),
+                None if self.pool.is_dir() => {}
                 None => bail!("{given} is neither a file nor a SandboxPool in the namespace {namespace}"),
             }
         }
@@ -105,10 +106,14 @@ struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     /// As `kubectl apply` would: an update if the pool is there, and otherwise a creation.
-    async fn find(scene: &'a Scene, pool: Pool) -> Result<Self> {
+    async fn find(scene: &'a Scene, mut pool: Pool) -> Result<Self> {
         let (manager, namespace) = (&scene.manager, pool.meta("namespace"));
         let stored = manager.handle().get(Kind::POOL, namespace, pool.meta("name")).await?.map(Pool::from);
-        let mut probe = manager.probe_change(&Call::trial(namespace, DEFAULT_TIMEOUT), &pool, stored.as_ref()).await;
+        let call = Call::trial(namespace, DEFAULT_TIMEOUT);
+        let mut probe = match manager.edit_pool(&call, &mut pool, stored.as_ref(), false, &mut Notes::default()).await {
+            Ok(()) => manager.probe_change(&call, &pool, stored.as_ref()).await,
+            Err(refusal) => Probe { accepted: 0, refusal: Some(refusal), notes: Notes::default() },
+        };
         probe.notes.headroom.sort_by_key(|(_, _, row)| row.fit);
         Ok(Self { scene, pool, probe })
     }

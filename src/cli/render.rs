@@ -77,7 +77,7 @@ struct Entry {
 /// Where objects come from.
 enum Source {
     Files(Vec<Value>),
-    Cluster(kube::Client, Discovery),
+    Cluster(Box<Discovery>),
 }
 
 impl Args {
@@ -121,7 +121,7 @@ impl Args {
                 .client()
                 .await
                 .context("neither --input nor --objects was given, so a cluster is needed")?;
-            Source::Cluster(client.clone(), Discovery::new(client))
+            Source::Cluster(Discovery::new(client).into())
         } else {
             Source::of_files(local, namespace)?
         };
@@ -242,11 +242,13 @@ impl Source {
                     .map(Stored::from_value)
                     .collect::<Result<_, _>>()?
             }
-            Self::Cluster(client, discovery) => {
+            Self::Cluster(discovery) => {
                 let (resource, is_namespaced) =
                     discovery.resolve(&selection.api_version, &selection.kind).await.map_err(Error::msg)?;
-                let (api, (labels, fields)) =
-                    (cluster::api(client, &resource, selection.namespace(own, is_namespaced)), selection.queries());
+                let (api, (labels, fields)) = (
+                    cluster::api(&discovery.client, &resource, selection.namespace(own, is_namespaced)),
+                    selection.queries(),
+                );
                 cluster::list_pages(api, ListParams::default().labels(&labels).fields(&fields))
                     .try_concat()
                     .await

@@ -8,10 +8,8 @@ use tokio::time::Instant;
 use super::{api, code, describe, ledger::Ledger, watch::PAGE};
 use crate::{
     api::{Kind, Stored, quota::Claim},
-    framework::{Backend, Cache, LedgerError, Update},
+    framework::{Backend, Cache, Cause, LedgerError, Update},
 };
-
-type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) struct Live {
     client: Client,

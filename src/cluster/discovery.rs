@@ -12,7 +12,7 @@ use super::{code, describe};
 use crate::api::is_path_segment;
 
 pub(crate) struct Discovery {
-    client: Client,
+    pub client: Client,
     /// Only what was found is remembered, so a CRD that appears later is picked up.
     known: Mutex<HashMap<(String, String), (ApiResource, bool)>>,
 }

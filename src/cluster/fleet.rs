@@ -29,7 +29,7 @@ pub(crate) type Members = BTreeMap<String, Arc<Member>>;
 /// The local cluster, and the members that a [`MemberSource`] names. Dropping it ends its tasks.
 ///
 /// ```no_run
-/// # async fn example(client: poolgate::kube::Client) {
+/// # async fn example(client: poolgate::fleet::Client) {
 /// use poolgate::fleet::{Fleet, Secrets};
 ///
 /// let fleet = Fleet::start(client.clone(), Secrets::new(client, "poolgate-system")).await;

@@ -27,8 +27,11 @@ const BUDGET: Duration = Duration::from_millis(500);
 /// Builds and starts the chain in force, over another Handle.
 pub(crate) type Recipe = Arc<dyn Fn(Handle) -> BoxFuture<'static, Result<Manager, String>> + Send + Sync>;
 
+/// A member, and the chain over its cache.
+type Room = (Arc<Member>, Arc<Manager>);
+
 #[derive(Default)]
-pub(crate) struct Rooms(RwLock<BTreeMap<String, (Arc<Member>, Arc<Manager>)>>);
+pub(crate) struct Rooms(RwLock<BTreeMap<String, Room>>);
 
 #[async_trait]
 impl Elsewhere for Rooms {

@@ -167,8 +167,8 @@ impl Nodes {
                     &format!("the instance {} no longer exists", node.provider_id),
                 )
                 .await;
-            self.detach(&node.name).await?;
             *deletions_left -= 1;
+            self.detach(&node.name).await?;
             // The version fails the deletion if the node has reported in since it was read.
             let preconditions =
                 Some(Preconditions { uid: Some(node.uid), resource_version: Some(stored.version().to_string()) });

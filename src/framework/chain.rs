@@ -324,11 +324,16 @@ impl Manager {
         subject: &mut S,
     ) -> (Result<(), Error>, Output) {
         let edits = subject.edits().len();
+        let injectors = self.entries.iter().filter(|other| {
+            !other.injects.is_empty() && other.mode == Mode::Enforce && self.applies(other, pass, subject)
+        });
+        let injected: Vec<_> = injectors.flat_map(|other| &other.injects).map(String::as_str).collect();
         let mut cx = Context {
             call: pass.call,
             handle: &self.handle,
             phase: pass.phase,
             sizing: pass.sizing,
+            injected: &injected,
             output: Output::default(),
         };
         let hook = AssertUnwindSafe(subject.offer(entry.plugin.as_ref(), &mut cx, pass)).catch_unwind();
@@ -360,7 +365,8 @@ impl Manager {
                 result = Ok(());
             }
         }
-        (result, cx.output)
+        let Context { output, .. } = cx;
+        (result, output)
     }
 }
 

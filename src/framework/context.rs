@@ -59,6 +59,7 @@ pub struct Context<'a> {
     pub(super) handle: &'a Handle,
     pub(super) phase: Phase,
     pub(super) sizing: Option<&'a Sizing>,
+    pub(super) injected: &'a [&'a str],
     pub(super) output: Output,
 }
 
@@ -106,6 +107,11 @@ impl<'a> Context<'a> {
     /// The priced pods of the pool. `None` on an update that adds nothing and changes no pod.
     pub(crate) fn sizing(&self) -> Option<&'a Sizing> {
         self.sizing
+    }
+
+    /// Whether a plugin of the chain puts a container of this name in the pod.
+    pub(crate) fn is_injected(&self, container: &str) -> bool {
+        self.injected.contains(&container)
     }
 
     pub(crate) fn is_strict(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Violation;
 use crate::admission::Reason;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// A message lists this many violations, and counts the rest.
 const SHOWN: usize = 40;

@@ -10,19 +10,17 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::{Cache, Call, Error};
+use super::{Cache, Call, Cause, Error};
 use crate::{
     api::{
         Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_dns_name, is_path_segment,
-        quota::{Claim, Headroom},
+        quota::{Claim, Headroom, SandboxQuota},
         selector::Labels,
     },
     json::{Object, text},
 };
 
 const LIVE_READ: Duration = Duration::from_secs(3);
-
-type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// The API server, for what the cache cannot answer.
 #[async_trait]
@@ -37,6 +35,13 @@ pub(crate) trait Backend: Send + Sync {
 pub(crate) enum LedgerError {
     Full(Headroom),
     Unavailable(Error),
+}
+
+impl SandboxQuota {
+    /// A quota that cannot be read may select any pool, so it stops them all from growing.
+    pub(crate) fn unreadable(name: &str, fault: &str) -> Error {
+        Error::internal(format!("SandboxQuota {name} cannot be read, and needs mending: {fault}"))
+    }
 }
 
 /// Other clusters, which may have the room that this one lacks.
@@ -103,7 +108,7 @@ impl Handle {
         let Some(name) = pool.name().filter(|name| name.len() <= 63 && is_dns_name(name)) else {
             return Ok(Vec::new());
         };
-        let namespace = Some(pool.meta("namespace")).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
+        let namespace = pool.namespace();
         if self.cache().is_synced(Kind::POD) {
             return Ok(self.cache().pods().of_pool(namespace, name));
         }

@@ -9,6 +9,7 @@ use crate::api::Kind;
 pub(crate) struct Entry {
     pub name: &'static str,
     pub hooks: Hooks,
+    pub injects: Vec<String>,
     pub plugin: Box<dyn Plugin>,
     pub mode: Mode,
     pub scope: Match,
@@ -20,6 +21,7 @@ impl Entry {
         Self {
             name: plugin.name(),
             hooks: plugin.hooks(),
+            injects: plugin.injected_containers(),
             plugin,
             mode: Mode::Enforce,
             scope: Match::default(),

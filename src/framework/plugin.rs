@@ -90,6 +90,12 @@ pub trait Plugin: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// The names of the containers that this plugin adds to pods. The built-in plugins add nothing to
+    /// those that would change what they run.
+    fn injected_containers(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Runs once, before any hook. This is the place for [`Handle::watch`].
     async fn start(&self, handle: &Handle) -> Result<(), Error> {
         Ok(())

@@ -73,8 +73,7 @@ impl Manager {
     /// A pool with a uid is taken to be stored as it is given, so that its own usage of a quota
     /// does not count against it.
     pub async fn probe_accepted_replicas(&self, pool: &Pool, current: u32, candidate: u32) -> Probe {
-        let namespace = Some(pool.meta("namespace")).filter(|namespace| !namespace.is_empty());
-        let call = Call { strict: true, ..Call::trial(namespace.unwrap_or("default"), DEFAULT_TIMEOUT) };
+        let call = Call { strict: true, ..Call::trial(pool.namespace(), DEFAULT_TIMEOUT) };
         let old = if pool.meta("uid").is_empty() {
             (current > 0).then(|| pool.with_replicas(current))
         } else {
@@ -100,8 +99,21 @@ impl Manager {
         };
         match self.try_pool(call, &mut pool.clone(), old, Some(&sizing), &mut notes).await {
             Ok(()) => Probe { accepted: pool.replicas(), refusal: None, notes },
-            Err(first) => Probe { notes, ..self.search(call, pool, old, &sizing, current, first).await },
+            Err(first) => Probe { notes, ..self.search(call, pool, old, Some(&sizing), current, first).await },
         }
+    }
+
+    /// The mutating pool hooks.
+    pub(crate) async fn edit_pool(
+        &self,
+        call: &Call,
+        pool: &mut Pool,
+        old: Option<&Pool>,
+        needs_room: bool,
+        notes: &mut Notes,
+    ) -> Result<(), Refusal> {
+        let hook = if old.is_some() { Hook::UpdatePool } else { Hook::CreatePool };
+        self.run(&Pass { needs_room, ..Pass::new(call, Phase::Mutate, hook, old) }, pool, notes).await
     }
 
     /// The validating pool hooks.
@@ -120,13 +132,14 @@ impl Manager {
             .await
     }
 
-    /// Bisects between `current`, which is taken to pass, and the count that drew `first`.
+    /// Bisects between `current`, which is taken to pass, and the count that drew `first`. With no
+    /// sizing, it is the mutating hooks that are tried.
     pub(super) async fn search(
         &self,
         call: &Call,
         pool: &Pool,
         old: Option<&Pool>,
-        sizing: &Sizing,
+        sizing: Option<&Sizing>,
         current: u32,
         first: Refusal,
     ) -> Probe {
@@ -138,7 +151,12 @@ impl Manager {
         while refusal.is_shortage() && failed.saturating_sub(passed) > 1 {
             let guess = guesses.find(|guess| passed < *guess && *guess < failed);
             let count = guess.unwrap_or(passed.midpoint(failed));
-            match self.try_pool(call, &mut pool.with_replicas(count), old, Some(sizing), &mut Notes::default()).await {
+            let (copy, notes) = (&mut pool.with_replicas(count), &mut Notes::default());
+            let result = match sizing {
+                Some(_) => self.try_pool(call, copy, old, sizing, notes).await,
+                None => self.edit_pool(call, copy, old, true, notes).await,
+            };
+            match result {
                 Ok(()) => passed = count,
                 Err(later) => (failed, refusal) = (count, later),
             }

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 use super::{Handle, Plugin};
 use crate::json::Path;
 
-type Factory = dyn Fn(&Handle, &Args) -> Result<Box<dyn Plugin>, BuildError> + Send + Sync;
+/// Makes a plugin from the `args` of a config entry.
+pub type Factory = dyn Fn(&Handle, &Args) -> Result<Box<dyn Plugin>, BuildError> + Send + Sync;
 
 /// The plugins that a config can name.
 #[derive(Default)]
@@ -65,13 +66,10 @@ impl Registry {
     }
 
     /// The factory of this name.
-    pub fn get(
-        &self,
-        name: &str,
-    ) -> Result<impl Fn(&Handle, &Args) -> Result<Box<dyn Plugin>, BuildError> + use<'_>, RegistryError> {
+    pub fn get(&self, name: &str) -> Result<&Factory, RegistryError> {
         let unknown =
             || RegistryError::Unknown { name: name.to_owned(), known: self.factories.keys().cloned().collect() };
-        self.factories.get(name).ok_or_else(unknown)
+        self.factories.get(name).map(Box::as_ref).ok_or_else(unknown)
     }
 
     /// Builds the plugin of this name.

@@ -9,7 +9,7 @@ use crate::{
         image::{Pattern, Reference},
         selector::{Labels, Selector},
     },
-    json::Object,
+    json::{Object, not_null},
 };
 
 /// A name, or a prefix followed by `*`.
@@ -30,6 +30,7 @@ fn allows(globs: Option<&Vec<Glob>>, name: &str) -> bool {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Match {
+    #[serde(deserialize_with = "not_null")]
     namespaces: Option<Vec<Glob>>,
     labels: Labels,
     label_selector: Selector,
@@ -50,11 +51,17 @@ impl Match {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Exemption {
+    #[serde(deserialize_with = "not_null")]
     pub checks: Option<Vec<String>>,
+    #[serde(deserialize_with = "not_null")]
     namespaces: Option<Vec<Glob>>,
+    #[serde(deserialize_with = "not_null")]
     users: Option<Vec<Glob>>,
+    #[serde(deserialize_with = "not_null")]
     groups: Option<Vec<Glob>>,
+    #[serde(deserialize_with = "not_null")]
     runtime_classes: Option<Vec<Glob>>,
+    #[serde(deserialize_with = "not_null")]
     images: Option<Vec<Pattern>>,
 }
 

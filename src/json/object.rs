@@ -123,6 +123,10 @@ impl Object {
         text(&self.json["metadata"][field])
     }
 
+    pub(crate) fn namespace(&self) -> &str {
+        Some(self.meta("namespace")).filter(|own| !own.is_empty()).unwrap_or("default")
+    }
+
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         entries(&self.json["metadata"]["labels"]).map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
     }

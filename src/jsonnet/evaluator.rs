@@ -11,7 +11,6 @@ use rsjsonnet_lang::{
     program::{Callbacks, EvalError, EvalStackTraceItem, ImportError, NativeError, Program, Thunk, Value},
     span::{SpanContextId, SpanId},
 };
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
@@ -19,7 +18,7 @@ use super::{
     imports::BUILT_IN,
     protocol::{Output, Task},
 };
-use crate::api::POOL_LABEL;
+use crate::{admission::Review, api::POOL_LABEL};
 
 const LIBRARY: &str = include_str!("poolgate.libsonnet");
 const INPUT: &str = "poolgate.input";
@@ -179,23 +178,13 @@ impl<'p> Callbacks<'p> for Run<'_, 'p> {
 /// The API server's error for a patch that does not apply names no webhook. The patch is tried
 /// here, in the cage, because a few `copy` operations can fill any amount of memory.
 fn try_result(output: &str, review: &str) -> Result<(), String> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Fields<'a> {
-        #[serde(borrow)]
-        patches: Option<&'a RawValue>,
-        #[serde(borrow)]
-        request: Option<Box<Fields<'a>>>,
-        #[serde(borrow)]
-        object: Option<&'a RawValue>,
-    }
-    let fields = |text| serde_json::from_str::<Fields<'_>>(text).unwrap_or_default();
-    let Some(patches) = fields(output).patches else { return Ok(()) };
+    // The server reads a list as a verdict too, so anything but an object must stop here.
+    let verdict: HashMap<String, &RawValue> = serde_json::from_str(output)
+        .map_err(|_| "the template's result cannot be used: it must come from allowed(), denied() or patched()")?;
+    let Some(patches) = verdict.get("patches").filter(|patches| patches.get() != "null") else { return Ok(()) };
+    let request = Review::parse(review).map_err(|error| error.to_string())?.request?;
     // There is no object on a DELETE, and the server then sends no patch.
-    fields(review)
-        .request
-        .and_then(|request| request.object)
-        .map_or(Ok(()), |object| try_patch(patches.get(), object.get()))
+    request.object.map_or(Ok(()), |object| try_patch(patches.get(), object.get()))
 }
 
 fn try_patch(patches: &str, object: &str) -> Result<(), String> {

@@ -14,14 +14,15 @@ use crate::{
     },
 };
 
+/// What the pool controller makes is a tenant's, so it is not hidden with the rest of poolgate's own
+/// requests.
+const TENANTS: [&str; 2] = ["pods", "persistentvolumeclaims"];
+
 /// The matchCondition that is forced onto every admission. [`is_hidden`] says the same in Rust.
-///
-/// The pods that the pool controller makes are a tenant's, so they are not hidden with the rest of
-/// poolgate's own requests.
 pub(crate) fn forced_condition(namespace: &str, home: &str) -> String {
     format!(
         "!(request.resource.group == '{}' && request.resource.resource in {:?}) && \
-         !(request.userInfo.username.startsWith('system:serviceaccount:{home}:') && request.resource.resource != 'pods')",
+         !(request.userInfo.username.startsWith('system:serviceaccount:{home}:') && !(request.resource.resource in {TENANTS:?}))",
         Kind::ADMISSION.group(),
         hidden_resources(namespace),
     )
@@ -33,7 +34,7 @@ pub(super) fn is_hidden(request: &Request<'_>, namespace: &str, home: &str) -> b
     let account =
         request.user_info.username.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
     (resource.group == Kind::ADMISSION.group() && hidden_resources(namespace).contains(&&*resource.resource))
-        || (account.is_some_and(|(namespace, _)| namespace == home) && resource.resource != "pods")
+        || (account.is_some_and(|(namespace, _)| namespace == home) && !TENANTS.contains(&&*resource.resource))
         || excluded_namespaces(home).contains(&request.namespace.as_str())
 }
 

@@ -8,8 +8,9 @@ use k8s_openapi::api::core::v1 as core;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::sidecar::compare::is_closed;
 use crate::{
-    api::{Container, Pod, Pool, shape, typed},
+    api::{Container, ContainerKind, Pod, Pool, shape, typed},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Plugin},
     json::{Object, Path, Segment, entries},
 };
@@ -86,10 +87,16 @@ impl Defaults {
         Ok(Self { pod: fields(&pod), container: fields(&container), pool: fields(&pool) })
     }
 
-    fn fill_containers(&self, pod: &mut Pod, paths: Vec<Path>) {
+    fn fill_containers(&self, cx: &Context<'_>, pod: &mut Pod, paths: Vec<Path>) {
         for at in paths {
             for Field { path, value } in &self.container {
-                let is_wanted = |container: Container<'_>| !conflicts::in_container(pod, container, &keys(path), value);
+                let is_wanted = |container: Container<'_>| {
+                    let keys = keys(path);
+                    let is_off_limits = container.kind() != ContainerKind::Ephemeral
+                        && cx.is_injected(container.name())
+                        && is_closed(keys[0]);
+                    !is_off_limits && !conflicts::in_container(pod, container, &keys, value)
+                };
                 if pod.container_at(&at).is_some_and(is_wanted) {
                     pod.fill(at.clone().join(path.clone()), value.clone());
                 }
@@ -147,10 +154,10 @@ impl Plugin for Defaults {
         Hooks::mutate(&needed.into_iter().filter(|(_, fields)| *fields > 0).map(|(hook, _)| hook).collect::<Vec<_>>())
     }
 
-    async fn pre_create_pod(&self, _: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
+    async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
         // Containers go first: they leave alone what the pod's author set for the whole pod.
         if !self.container.is_empty() {
-            self.fill_containers(pod, pod.containers().map(|container| container.path()).collect());
+            self.fill_containers(cx, pod, pod.containers().map(|container| container.path()).collect());
         }
         for Field { path, value } in &self.pod {
             let keys = keys(path);
@@ -168,12 +175,12 @@ impl Plugin for Defaults {
 
     async fn pre_update_pod(
         &self,
-        _: &mut Context<'_>,
+        cx: &mut Context<'_>,
         pod: &mut Pod,
         old: &Pod,
         _: Option<&Pool>,
     ) -> Result<(), Error> {
-        self.fill_containers(pod, pod.added_containers(old).map(|container| container.path()).collect());
+        self.fill_containers(cx, pod, pod.added_containers(old).map(|container| container.path()).collect());
         Ok(())
     }
 

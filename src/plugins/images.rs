@@ -16,6 +16,7 @@ use crate::{
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Images {
     /// Absent allows any image, and an empty list none.
+    #[serde(deserialize_with = "crate::json::not_null")]
     allow: Option<Vec<Pattern>>,
     require_digest: bool,
     forbid_latest: bool,

@@ -48,6 +48,13 @@ impl Quota {
             }
             let quota = match stored.decode::<SandboxQuota>() {
                 Ok(quota) if quota.selects(&claim.namespace_labels, &claim.new.labels) => quota,
+                Ok(quota) if quota.spec.namespace_selector.is_some() && is_unknown_namespace(cx) => {
+                    cx.warn(format!(
+                        "no Namespace {} is among the objects, so it has no labels for a quota to select",
+                        claim.namespace
+                    ));
+                    continue;
+                }
                 Err(fault) if claim.may_cost() => return Err(SandboxQuota::unreadable(stored.name(), &fault)),
                 _ => continue,
             };
@@ -66,11 +73,9 @@ impl Quota {
     }
 }
 
-impl SandboxQuota {
-    /// A quota that cannot be read may select any pool, so it stops them all from growing.
-    pub(crate) fn unreadable(name: &str, fault: &str) -> Error {
-        Error::internal(format!("SandboxQuota {name} cannot be read, and needs mending: {fault}"))
-    }
+fn is_unknown_namespace(cx: &Context<'_>) -> bool {
+    let cache = cx.handle().cache();
+    cache.is_offline() && cache.get(Kind::NAMESPACE, "", cx.namespace()).is_none()
 }
 
 /// A container with no amount of a limited resource would run for free.

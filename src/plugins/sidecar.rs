@@ -3,7 +3,7 @@
 //! It trusts no "already injected" marker. An item that is missing is added, and one that has the
 //! right name and other contents is replaced.
 
-mod compare;
+pub(super) mod compare;
 
 use async_trait::async_trait;
 use compare::{is_container, satisfies};
@@ -119,11 +119,15 @@ impl Plugin for Sidecar {
         Hooks::mutate(if edits_debug_containers { &both } else { &both[..1] }) | Hooks::validate(&both)
     }
 
+    fn injected_containers(&self) -> Vec<String> {
+        self.sidecars().map(|(_, container)| text(&container["name"]).to_owned()).collect()
+    }
+
     fn checks(&self) -> Vec<&'static str> {
         vec!["sidecar"]
     }
 
-    async fn pre_create_pod(&self, _: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
+    async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
         let misplaced = pod
             .containers()
             .filter(|own| self.sidecars().any(|(kind, wanted)| kind != own.kind() && wanted["name"] == own.name()));
@@ -138,7 +142,9 @@ impl Plugin for Sidecar {
         for volume in &self.volumes {
             ensure(pod, "spec.volumes".into(), "name", volume, usize::MAX, satisfies);
         }
-        let own = pod.containers().filter(|own| self.sidecars().all(|(_, wanted)| wanted["name"] != own.name()));
+        let own = pod.containers().filter(|own| {
+            !cx.is_injected(own.name()) && self.sidecars().all(|(_, wanted)| wanted["name"] != own.name())
+        });
         for (path, kind) in own.map(|own| (own.path(), own.kind())).collect::<Vec<_>>() {
             self.equip(pod, &path, kind);
         }

@@ -1,10 +1,12 @@
 //! The rule that both quota plugins take from ResourceQuota: where CPU or memory is limited, every
 //! container must say how much it takes.
 
+use std::collections::HashMap;
+
 use crate::{
     api::{ContainerKind, Pod, Pool},
     framework::Violation,
-    json::{Path, entries, items},
+    json::{Path, entries, items, text},
 };
 
 pub(super) const CHECK: &str = "unset-resource";
@@ -21,6 +23,10 @@ pub(super) fn violations<'a>(
     let pod_level = &pod.spec()["resources"];
     let has_pod_level = entries(&pod_level["requests"]).chain(entries(&pod_level["limits"])).next().is_some();
     let template = &pool.spec()["template"]["spec"];
+    let listed = |kind: &ContainerKind| {
+        items(&template[kind.field()]).iter().enumerate().map(|(index, own)| (text(&own["name"]), index))
+    };
+    let positions: HashMap<_, _> = kinds.iter().flat_map(listed).collect();
     for key in keys {
         let (list, name) = match key.split_once('.').unwrap_or(("requests", key)) {
             ("requests", "cpu") => ("requests", "cpu"),
@@ -38,8 +44,8 @@ pub(super) fn violations<'a>(
         {
             let field = container.kind().field();
             let at = Path::from("spec.template.spec").key(field);
-            let at = match items(&template[field]).iter().position(|own| own["name"] == container.name()) {
-                Some(index) => at.index(index),
+            let at = match positions.get(container.name()) {
+                Some(&index) => at.index(index),
                 None => at.key(format!("name={}", container.name())),
             };
             violations.push(Violation::new(

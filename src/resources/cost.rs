@@ -68,12 +68,11 @@ impl PodResources {
             |container: &Container| container.resources.as_ref().map(|own| rounded(&pick(own))).unwrap_or_default();
         let (mut running, mut peak) = (ResourceList::default(), ResourceList::default());
         for container in self.init_containers.iter().flatten() {
-            let mut own = amounts(container);
+            let own = amounts(container);
             if container.restart_policy.as_deref() == Some("Always") {
                 running.add(&own);
             } else {
-                own.add(&running);
-                peak.raise_to(&own);
+                peak.raise_to(&own.iter().map(|(name, amount)| (name, amount + running.amount(name))).collect());
             }
         }
         for container in self.containers.iter().flatten() {

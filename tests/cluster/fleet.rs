@@ -6,7 +6,6 @@ use futures::StreamExt;
 use poolgate::{
     Kind,
     fleet::{Change, Fleet, MemberEvent, Secrets},
-    kube,
 };
 use serde_json::{Value, json};
 

@@ -53,7 +53,7 @@ fn a_pool_goes_0_200_20_and_never_overshoots_even_with_the_leader_killed() {
     site.create(&pool("default", "the-operators", 5, json!({}))).unwrap();
     let leader = site.leader();
     site.kubectl("scale sandboxpool p --replicas=200").ok();
-    eventually(|| equal(site.writes("pods") >= 10.0, true));
+    eventually(|| equal(all(&site, "Pod").is_empty(), false));
     site.kill(leader);
     assert!(all(&site, "Pod").len() < 200);
     reaches(&site, &subject, json!({"replicas": 200, "idleReplicas": 200, "selector": format!("{POOL_LABEL}=p")}));

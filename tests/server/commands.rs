@@ -31,6 +31,14 @@ fn check_names_file_and_document_and_exits_by_the_worst_verdict() {
     holds(&ran.out, "1 admitted, 1 denied, 1 unusable").unwrap();
     holds(ran.failed(2), "line 2").unwrap();
     holds(on_file("# empty", "check {}").failed(2), "nothing to check").unwrap();
+    holds(on_file("{request: [a]}", "check {}").failed(2), "request: must be an object").unwrap();
+    holds(
+        on_file("{apiVersion: poolgate.dev/v1alpha1, kind: SandboxPool}", "check {}").failed(2),
+        "must be apiVersion agents.navix.sh",
+    )
+    .unwrap();
+    let limit = own("SandboxQuota", "", "q", json!({"hard": {"replicas": 5}}));
+    holds(on_file(limit.to_string(), "check {} examples/pools/agents.yaml").out, "5 of 50 replicas fit").unwrap();
     holds(on_file("spec: {}", "check {}").failed(2), "it has no apiVersion").unwrap();
 }
 

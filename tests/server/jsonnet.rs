@@ -75,7 +75,12 @@ fn what_goes_wrong_is_an_error_that_names_the_admission() {
     let mut objects: Vec<_> =
         cases.iter().enumerate().map(|(index, (body, _))| admission("t", &format!("a{index}"), true, body)).collect();
     objects.push(own("JsonnetLibrary", "other", "secret", json!({"data": {"k": "{allowed: true}"}})));
-    objects.push(admission("t", "unlabel", true, "a.patched('', [a.jsonPatchOp('remove', '/metadata/labels')])"));
+    objects.push(admission(
+        "t",
+        "unlabel",
+        true,
+        "a.patched('', [a.jsonPatchOp('remove', '/metadata/labels')]) {request: 1}",
+    ));
     let server = serve(&objects);
     for (index, (_, expected)) in cases.iter().enumerate() {
         let response = ask(&server, "t", &format!("a{index}"), "c");

@@ -24,7 +24,7 @@ pub use install::{HOME, Install};
 pub use kubelet::Kubelet;
 pub use objects::*;
 pub use relay::Relay;
-pub use server::{Server, stat};
+pub use server::{Server, memory, stat};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_poolgate");
 /// For conditions that have no deadline of their own. It is long, for a machine that is busy.

@@ -4,7 +4,7 @@ use std::{
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, Weak,
         atomic::{AtomicUsize, Ordering},
         mpsc,
     },
@@ -23,6 +23,7 @@ struct State {
     backends: Mutex<Vec<(String, Option<String>, bool)>>,
     turn: AtomicUsize,
     watch_delay: Mutex<Duration>,
+    open: Mutex<Vec<Weak<TcpStream>>>,
 }
 
 pub struct Relay {
@@ -72,6 +73,17 @@ impl Relay {
         self.state.backends.lock().unwrap().retain(|backend| backend.0 != address);
     }
 
+    /// Breaks every connection that is open.
+    pub fn cut(&self) {
+        self.state
+            .open
+            .lock()
+            .unwrap()
+            .drain(..)
+            .filter_map(|stream| stream.upgrade())
+            .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+    }
+
     pub fn delay_watches(&self, delay: Duration) {
         *self.state.watch_delay.lock().unwrap() = delay;
     }
@@ -92,7 +104,8 @@ impl State {
             self.backends.lock().unwrap().iter().filter(|backend| backend.2).map(|backend| backend.0.clone()).collect();
         let chosen = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(ready.len());
         let Some(server) = chosen.and_then(|index| TcpStream::connect(&ready[index]).ok()) else { return };
-        let spoke = Mutex::new(Instant::now());
+        let (client, spoke) = (Arc::new(client), Mutex::new(Instant::now()));
+        self.open.lock().unwrap().push(Arc::downgrade(&client));
         thread::scope(|scope| {
             scope.spawn(|| {
                 pump(&client, &server, || {

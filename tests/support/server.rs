@@ -128,17 +128,7 @@ impl Server {
 
     /// `VmRSS` or `VmHWM`, workers included, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
-        let kilobytes = |pid| {
-            fs::read_to_string(format!("/proc/{pid}/status"))
-                .ok()?
-                .lines()
-                .find(|line| line.starts_with(field))?
-                .split_whitespace()
-                .nth(1)?
-                .parse::<f64>()
-                .ok()
-        };
-        self.children().into_iter().chain([self.pid()]).filter_map(kilobytes).sum::<f64>() / 1024.0
+        memory(&[self.children(), vec![self.pid()]].concat(), field)
     }
 
     pub fn terminate(&self) {
@@ -154,6 +144,21 @@ impl Server {
     pub fn exit_code(&mut self) -> Option<i32> {
         eventually(|| self.process.try_wait().unwrap().ok_or("still running")).code()
     }
+}
+
+/// The sum of `VmRSS` or `VmHWM` over processes, in MiB.
+pub fn memory(pids: &[u32], field: &str) -> f64 {
+    let kilobytes = |pid| {
+        fs::read_to_string(format!("/proc/{pid}/status"))
+            .ok()?
+            .lines()
+            .find(|line| line.starts_with(field))?
+            .split_whitespace()
+            .nth(1)?
+            .parse::<f64>()
+            .ok()
+    };
+    pids.iter().filter_map(kilobytes).sum::<f64>() / 1024.0
 }
 
 /// The fields of `/proc/PID/stat` from the state on.

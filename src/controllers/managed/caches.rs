@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use kube::{Client, core::ApiResource, runtime::watcher};
@@ -17,6 +20,10 @@ use crate::{
 
 /// These are held in the server's memory, and any tenant may ask for them.
 const MAX_BYTES: usize = 32 << 20;
+const MAX_TOTAL: usize = 128 << 20;
+
+/// What all the caches of the process hold.
+static TOTAL: AtomicUsize = AtomicUsize::new(0);
 
 type Objects = BTreeMap<Key, Arc<Stored>>;
 
@@ -32,6 +39,7 @@ struct State {
     problem: Option<String>,
     /// The empty listing that follows a missing kind is not to be believed.
     is_missing: bool,
+    is_overfull: bool,
 }
 
 pub(super) struct Cache {
@@ -74,7 +82,7 @@ impl Cache {
 
     /// Whether it has given up, and only a new watch can help.
     pub fn is_overfull(&self) -> bool {
-        self.state.lock().bytes > MAX_BYTES
+        self.state.lock().is_overfull
     }
 
     /// `None` while it is not in step.
@@ -102,14 +110,15 @@ impl Cache {
 impl State {
     fn take(&mut self, event: Event, selection: &Selection) {
         match event {
-            _ if self.bytes > MAX_BYTES => {}
+            _ if self.is_overfull => {}
             Event::Failed(error) => (self.is_synced, self.problem) = (false, Some(error)),
             Event::Missing => {
                 (self.is_missing, self.problem) =
                     (true, Some(format!("the cluster no longer has the kind {}", selection.kind)))
             }
             Event::Update(Update::Listing) => {
-                (self.listing, self.bytes, self.is_synced, self.is_missing) = (Some(Objects::new()), 0, false, false)
+                self.resize(0);
+                (self.listing, self.is_synced, self.is_missing) = (Some(Objects::new()), false, false)
             }
             Event::Update(Update::Put(object)) if selection.admits(&object) => {
                 self.put(object.key(), Some(selection.present(&object)))
@@ -131,6 +140,12 @@ impl State {
         }
     }
 
+    /// Returns the new total.
+    fn resize(&mut self, bytes: usize) -> usize {
+        TOTAL.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
+        TOTAL.fetch_add(bytes, Ordering::Relaxed) + bytes
+    }
+
     fn put(&mut self, key: Key, object: Option<Stored>) {
         let (is_listing, size) = (self.listing.is_some(), |object: &Stored| object.text().len());
         let (objects, added) = (self.listing.as_mut().unwrap_or(&mut self.objects), object.as_ref().map(size));
@@ -138,12 +153,21 @@ impl State {
             Some(object) => objects.insert(key.clone(), Arc::new(object)),
             None => objects.remove(&key),
         };
-        self.bytes = self.bytes + added.unwrap_or(0) - old.as_deref().map_or(0, size);
-        if self.bytes > MAX_BYTES {
-            (self.is_synced, self.problem) =
-                (false, Some(format!("a selection holds more than {} MiB of objects; narrow it", MAX_BYTES >> 20)));
+        let total = self.resize(self.bytes + added.unwrap_or(0) - old.as_deref().map_or(0, size));
+        if self.bytes > MAX_BYTES || (total > MAX_TOTAL && added.is_some()) {
+            let (own, all) = (MAX_BYTES >> 20, MAX_TOTAL >> 20);
+            self.problem = Some(format!(
+                "a selection may hold {own} MiB of objects, and those of all ManagedResources {all} MiB; narrow it"
+            ));
+            (self.is_synced, self.is_overfull) = (false, true);
         } else if !is_listing && (added.is_some() || old.is_some()) {
             self.changed.insert(key);
         }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.resize(0);
     }
 }

@@ -62,10 +62,14 @@ struct Connection {
 pub(super) async fn run(shared: Arc<Shared>, latest: Latest) {
     let (mut standing, mut backoff) = (Standing::new(shared, latest), RETRY);
     loop {
+        let opened = Instant::now();
         let fault = match Connection::open(&standing).await {
             Ok(connection) => connection.serve(&mut standing).await,
             Err(fault) => fault,
         };
+        if opened.elapsed() > Duration::from_secs(60) {
+            backoff.reset();
+        }
         standing.raise(&fault).await;
         standing.show(Some(&fault)).await;
         sleep(backoff.next()).await;
@@ -150,8 +154,7 @@ impl Connection {
 
     async fn await_caches(&mut self, standing: &mut Standing) -> Result<(), Fault> {
         let (since, mut raised) = (Instant::now(), false);
-        loop {
-            let Some(obstacle) = self.caches.iter().find_map(Cache::obstacle) else { break };
+        while let Some(obstacle) = self.caches.iter().find_map(Cache::obstacle) {
             if let Some(why) = self.caches.iter().filter(|cache| cache.is_overfull()).find_map(Cache::obstacle) {
                 return Err(FaultType::DependencyConfiguration.of(why));
             }

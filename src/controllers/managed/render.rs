@@ -14,6 +14,7 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_CONTEXT: usize = 32 << 20;
 const GROUP: &str = "__poolgate_group";
 pub(crate) const DELETE: &str = "__poolgate_delete";
 const OPTIONS: &str = "__poolgate_options";
@@ -93,6 +94,10 @@ pub(crate) async fn render(
     input: &Input,
     libraries: &Libraries,
 ) -> Result<(Node, bool), Fault> {
+    if input.context.values().flatten().map(|object| object.text().len()).sum::<usize>() > MAX_CONTEXT {
+        return Err(FaultType::DependencyConfiguration
+            .of(format!("the context is larger than {} MiB; narrow it", MAX_CONTEXT >> 20)));
+    }
     let input = serde_json::to_string(input).map_err(|error| FaultType::Template.of(error))?;
     let output = workers
         .run(Task::Render, template, &input, libraries, Instant::now() + TIMEOUT)

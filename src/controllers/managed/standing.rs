@@ -34,7 +34,7 @@ impl Standing {
     pub async fn raise(&self, fault: &Fault) {
         let kind = fault.kind.as_str();
         METRICS.managed_errors.get_or_create(&[("type", kind)]).inc();
-        METRICS.reconcile_errors.get_or_create(&[("controller", "managed-resources")]).inc();
+
         tracing::warn!(resource = self.label[0].1, error = kind, "a ManagedResource failed; see its events");
         self.shared.reporter.warning(&Kind::MANAGED.resource(), &self.resource(), kind, &fault.message).await;
     }

@@ -131,6 +131,6 @@ mod tests {
 
     #[test]
     fn a_revisions_name_never_changes_between_releases() {
-        assert_eq!(Revision::wanted(&pool(3, "containers: [{name: a, image: a}]").into(), 1).name, "pool-HASH");
+        assert_eq!(Revision::wanted(&pool(3, "containers: [{name: a, image: a}]").into(), 1).name, "pool-d23802315c");
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn read<T: From<Object>>(
 /// The request's namespace wins. Only a review typed by hand lacks one.
 pub(super) fn settle_namespace(call: &mut Call, object: &Object) {
     if call.namespace.is_empty() {
-        call.namespace = Some(object.meta("namespace")).filter(|own| !own.is_empty()).unwrap_or("default").to_owned();
+        call.namespace = object.namespace().to_owned();
     }
 }
 
@@ -79,16 +79,13 @@ struct Shallow<'a> {
 
 /// Whether the labels and the spec are the same text as before, but for fewer replicas.
 fn is_harmless(new: &RawValue, old: &RawValue) -> bool {
-    fn parts(raw: &RawValue) -> Option<(u64, Option<&str>, Vec<(String, &str)>)> {
-        let Shallow { metadata, mut spec } = serde_json::from_str(raw.get()).ok()?;
-        let replicas = spec.remove("replicas").map_or(Some(0), |replicas| replicas.get().parse().ok())?;
-        Some((
-            replicas,
-            metadata.get("labels").map(|labels| labels.get()),
-            spec.into_iter().map(|(key, value)| (key, value.get())).collect(),
-        ))
-    }
-    parts(new).zip(parts(old)).is_some_and(|(new, old)| new.0 <= old.0 && new.1 == old.1 && new.2 == old.2)
+    let parts = |raw| {
+        let Shallow { metadata, mut spec } = serde_json::from_str(RawValue::get(raw)).ok()?;
+        let replicas: u64 = spec.remove("replicas").map_or(Some(0), |replicas| replicas.get().parse().ok())?;
+        let spec: Vec<_> = spec.into_iter().map(|(key, value)| (key, value.get())).collect();
+        Some((replicas, (metadata.get("labels").map(|labels| labels.get()), spec)))
+    };
+    parts(new).zip(parts(old)).is_some_and(|(new, old)| new.0 <= old.0 && new.1 == old.1)
 }
 
 pub(super) fn looks_like_pool(text: &str) -> bool {

@@ -26,6 +26,9 @@ impl Manager {
             Operation::Update => Hook::UpdatePod,
             Operation::Delete | Operation::Connect => return Ok(Vec::new()),
         };
+        if hook == Hook::CreatePod && !self.hooks.has(phase, hook) {
+            return Ok(Vec::new());
+        }
         let Some(Objects::<Pod> { new: mut pod, old }) = objects::read(request, shape::POD, &mut call)? else {
             return Ok(Vec::new());
         };
@@ -35,7 +38,7 @@ impl Manager {
             Error::violations([Violation::new("pool-label", Path::from("metadata.labels").key(POOL_LABEL), message)])
                 .map_err(Refusal::own)?;
         }
-        if !self.hooks.has(phase, hook) {
+        if !self.hooks.has(phase, hook) && label == old_label {
             return Ok(Vec::new());
         }
 
@@ -47,6 +50,9 @@ impl Manager {
         };
         let pass = Pass { inherits, pool: pool.as_deref(), ..Pass::new(&call, phase, hook, old.as_ref()) };
         self.converge(&pass, &mut pod, notes).await?;
+        if phase == Phase::Validate && old.is_some() && !inherits {
+            self.run(&Pass { hook: Hook::CreatePod, old: None, ..pass }, &mut pod, notes).await?;
+        }
         Ok(pod.take_edits())
     }
 

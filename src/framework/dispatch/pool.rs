@@ -117,14 +117,13 @@ impl Manager {
         old: Option<&Pool>,
         notes: &mut Notes,
     ) -> Result<(), Refusal> {
-        let hook = if old.is_some() { Hook::UpdatePool } else { Hook::CreatePool };
         let needs_room = !is_routine(pool, old) && !call.existing;
-        match self.run(&Pass { needs_room, ..Pass::new(call, Phase::Mutate, hook, old) }, pool, notes).await {
-            Err(refusal) if refusal.is_shortage() => {
-                let fit = refusal.cap.unwrap_or(floor(pool, old));
-                return Err(refusal.fitting(fit, pool.replicas()));
-            }
-            result => result?,
+        if let Err(first) = self.edit_pool(call, pool, old, needs_room, notes).await {
+            return self
+                .search(call, pool, old, None, floor(pool, old), first)
+                .await
+                .verdict(pool.replicas())
+                .map_or(Ok(()), Err);
         }
         self.fit(call, pool, old, notes).await;
         Ok(())
@@ -145,7 +144,7 @@ impl Manager {
         let sizing =
             sizing.map_err(|refusal| if refusal.is_shortage() { refusal.fitting(floor, asked) } else { refusal })?;
         if let Err(first) = self.try_pool(call, pool, old, Some(&sizing), notes).await {
-            return self.search(call, pool, old, &sizing, floor, first).await.verdict(asked).map_or(Ok(()), Err);
+            return self.search(call, pool, old, Some(&sizing), floor, first).await.verdict(asked).map_or(Ok(()), Err);
         }
         match notes.claim.take() {
             Some((plugin, claim)) if !call.dry_run => self.reserve(call, plugin, claim, notes).await,

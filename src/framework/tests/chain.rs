@@ -115,9 +115,12 @@ fn an_entry_applies_only_where_it_matches_and_is_not_exempt() {
 
 #[test]
 fn a_mistyped_field_is_refused_with_its_path_even_under_ignore() {
-    let gate = puppets("Ignore", &[]);
+    let gate = puppets("Ignore", &[""]);
     gate.create(&pod("containers: [{name: a, securityContext: {privileged: 'true'}}]"))
         .invalid("spec.containers[0].securityContext.privileged: must be true or false");
+    let limits: Vec<_> = (0..65).map(|index| format!("a/{index}: 1")).collect();
+    gate.create(&pool(1, &format!("resources: {{limits: {{{}}}}}", limits.join(", "))))
+        .invalid("more than 64 different resources");
     gate.create(&pool(1, "containers: nope")).invalid("spec.template.spec.containers: must be a list, not a string");
     gate.create(&with(&pool(1, PLAIN), "spec: {replicas: two}")).invalid("spec.replicas: must be a whole number");
     gate.create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "spec": {"containers": 1}})).admitted();

@@ -68,6 +68,8 @@ fn a_pod_cannot_leave_its_pool_and_joins_one_only_if_it_is_clean() {
     let (gate, member) = (Gate::new(STRICT), label(&pod(PLAIN), "a"));
     gate.update(&member, &label(&member, "null")).invalid("a pod cannot leave its pool");
     gate.update(&member, &label(&member, "b")).invalid("a pod cannot leave its pool");
-    gate.update(&pod(PLAIN), &member).admitted();
+    gate.update(&pod(PLAIN), &member).invalid("automountServiceAccountToken: must be false");
+    let clean = with(&pod(PLAIN), "spec: {automountServiceAccountToken: false}");
+    gate.update(&clean, &label(&clean, "a")).admitted();
     gate.update(&pod(PRIVILEGED), &label(&pod(PRIVILEGED), "a")).invalid("privileged");
 }

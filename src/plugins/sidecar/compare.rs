@@ -30,6 +30,11 @@ const CLOSED_IN_ITEM: [&str; 4] = ["value", "valueFrom", "subPath", "subPathExpr
 /// The API server omits these when they are false or zero.
 const OMITTED: [&str; 6] = ["readOnly", "stdin", "stdinOnce", "tty", "hostPort", "initialDelaySeconds"];
 
+/// Whether adding this field to a sidecar makes it another container.
+pub(crate) fn is_closed(field: &str) -> bool {
+    field == "env" || CLOSED.contains(&field)
+}
+
 pub(super) fn is_container(actual: &Value, wanted: &Value) -> bool {
     let extras = |list, key| {
         items(&actual[list]).iter().filter(move |item| items(&wanted[list]).iter().all(|own| own[key] != item[key]))

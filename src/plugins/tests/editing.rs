@@ -152,7 +152,8 @@ proptest! {
     #[test]
     fn every_patch_applies_gives_what_the_plugins_saw_and_is_empty_the_second_time(
         pod in pods(),
-        order in Just(vec![DEFAULTS, SIDECAR, "{name: isolation, args: {runtimeClasses: [g]}}"]).prop_shuffle(),
+        order in Just(vec![DEFAULTS, SIDECAR, "{name: defaults, args: {container: {workingDir: /w, env: [{name: D}]}}}",
+            "{name: sidecar, args: {containers: [{name: s, image: s}]}}", "{name: isolation, args: {runtimeClasses: [g]}}"]).prop_shuffle(),
     ) {
         let (seen, mut registry) = (std::sync::Arc::<parking_lot::Mutex<Value>>::default(), crate::Registry::builtin());
         let shared = seen.clone();

@@ -18,7 +18,13 @@ impl View<'_> {
 
     fn surge_wanted(&self) -> u32 {
         let can_move = count(self.regular().filter(|pod| !self.is_updated(pod) && !pod.is_claimed()));
-        if self.rollout.update_strategy.paused { 0 } else { self.max_surge().min(self.to_update()).min(can_move) }
+        let updating = if self.rollout.update_strategy.paused { 0 } else { self.to_update().min(can_move) };
+        // With a maxUnavailable of 0, only a surge pod lets a named one be replaced.
+        let named = count(
+            self.regular()
+                .filter(|pod| !pod.is_claimed() && self.rollout.scale_strategy.pods_to_delete.contains(&pod.name)),
+        );
+        self.max_surge().min(updating + named)
     }
 }
 

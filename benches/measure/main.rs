@@ -1,0 +1,39 @@
+//! The benchmarks. Each prints its figures as ratios from one run, beside the raw numbers.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark whose answers are wrong must stop")]
+
+mod cluster;
+mod load;
+mod opa;
+mod sample;
+mod scaling;
+mod stress;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+const PARTS: [(&str, fn()); 8] = [
+    ("opa", opa::compare),
+    ("scaling", scaling::tenfold),
+    ("abuse", stress::abuse),
+    ("soak", stress::soak),
+    ("latency", cluster::latency),
+    ("ledger", cluster::ledger),
+    ("pool", cluster::pool_growth),
+    ("memory", cluster::memory),
+];
+
+fn main() {
+    // `cargo test --all-targets` runs this too, without the flag and without the tools.
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return;
+    }
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    assert!(
+        wanted.iter().all(|name| PARTS.iter().any(|(part, _)| part == name)),
+        "the parts are {:?}",
+        PARTS.map(|(name, _)| name)
+    );
+    for (name, run) in PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|own| own == name)) {
+        println!("\n== {name}");
+        run();
+    }
+}

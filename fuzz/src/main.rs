@@ -1,0 +1,88 @@
+//! Fuzzes one of the parsers that poolgate has of its own. `PARSER` says which; see `fuzz/run`.
+//!
+//! They are private to the crate, so their files are compiled here again.
+#![no_main]
+#![allow(dead_code, unused_imports, reason = "only the parsers of these modules are used")]
+
+#[path = "../../src"]
+mod source {
+    pub mod admission;
+    pub mod json;
+    pub mod resources;
+    pub mod api {
+        pub mod duration;
+        pub mod image;
+        mod name;
+        pub(crate) use name::is_dns_name;
+    }
+    pub mod jsonnet {
+        pub mod import_path;
+    }
+}
+
+use std::sync::LazyLock;
+
+use source::{
+    admission::{Response, Review},
+    api::{self, duration, image},
+    json,
+    jsonnet::import_path::{File, resolve},
+    resources::{self, Quantity},
+};
+
+static PARSER: LazyLock<fn(&str)> = LazyLock::new(|| match std::env::var("PARSER").as_deref() {
+    Ok("review") => review,
+    Ok("quantity") => quantity,
+    Ok("duration") => duration,
+    Ok("image") => image,
+    Ok("import") => import,
+    _ => panic!("set PARSER to review, quantity, duration, image or import"),
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(&String::from_utf8_lossy(bytes)));
+
+/// Whatever has a uid gets an answer that is JSON and carries that uid.
+fn review(text: &str) {
+    let Ok(review) = Review::parse(text) else { return };
+    let object = review.request.as_ref().ok().and_then(|request| request.object);
+    let warnings =
+        object.and_then(|object| json::parse(object.get()).err()).map(|error| error.to_string()).into_iter().collect();
+    let answer = Response { warnings, ..Response::default() }.to_json(&review.envelope);
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&answer).unwrap()["response"]["uid"], review.envelope.uid);
+}
+
+/// What is stored reads back, and is never less than what was asked for.
+fn quantity(text: &str) {
+    let Ok(quantity) = text.parse::<Quantity>() else { return };
+    for amount in [quantity, quantity.ceil_milli(), quantity * u32::MAX] {
+        assert_eq!(amount.storable().to_string().parse(), Ok(amount.storable()));
+    }
+    assert!(quantity.storable() >= quantity);
+}
+
+fn duration(text: &str) {
+    if let Ok(parsed) = duration::parse(text) {
+        assert_eq!(duration::parse(&format!("{}ns", parsed.as_nanos())), Ok(parsed));
+    }
+}
+
+/// A normal name is its own normal form, and a pattern reads back as one that means the same.
+fn image(text: &str) {
+    let Ok(image) = image::Reference::parse(text) else { return drop(text.parse::<image::Pattern>()) };
+    assert_eq!(image::Reference::parse(&image.name).map(|again| again.name).as_ref(), Ok(&image.name));
+    if let Ok(pattern) = text.parse::<image::Pattern>() {
+        assert_eq!(pattern.to_string().parse::<image::Pattern>().unwrap().matches(&image), pattern.matches(&image));
+    }
+}
+
+/// A shared library never reaches a namespace's own.
+fn import(text: &str) {
+    for importer in ["", "a/k", "lib/k", "lib/a/k"] {
+        let full = resolve(importer, text);
+        if let Some(file) = File::parse(&full) {
+            assert!(
+                api::is_dns_name(file.library) && !file.key.contains('/') && (file.is_shared || importer != "lib/a/k")
+            );
+        }
+    }
+}
