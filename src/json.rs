@@ -6,7 +6,7 @@ mod path;
 
 pub(crate) use object::Edit;
 pub use object::Object;
-pub(crate) use parse::{MAX_DEPTH, MAX_VALUES, Unreadable, parse};
+pub(crate) use parse::{Bounded, MAX_DEPTH, MAX_VALUES, Unreadable, parse};
 pub use path::Path;
 pub(crate) use path::Segment;
 use serde_json::Value;

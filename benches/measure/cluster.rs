@@ -80,7 +80,7 @@ pub fn ledger() {
         2000.0 / started.elapsed().as_secs_f64()
     };
     let free = rate("free");
-    let quota = site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 4000}}))).unwrap();
+    let quota = site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 5000}}))).unwrap();
     let is_counted = |used: &str| equal(text(&site.get(&quota).unwrap()["status"]["used"]["replicas"]), used);
     eventually(|| is_counted("2000"));
     let reserved = rate("reserved");
@@ -89,6 +89,23 @@ pub fn ledger() {
         "pools stored a second over three replicas: {reserved:.0} under one quota, {free:.0} under none ({:.2} times)",
         reserved / free
     );
+
+    // Above, the API server's own work on each pool takes most of the machine. Here it has only the ledger's.
+    let (http, started) = (Http::unverified(), Instant::now());
+    in_parallel(96, 0..1000, |index| {
+        let review = creation(&with(
+            pool("default", &format!("direct-{index}"), 1, cpu("1")),
+            json!({"metadata": {"uid": format!("u{index}")}}),
+        ));
+        let url = format!("https://{}/validate", site.replicas[index % 3].address());
+        assert_eq!(
+            http.send("POST", &url, &[], review.to_string().as_bytes()).unwrap().json()["response"]["allowed"],
+            true
+        );
+    });
+    let rate = 1000.0 / started.elapsed().as_secs_f64();
+    assert_eq!(items(&site.get(&quota).unwrap()["status"]["reservations"]).len(), 1000);
+    println!("reservations a second in one quota, with the reviews sent straight to the replicas: {rate:.0}");
 }
 
 pub fn pool_growth() {

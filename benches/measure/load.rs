@@ -42,7 +42,7 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn of(server: &'a Server, path: &str, review: &Value) -> Self {
         let pids = Box::new(|| server.children().into_iter().chain([server.pid()]).collect());
-        Self { url: format!("https://{}{path}", server.address()), body: review.to_string(), pids }
+        Self { url: format!("https://{}{path}", server.address()), body: crate::sample::wire(review), pids }
     }
 
     pub fn ask(&self) -> Value {
@@ -53,12 +53,12 @@ impl<'a> Target<'a> {
             .take()
     }
 
-    /// In seconds. Linux counts in hundredths.
+    /// In seconds, with that of the workers that have ended. Linux counts in hundredths.
     fn cpu(&self) -> f64 {
         (self.pids)()
             .into_iter()
             .filter_map(stat)
-            .map(|fields| fields[11].parse::<f64>().unwrap() + fields[12].parse::<f64>().unwrap())
+            .map(|fields| fields[11..15].iter().map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>())
             .sum::<f64>()
             / 100.0
     }
@@ -83,6 +83,8 @@ impl<'a> Target<'a> {
         )
         .ok();
         assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
+        // The workers of requests that wrk cut off are killed, and count only once they are reaped.
+        std::thread::sleep(Duration::from_millis(100));
         let reviews: f64 =
             report.split(" requests in").next().unwrap().split_whitespace().last().unwrap().parse().unwrap();
         ((self.cpu() - before) * 1e6 / reviews, reviews / f64::from(seconds))

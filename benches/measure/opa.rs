@@ -41,7 +41,10 @@ impl Opa {
             .arg(certificates.file("certs/tls.crt"))
             .arg("--tls-private-key-file")
             .arg(certificates.file("certs/tls.key"));
-        let opa = Self(command.arg(repo("benches/policy.rego")).spawn().unwrap(), address);
+        let opa = Self(
+            command.arg(repo("benches/policy.rego")).stderr(std::process::Stdio::null()).spawn().unwrap(),
+            address,
+        );
         eventually(|| Http::unverified().get(&format!("https://{}/health", opa.1)));
         opa
     }
@@ -49,7 +52,7 @@ impl Opa {
     fn target(&self, rule: &str, review: &Value) -> Target<'_> {
         Target {
             url: format!("https://{}/v0/data/bench/{rule}", self.1),
-            body: review.to_string(),
+            body: sample::wire(review),
             pids: Box::new(|| vec![self.0.id()]),
         }
     }

@@ -48,6 +48,14 @@ pub fn ordinary() -> Value {
     review(2, 6)
 }
 
+/// The review as the API server writes it: the objects come after the rest of the request.
+pub fn wire(review: &Value) -> String {
+    let mut fields: Vec<_> = review["request"].as_object().unwrap().iter().collect();
+    fields.sort_by_key(|(key, _)| key.ends_with("bject"));
+    let fields: Vec<_> = fields.into_iter().map(|(key, value)| format!("\"{key}\":{value}")).collect();
+    format!(r#"{{"kind":"AdmissionReview","apiVersion":"admission.k8s.io/v1","request":{{{}}}}}"#, fields.join(","))
+}
+
 /// `review` with the patch of `response` applied.
 pub fn patched(mut review: Value, response: &Value) -> Value {
     let patch: json_patch::Patch = serde_json::from_value(patch_of(response)).unwrap();

@@ -43,7 +43,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(&String::from_utf8_lossy(bytes
 
 /// Whatever has a uid gets an answer that is JSON and carries that uid.
 fn review(text: &str) {
-    let Ok(review) = Review::parse(text) else { return };
+    assert_eq!(Review::parse_for_hooks(text).is_ok(), Review::parse(text).is_ok());
+    let Ok(review) = Review::parse_for_hooks(text) else { return };
     let object = review.request.as_ref().ok().and_then(|request| request.object);
     let warnings =
         object.and_then(|object| json::parse(object.get()).err()).map(|error| error.to_string()).into_iter().collect();

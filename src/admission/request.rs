@@ -1,12 +1,15 @@
-//! Reads a review's envelope, leaving the objects in it as unparsed text.
+//! Reads a review's envelope. The objects in it stay unparsed text, but for pods on their way to hooks.
 //!
 //! Invariant: once a uid can be read, the caller gets an [`Envelope`] to answer in, whatever else
 //! is wrong.
 
 use std::borrow::Cow;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
+
+use crate::json::{Bounded, clip};
 
 const V1: &str = "admission.k8s.io/v1";
 const V1BETA1: &str = "admission.k8s.io/v1beta1";
@@ -41,8 +44,8 @@ pub(crate) struct Review<'a> {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Request<'a> {
+#[serde(rename_all = "camelCase", bound(deserialize = "O: Deserialize<'de>"))]
+pub(crate) struct Request<'a, O = &'a RawValue> {
     #[serde(borrow)]
     uid: Cow<'a, str>,
     pub operation: Operation,
@@ -60,10 +63,11 @@ pub(crate) struct Request<'a> {
     pub user_info: User,
     #[serde(default, deserialize_with = "or_default")]
     pub dry_run: bool,
-    #[serde(default, borrow)]
-    pub object: Option<&'a RawValue>,
-    #[serde(default, borrow)]
-    pub old_object: Option<&'a RawValue>,
+    pub object: Option<O>,
+    pub old_object: Option<O>,
+    /// After [`Review::parse_for_hooks`], the two objects may be here in place of their text.
+    #[serde(skip)]
+    pub parsed: Mutex<Option<(Value, Option<Value>)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -130,10 +134,54 @@ struct Outer<R> {
 #[serde(expecting = "an object")]
 struct UidOnly {
     #[serde(default)]
-    uid: serde_json::Value,
+    uid: Value,
 }
 
 impl<'a> Review<'a> {
+    /// As [`Self::parse`], but a pod that the API server sent is parsed in the same pass as the
+    /// envelope. Keeping an object as text scans it twice, which is a quarter of a review's cost.
+    pub fn parse_for_hooks(text: &'a str) -> Result<Self, NotAReview> {
+        Self::parse_pod(text).map_or_else(|| Self::parse(text), Ok)
+    }
+
+    /// `None` for all that is unusual, which the other way then explains.
+    fn parse_pod(text: &'a str) -> Option<Self> {
+        clip(text, 512).contains(r#""resource":"pods""#).then_some(())?;
+        let outer: Outer<Request<'a, Bounded>> = serde_json::from_str(text).ok()?;
+        let envelope = outer.envelope(&outer.request.uid).ok()?;
+        let Request {
+            uid,
+            operation,
+            kind,
+            resource,
+            sub_resource,
+            name,
+            namespace,
+            user_info,
+            dry_run,
+            object,
+            old_object,
+            ..
+        } = outer.request;
+        let object = object.filter(|object| object.0.is_object() && resource.resource == "pods")?;
+        let parsed = Mutex::new(Some((object.0, old_object.map(|old| old.0))));
+        let request = Request {
+            uid,
+            operation,
+            kind,
+            resource,
+            sub_resource,
+            name,
+            namespace,
+            user_info,
+            dry_run,
+            object: None,
+            old_object: None,
+            parsed,
+        };
+        Some(Self { envelope, request: Ok(request), text })
+    }
+
     pub fn parse(text: &'a str) -> Result<Self, NotAReview> {
         if let Ok(outer) = serde_json::from_str::<Outer<Request<'a>>>(text) {
             let envelope = outer.envelope(&outer.request.uid)?;
@@ -166,7 +214,7 @@ impl<R> Outer<R> {
 
 /// serde quotes a mistyped string whole, and it may be megabytes long.
 fn describe(error: &serde_json::Error) -> String {
-    crate::json::clip(&error.to_string(), 300).to_owned()
+    clip(&error.to_string(), 300).to_owned()
 }
 
 fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
@@ -186,6 +234,23 @@ mod tests {
         let review = Review::parse(r#"{"request":{"dryRun":"no","uid":"u","operation":"CREATE"}}"#).unwrap();
         assert_eq!(review.envelope.uid, "u");
         assert!(review.request.unwrap_err().starts_with("request.dryRun: invalid type"));
+    }
+
+    #[test]
+    fn both_ways_of_parsing_give_the_same_pod() {
+        let text = include_str!("../../tests/fixtures/reviews/pod-update-image.validate.json");
+        let text = serde_json::from_str::<Value>(text).unwrap().to_string().replacen(
+            '{',
+            r#"{"hint":{"resource":"pods"},"#,
+            1,
+        );
+        let (fast, slow) =
+            (Review::parse_for_hooks(&text).unwrap().request.unwrap(), Review::parse(&text).unwrap().request.unwrap());
+        let parse = |raw: Option<&RawValue>| crate::json::parse(raw.unwrap().get()).unwrap();
+        assert_eq!(fast.parsed.into_inner(), Some((parse(slow.object), Some(parse(slow.old_object)))));
+
+        let deep = text.replacen(r#""spec":{"#, &format!(r#""spec":{{"x":{}{},"#, "[".repeat(101), "]".repeat(101)), 1);
+        assert!(Review::parse_for_hooks(&deep).unwrap().request.unwrap().object.is_some());
     }
 
     #[test]

@@ -36,6 +36,17 @@ pub(crate) fn parse(text: &str) -> Result<Value, Unreadable> {
     })
 }
 
+/// As [`parse`] gives it, for an object inside a larger document. An error does not say where.
+#[derive(Debug)]
+pub(crate) struct Bounded(pub Value);
+
+impl<'de> de::Deserialize<'de> for Bounded {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let state = &mut State { values: 0, trail: Vec::new() };
+        Node { state, depth: 0, is_metadata: false }.deserialize(deserializer).map(Self)
+    }
+}
+
 struct State {
     values: usize,
     /// Filled only on an error, innermost step first.

@@ -19,7 +19,7 @@ use super::body::{Budget, Buffered};
 use crate::{
     admission::{Response, Review, printable},
     api::{Key, duration},
-    framework::{DEFAULT_TIMEOUT, Manager, Mode, Notes, Phase},
+    framework::{DEFAULT_TIMEOUT, Hook, Manager, Mode, Notes, Phase},
     json::clip,
     jsonnet::Admissions,
     manifest,
@@ -121,15 +121,14 @@ async fn answer(engine: &Engine, endpoint: &Endpoint, body: &Buffered, deadline:
         Ok(text) => text,
         Err(error) => return reject(endpoint.label(), StatusCode::BAD_REQUEST, &error.reason),
     };
-    let review = match Review::parse(&text) {
+    let manager = engine.manager.borrow().clone();
+    let judges_pods = matches!(endpoint, Endpoint::Hooks(phase) if manager.hooks.has(*phase, Hook::CreatePod));
+    let review = match if judges_pods { Review::parse_for_hooks(&text) } else { Review::parse(&text) } {
         Ok(review) => review,
         Err(error) => return reject(endpoint.label(), StatusCode::BAD_REQUEST, &error),
     };
     let (response, notes) = match endpoint {
-        Endpoint::Hooks(phase) => {
-            let manager = engine.manager.borrow().clone();
-            manager.judge(*phase, &review, deadline, false).await
-        }
+        Endpoint::Hooks(phase) => manager.judge(*phase, &review, deadline, false).await,
         Endpoint::Admission(key) => (Box::pin(engine.admissions.judge(key, &review, deadline)).await, Notes::default()),
     };
     record(endpoint, &review, &response, &notes);

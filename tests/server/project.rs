@@ -51,8 +51,9 @@ fn imports_point_down_the_layers() {
             continue;
         }
         let source = fs::read_to_string(&file).unwrap();
-        let code = source.split("#[cfg(test)]").next().unwrap();
-        for import in imports(code) {
+        let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let code: String = code.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect();
+        for import in imports(&code) {
             assert!(rank[import] <= rank[module], "{relative} imports {import}");
             checked += 1;
         }

@@ -24,19 +24,11 @@ pub(super) fn read<T: From<Object>>(
     shape: Shape,
     call: &mut Call,
 ) -> Result<Option<Objects<T>>, Refusal> {
-    let invalid = |message: String| Refusal::own(Error::invalid_spec(message));
-    let raw = request.object.ok_or_else(|| invalid("request.object: is required".into()))?;
-    let raw_old = request.old_object.filter(|_| request.operation == Operation::Update);
-    let new = match json::parse(raw.get()) {
-        Ok(new) if new.is_object() => Object::new(new),
-        Ok(other) => {
-            return Err(invalid(format!("request.object: must be an object, not {}", json::type_name(&other))));
-        }
-        Err(_) if raw_old.is_some_and(|old| is_harmless(raw, old)) => return Ok(None),
-        Err(error) => return Err(invalid(error.to_string())),
-    };
+    let parsed = request.parsed.lock().take();
+    let Some((new, old)) = parsed.map_or_else(|| parse(request), |parsed| Ok(Some(parsed)))? else { return Ok(None) };
     // An old object that cannot be read excuses nothing, and has paid for nothing.
-    let old = raw_old.and_then(|old| json::parse(old.get()).ok()).filter(Value::is_object).map(Object::new);
+    let old = old.filter(|old| old.is_object() && request.operation == Operation::Update).map(Object::new);
+    let new = Object::new(new);
     let old = old.or_else(|| (request.operation == Operation::Update).then(|| blank(&new)));
     settle_namespace(call, &new);
 
@@ -50,6 +42,18 @@ pub(super) fn read<T: From<Object>>(
     }
     Error::violations(violations).map_err(Refusal::own)?;
     Ok(Some(Objects { new: new.into(), old: old.map(Into::into) }))
+}
+
+fn parse(request: &Request<'_>) -> Result<Option<(Value, Option<Value>)>, Refusal> {
+    let invalid = |message: String| Err(Refusal::own(Error::invalid_spec(message)));
+    let Some(raw) = request.object else { return invalid("request.object: is required".into()) };
+    let old = request.old_object.filter(|_| request.operation == Operation::Update);
+    match json::parse(raw.get()) {
+        Ok(new) if new.is_object() => Ok(Some((new, old.and_then(|old| json::parse(old.get()).ok())))),
+        Ok(other) => invalid(format!("request.object: must be an object, not {}", json::type_name(&other))),
+        Err(_) if old.is_some_and(|old| is_harmless(raw, old)) => Ok(None),
+        Err(error) => invalid(error.to_string()),
+    }
 }
 
 /// The request's namespace wins. Only a review typed by hand lacks one.
