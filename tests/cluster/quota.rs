@@ -136,8 +136,11 @@ fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
 
     clear(&cluster, &limit);
     let small = eventually(|| cluster.create(&pool("a0", "grows", 1, cpu("1"))));
-    cluster.patch(&small, "", json!({"spec": {"template": {"spec": pod_spec(cpu("5"))}}})).unwrap();
-    cluster.scale(&small, 3).unwrap_err().is("InsufficientResources", "2 of 3 replicas fit").unwrap();
+    eventually(|| cluster.patch(&small, "", json!({"spec": {"template": {"spec": pod_spec(cpu("5"))}}})));
+    // No watch has the new template yet. The count is exact only once every retry's reservation has gone.
+    let refusal = || cluster.scale(&small, 3).unwrap_err();
+    refusal().is("InsufficientResources", "each replica needs 5").unwrap();
+    eventually(|| refusal().is("InsufficientResources", "2 of 3 replicas fit"));
 }
 
 #[test]
