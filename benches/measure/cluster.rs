@@ -92,7 +92,7 @@ pub fn ledger() {
 
     // Above, the API server's own work on each pool takes most of the machine. Here it has only the ledger's.
     let (http, started) = (Http::unverified(), Instant::now());
-    in_parallel(96, 0..1000, |index| {
+    in_parallel(500, 0..1000, |index| {
         let review = creation(&with(
             pool("default", &format!("direct-{index}"), 1, cpu("1")),
             json!({"metadata": {"uid": format!("u{index}")}}),
@@ -105,7 +105,7 @@ pub fn ledger() {
     });
     let rate = 1000.0 / started.elapsed().as_secs_f64();
     assert_eq!(items(&site.get(&quota).unwrap()["status"]["reservations"]).len(), 1000);
-    println!("reservations a second in one quota, with the reviews sent straight to the replicas: {rate:.0}");
+    println!("reservations a second in one quota, from 500 clients that call the replicas directly: {rate:.0}");
 }
 
 pub fn pool_growth() {

@@ -125,7 +125,10 @@ pub fn compare() {
     let untaken = Target::of(
         &chain,
         "/validate",
-        &with(review, json!({"request": {"resource": {"resource": "podtemplates"}, "kind": {"kind": "PodTemplate"}}})),
+        &with(
+            review,
+            json!({"request": {"resource": {"resource": "podtemplates"}, "requestResource": null, "kind": {"kind": "PodTemplate"}}}),
+        ),
     );
     let measured = costs(&[&untaken, &mutate, &validate], 2);
     for (name, (cpu, _)) in
