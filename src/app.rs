@@ -138,7 +138,7 @@ async fn start(
 ) -> Result<Running> {
     let behind = |work: BoxFuture<'static, ()>| AbortOnDropHandle::new(background.spawn(work));
     let (handle, clients) = connect(settings, background).await?;
-    let (client, anonymous) = clients.unzip();
+    let client = clients.as_ref().map(|clients| clients.background.clone());
     let cache = handle.cache().clone();
     let chain = reload::Chain::load(settings.config.clone(), registry, handle.clone()).await?;
     let (manager, admissions) =
@@ -190,10 +190,11 @@ async fn start(
     tasks.push(behind(Box::pin(chain.follow())));
     let measured = admissions.clone();
     tasks.push(behind(Box::pin(async move { measured.forget_deleted().await })));
-    let election = client.zip(anonymous).map(|(client, anonymous)| {
+    let election = clients.map(|Clients { background: client, anonymous, lease }| {
         let parts = leader::Parts {
             client,
             anonymous,
+            lease,
             namespace: settings.namespace.clone(),
             target: settings.target.clone(),
             manager,
@@ -211,18 +212,26 @@ async fn start(
     Ok(Running { server, election, _tasks: tasks })
 }
 
-/// The handle for hooks. With a cluster, also two clients that live on the background runtime: one
-/// with our credentials, and one with none.
-async fn connect(settings: &Settings, background: &runtime::Handle) -> Result<(Handle, Option<(Client, Client)>)> {
+struct Clients {
+    background: Client,
+    /// On the background runtime too, with no credentials.
+    anonymous: Client,
+    /// On the admission runtime. A busy controller must not cost us the Lease, and so start all over.
+    lease: Client,
+}
+
+/// The handle for hooks, and with a cluster, the clients for everything else.
+async fn connect(settings: &Settings, background: &runtime::Handle) -> Result<(Handle, Option<Clients>)> {
     let Some(source) = &settings.cluster else {
         return Ok((offline::handle(&offline::read(&settings.objects)?, "default")?, None));
     };
     let config = source.config().await?;
     let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(cluster::client(config.clone())?))));
+    let lease = cluster::client(config.clone())?;
     let _inside = background.enter();
     let mut anonymous = config.clone();
     anonymous.auth_info = Default::default();
-    Ok((handle, Some((cluster::client(config)?, cluster::client(anonymous)?))))
+    Ok((handle, Some(Clients { background: cluster::client(config)?, anonymous: cluster::client(anonymous)?, lease })))
 }
 
 fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {

@@ -46,6 +46,7 @@ pub(super) struct Parts {
     pub client: Client,
     /// With no credentials.
     pub anonymous: Client,
+    pub lease: Client,
     pub namespace: String,
     pub target: Option<Arc<Target>>,
     pub manager: watch::Receiver<Arc<Manager>>,
@@ -61,7 +62,7 @@ pub(super) async fn campaign(
     background: runtime::Handle,
     leaving: CancellationToken,
 ) {
-    let mut elector = Elector::new(&parts.client, &parts.namespace, settings.lease_duration);
+    let mut elector = Elector::new(&parts.lease, &parts.namespace, settings.lease_duration);
     let term = || async {
         let _leading = Leading::begin(&parts.is_leader);
         join_all(

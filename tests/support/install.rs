@@ -5,7 +5,7 @@ use std::{fs, ops::Deref, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Relay, Server, equal, eventually, holds, object, pool};
+use super::{Cluster, Relay, Server, equal, eventually, holds, object, pool, with};
 
 pub const HOME: &str = "poolgate-system";
 
@@ -28,7 +28,8 @@ impl Deref for Install {
 impl Install {
     /// One replica, registered, on a control plane with no controllers.
     pub fn start(values: Value) -> Self {
-        Self::helm(Cluster::start(&[]), values).with_replicas(1)
+        // With no one to take over, a short Lease could only be lost, on a machine that is busy.
+        Self::helm(Cluster::start(&[]), with(json!({"extraArgs": []}), values)).with_replicas(1)
     }
 
     /// Installs the chart, and starts no replica yet.
