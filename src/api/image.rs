@@ -130,7 +130,8 @@ fn normal_host(host: &str) -> Result<String, ImageError> {
     if !is_name || port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(ImageError("the registry must be a host name or address, with an optional port"));
     }
-    let host = host.to_ascii_lowercase();
+    // A bare word is a host only by its capitals, and without them would be a publisher on Docker Hub.
+    let host = if host.contains(['.', ':']) { host.to_ascii_lowercase() } else { host.to_owned() };
     Ok(if host == "index.docker.io" { HUB.to_owned() } else { host })
 }
 
@@ -172,6 +173,7 @@ mod tests {
             ("team/app", "docker.io/team/app", None),
             ("Registry.Example:5000/a/b:v1", "registry.example:5000/a/b", Some("v1")),
             ("localhost/a", "localhost/a", None),
+            ("rIio/0", "rIio/0", None),
             ("[::1]:5000/a", "[::1]:5000/a", None),
             ("registry.example:5000", "docker.io/library/registry.example", Some("5000")),
         ] {
