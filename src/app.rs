@@ -39,7 +39,7 @@ use crate::{
     framework::{Cache, Handle, Registry},
     jsonnet::Admissions,
     pki::{Directory, Serving},
-    server::{self, Engine, Shutdown, ops::Ops},
+    server::{self, Ops, Reviews, Shutdown},
 };
 
 /// What `poolgate serve` was asked to do.
@@ -149,8 +149,7 @@ async fn start(
     let (waiting, waiting_for) = watch::channel(Some("the API server"));
     let ops =
         Ops { waiting_for, leaving: shutdown.leaving.clone(), cache: cache.clone(), background: background.clone() };
-    let mut tasks =
-        vec![cluster::spawn(server::listen(ops_listener, None, server::ops::routes(ops), Default::default()))];
+    let mut tasks = vec![cluster::spawn(server::listen(ops_listener, None, ops, Default::default()))];
     if let Some(client) = &client {
         require_namespace(client, &settings.namespace).await?;
         tasks.push(behind(Box::pin(cluster::fill(client.clone(), cache.clone(), cluster::report))));
@@ -168,9 +167,8 @@ async fn start(
 
     waiting.send_replace(Some("the caches"));
     cache.synced().await;
-    let routes =
-        server::routes(Engine { manager: manager.clone(), admissions: admissions.clone() }, shutdown.leaving.clone());
-    let server = cluster::spawn(server::listen(listener, Some(tls), routes, shutdown.closing.clone()));
+    let reviews = Reviews::new(manager.clone(), admissions.clone(), shutdown.leaving.clone());
+    let server = cluster::spawn(server::listen(listener, Some(tls), reviews, shutdown.closing.clone()));
     waiting.send_replace(None);
     tracing::info!(%address, %ops_address, plugins = ?*manager.borrow(), "ready");
     if settings.welcome {

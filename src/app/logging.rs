@@ -31,7 +31,7 @@ pub(crate) struct Guard;
 
 pub(crate) fn init(format: Format, level: LevelFilter) -> Guard {
     // What these log, poolgate reports itself. At debug level they also log bodies.
-    let libraries = ["kube", "hyper", "rustls", "tower", "axum"].map(|target| (target, LevelFilter::OFF));
+    let libraries = ["kube", "hyper", "rustls", "tower"].map(|target| (target, LevelFilter::OFF));
     let filter = Targets::new().with_default(level).with_targets(libraries);
     let layer = fmt::layer().with_writer(|| Batch).with_target(false);
     let layer = match format {

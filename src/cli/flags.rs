@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use axum::http::Uri;
+use hyper::Uri;
 use kube::Client;
 
 use crate::{

@@ -5,7 +5,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::http::{HeaderValue, Request, StatusCode, header::AUTHORIZATION};
+use hyper::{
+    Request, StatusCode,
+    header::{AUTHORIZATION, HeaderValue},
+};
 use kube::{Client, api::PostParams, client::Body};
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
@@ -81,7 +84,7 @@ impl Account {
 mod tests {
     use std::sync::atomic::{AtomicU32, Ordering};
 
-    use axum::http::Response;
+    use hyper::Response;
 
     use super::*;
 

@@ -1,16 +1,13 @@
 //! Accepts connections, within bounds, and lets them go gently.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use axum::Router;
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use futures::FutureExt;
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::{sleep, timeout},
@@ -18,6 +15,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::reply::Reply;
 use crate::metrics::METRICS;
 
 const MAX_CONNECTIONS: u32 = 2048;
@@ -28,6 +26,13 @@ const IDLE: Duration = Duration::from_secs(100);
 const MAX_HEADERS: usize = 64 * 1024;
 /// The longest timeout that a webhook can have.
 const DRAIN: Duration = Duration::from_secs(30);
+/// One TLS record. rustls alone would read it in five system calls.
+const READ_AHEAD: usize = 17 * 1024;
+
+/// What answers the requests of one listener.
+pub(crate) trait Site: Send + Sync + 'static {
+    fn answer(&self, request: Request<Incoming>) -> impl Future<Output = Reply> + Send;
+}
 
 /// The two steps of a stop.
 #[derive(Clone, Default)]
@@ -42,15 +47,15 @@ pub(crate) struct Shutdown {
 pub(crate) async fn listen(
     listener: TcpListener,
     tls: Option<Arc<ServerConfig>>,
-    router: Router,
+    site: impl Site,
     closing: CancellationToken,
 ) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+    let (site, slots) = (Arc::new(site), Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         match (accepted, slots.clone().try_acquire_owned()) {
             (Ok((stream, _)), Ok(slot)) => {
                 // Each connection waits on a token of its own, so that they share no lock.
-                let connection = connect(stream, tls.clone(), router.clone(), closing.child_token());
+                let connection = connect(stream, tls.clone(), site.clone(), closing.child_token());
                 tokio::spawn(async move {
                     connection.await;
                     drop(slot);
@@ -69,11 +74,11 @@ pub(crate) async fn listen(
     }
 }
 
-async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router, closing: CancellationToken) {
+async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, site: Arc<impl Site>, closing: CancellationToken) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, router, closing).await };
-    match timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await {
-        Ok(Ok(stream)) => converse(stream, router, closing).await,
+    let Some(tls) = tls else { return converse(stream, &*site, closing).await };
+    match timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(BufReader::with_capacity(READ_AHEAD, stream))).await {
+        Ok(Ok(stream)) => converse(stream, &*site, closing).await,
         Ok(Err(error)) => {
             tracing::debug!(%error, "a handshake failed");
             refuse("handshake-failed");
@@ -82,11 +87,11 @@ async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Rout
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, closing: CancellationToken) {
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, site: &impl Site, closing: CancellationToken) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADERS).writev(false);
-    let mut connection =
-        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
+    let service = service_fn(|request| site.answer(request).map(Ok::<_, Infallible>));
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;

@@ -2,12 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{
-    Router,
-    extract::{Path, Request, State},
-    http::{HeaderValue, StatusCode, header},
-    response::{IntoResponse, Response as HttpResponse},
-    routing::post,
+use hyper::{
+    Method, Request, StatusCode,
+    body::Incoming,
+    header::{CONNECTION, HeaderValue},
 };
 use tokio::{
     sync::{Semaphore, watch},
@@ -15,7 +13,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::body::{Budget, Buffered};
+use super::{
+    body::{Budget, Buffered},
+    listener::Site,
+    reply::{self, Reply},
+};
 use crate::{
     admission::{Response, Review, printable},
     api::{Key, duration},
@@ -31,18 +33,17 @@ const LARGE: usize = 256 << 10;
 /// How many large bodies are parsed at once. Each can take many times its size in memory.
 const LARGE_AT_ONCE: usize = 2;
 
-/// What answers reviews.
-pub(crate) struct Engine {
-    /// Replaced when the config is reloaded. A request keeps the one that it began with.
-    pub manager: watch::Receiver<Arc<Manager>>,
-    pub admissions: Arc<Admissions>,
-}
-
-struct Shared {
-    engine: Engine,
+pub(crate) struct Reviews {
+    engine: Arc<Engine>,
     budget: Budget,
     large: Arc<Semaphore>,
     leaving: CancellationToken,
+}
+
+struct Engine {
+    /// Replaced when the config is reloaded. A request keeps the one that it began with.
+    manager: watch::Receiver<Arc<Manager>>,
+    admissions: Arc<Admissions>,
 }
 
 enum Endpoint {
@@ -51,6 +52,21 @@ enum Endpoint {
 }
 
 impl Endpoint {
+    /// Names are DNS names, so there is nothing to percent-decode.
+    fn at(path: &str) -> Option<Self> {
+        let mut segments = path.strip_prefix('/')?.split('/');
+        match [(); 4].map(|()| segments.next()) {
+            [Some("mutate"), None, ..] => Some(Self::Hooks(Phase::Mutate)),
+            [Some("validate"), None, ..] => Some(Self::Hooks(Phase::Validate)),
+            [_, Some(""), ..] | [_, _, Some(""), _] => None,
+            [Some("dynamic"), Some(namespace), Some(name), None] => {
+                Some(Self::Admission((namespace.into(), name.into())))
+            }
+            [Some("dynamic-cluster"), Some(name), None, _] => Some(Self::Admission((String::new(), name.into()))),
+            _ => None,
+        }
+    }
+
     fn label(&self) -> &'static str {
         match self {
             Self::Hooks(Phase::Mutate) => "mutate",
@@ -61,34 +77,57 @@ impl Endpoint {
     }
 }
 
-pub(crate) fn routes(engine: Engine, leaving: CancellationToken) -> Router {
-    let shared = Shared { engine, budget: Budget::default(), large: Arc::new(Semaphore::new(LARGE_AT_ONCE)), leaving };
-    let hooks = |phase| post(move |State(shared), request| handle(shared, Endpoint::Hooks(phase), request));
-    let namespaced = |State(shared), Path(key), request| handle(shared, Endpoint::Admission(key), request);
-    let cluster =
-        |State(shared), Path(name), request| handle(shared, Endpoint::Admission((String::new(), name)), request);
-    Router::new()
-        .route("/mutate", hooks(Phase::Mutate))
-        .route("/validate", hooks(Phase::Validate))
-        .route("/dynamic/{namespace}/{name}", post(namespaced))
-        .route("/dynamic-cluster/{name}", post(cluster))
-        .fallback(|| async { (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate\n") })
-        .with_state(Arc::new(shared))
+impl Site for Reviews {
+    async fn answer(&self, request: Request<Incoming>) -> Reply {
+        let Some(endpoint) = Endpoint::at(request.uri().path()) else {
+            return reply::line(StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate");
+        };
+        if request.method() != Method::POST {
+            return reply::wrong_method("POST");
+        }
+        let (started, label) = (Instant::now(), endpoint.label());
+        let deadline = started + budget(request.uri().query());
+        let mut reply = match self.budget.read(request.into_body()).await {
+            Ok(body) if body.bytes.len() <= LARGE => answer(&self.engine, &endpoint, &body, deadline).await,
+            Ok(body) => Box::pin(self.answer_large(endpoint, body, deadline)).await,
+            Err(error) => reject(label, error.status(), &error),
+        };
+        if self.leaving.is_cancelled() {
+            reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        METRICS.request_duration.get_or_create(&[("endpoint", label)]).observe(started.elapsed().as_secs_f64());
+        reply
+    }
 }
 
-async fn handle(shared: Arc<Shared>, endpoint: Endpoint, request: Request) -> HttpResponse {
-    let (started, label) = (Instant::now(), endpoint.label());
-    let deadline = started + budget(request.uri().query());
-    let mut response = match shared.budget.read(request.into_body()).await {
-        Ok(body) if body.bytes.len() <= LARGE => answer(&shared.engine, &endpoint, &body, deadline).await,
-        Ok(body) => Box::pin(answer_large(shared.clone(), endpoint, body, deadline)).await,
-        Err(error) => reject(label, error.status(), &error),
-    };
-    if shared.leaving.is_cancelled() {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+impl Reviews {
+    pub fn new(
+        manager: watch::Receiver<Arc<Manager>>,
+        admissions: Arc<Admissions>,
+        leaving: CancellationToken,
+    ) -> Self {
+        let engine = Arc::new(Engine { manager, admissions });
+        Self { engine, budget: Budget::default(), large: Arc::new(Semaphore::new(LARGE_AT_ONCE)), leaving }
     }
-    METRICS.request_duration.get_or_create(&[("endpoint", label)]).observe(started.elapsed().as_secs_f64());
-    response
+
+    async fn answer_large(&self, endpoint: Endpoint, body: Buffered, deadline: Instant) -> Reply {
+        let label = endpoint.label();
+        let Ok(Ok(turn)) = timeout_at(deadline, self.large.clone().acquire_owned()).await else {
+            return reject(
+                label,
+                StatusCode::SERVICE_UNAVAILABLE,
+                &"too many large reviews are being judged; try again",
+            );
+        };
+        // A Jsonnet admission is parsed in its worker, and may wait long for one.
+        let turn = matches!(endpoint, Endpoint::Hooks(_)).then_some(turn);
+        let (engine, runtime) = (self.engine.clone(), tokio::runtime::Handle::current());
+        let judged = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            runtime.block_on(answer(&engine, &endpoint, &body, deadline))
+        });
+        judged.await.unwrap_or_else(|error| reject(label, StatusCode::INTERNAL_SERVER_ERROR, &error))
+    }
 }
 
 /// A little less than the API server's timeout, so that our answer arrives before it gives up.
@@ -101,22 +140,7 @@ fn budget(query: Option<&str>) -> Duration {
     timeout - (timeout / 4).min(Duration::from_secs(1))
 }
 
-async fn answer_large(shared: Arc<Shared>, endpoint: Endpoint, body: Buffered, deadline: Instant) -> HttpResponse {
-    let label = endpoint.label();
-    let Ok(Ok(turn)) = timeout_at(deadline, shared.large.clone().acquire_owned()).await else {
-        return reject(label, StatusCode::SERVICE_UNAVAILABLE, &"too many large reviews are being judged; try again");
-    };
-    // A Jsonnet admission is parsed in its worker, and may wait long for one.
-    let turn = matches!(endpoint, Endpoint::Hooks(_)).then_some(turn);
-    let runtime = tokio::runtime::Handle::current();
-    let judged = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        runtime.block_on(answer(&shared.engine, &endpoint, &body, deadline))
-    });
-    judged.await.unwrap_or_else(|error| reject(label, StatusCode::INTERNAL_SERVER_ERROR, &error))
-}
-
-async fn answer(engine: &Engine, endpoint: &Endpoint, body: &Buffered, deadline: Instant) -> HttpResponse {
+async fn answer(engine: &Engine, endpoint: &Endpoint, body: &Buffered, deadline: Instant) -> Reply {
     let text = match manifest::decode(&body.bytes) {
         Ok(text) => text,
         Err(error) => return reject(endpoint.label(), StatusCode::BAD_REQUEST, &error.reason),
@@ -132,8 +156,7 @@ async fn answer(engine: &Engine, endpoint: &Endpoint, body: &Buffered, deadline:
         Endpoint::Admission(key) => (Box::pin(engine.admissions.judge(key, &review, deadline)).await, Notes::default()),
     };
     record(endpoint, &review, &response, &notes);
-    ([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], response.to_json(&review.envelope))
-        .into_response()
+    reply::ok("application/json", response.to_json(&review.envelope))
 }
 
 /// Messages quote the object's fields, so they are not logged.
@@ -180,7 +203,7 @@ fn record(endpoint: &Endpoint, review: &Review<'_>, response: &Response, notes: 
 }
 
 /// For a body with no uid to answer to.
-fn reject(endpoint: &'static str, status: StatusCode, why: &dyn std::fmt::Display) -> HttpResponse {
+fn reject(endpoint: &'static str, status: StatusCode, why: &dyn std::fmt::Display) -> Reply {
     let reason = match status {
         StatusCode::BAD_REQUEST => "BadRequest",
         StatusCode::PAYLOAD_TOO_LARGE => "TooLarge",
@@ -189,5 +212,31 @@ fn reject(endpoint: &'static str, status: StatusCode, why: &dyn std::fmt::Displa
     };
     METRICS.requests.get_or_create(&[("endpoint", endpoint), ("result", "rejected"), ("reason", reason)]).inc();
     tracing::warn!(endpoint, verdict = "rejected", reason, "not a review");
-    (status, format!("{}\n", printable(&why.to_string(), 1024))).into_response()
+    reply::line(status, &printable(&why.to_string(), 1024))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_paths_are_routes() {
+        let label = |path| Endpoint::at(path).map(|endpoint| endpoint.label());
+        let routes = ["/mutate", "/validate", "/dynamic/a/b", "/dynamic-cluster/b"];
+        assert_eq!(routes.map(label), ["mutate", "validate", "dynamic", "dynamic-cluster"].map(Some));
+        for path in [
+            "",
+            "*",
+            "/",
+            "/mutate/",
+            "/dynamic/b",
+            "/dynamic//b",
+            "/dynamic/a/",
+            "/dynamic/a/b/c",
+            "/dynamic-cluster/",
+            "/dynamic-cluster/a/b",
+        ] {
+            assert_eq!(label(path), None, "{path}");
+        }
+    }
 }

@@ -58,7 +58,7 @@ fn imports_point_down_the_layers() {
             checked += 1;
         }
         assert!(
-            module != "plugins" || !(code.contains("kube::") || code.contains("axum::")),
+            module != "plugins" || !(code.contains("kube::") || code.contains("hyper::")),
             "{relative} reaches past the Handle"
         );
     }
