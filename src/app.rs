@@ -6,15 +6,17 @@
 //! There are two runtimes. Reviews, their live reads and the quota ledger have one to themselves,
 //! so that no watch or controller can hold them up.
 
+pub(crate) mod chain;
 mod leader;
 pub(crate) mod logging;
 pub(crate) mod offline;
 mod reload;
+mod tls;
 mod welcome;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
 use kube::Client;
 pub(crate) use leader::{Leadership, Optional};
@@ -31,14 +33,13 @@ use crate::{
     api::Kind,
     cluster::{self, Live, Source, Task, fleet::Secrets},
     controllers::{
-        certificates::{Certificates, Policy},
         fleet::{Rooms, Scout},
-        supervise,
+        supervised,
         webhooks::entries::Target,
     },
     framework::{Cache, Handle, Registry},
     jsonnet::Admissions,
-    pki::{Directory, Serving},
+    pki::Serving,
     server::{self, Ops, Reviews, Shutdown},
 };
 
@@ -157,12 +158,9 @@ async fn start(
 
     waiting.send_replace(Some("a certificate"));
     let (serving, is_leader) = (Serving::default(), watch::Sender::new(false));
-    let client_ca = settings
-        .client_ca
-        .as_ref()
-        .map(|file| std::fs::read_to_string(file).with_context(|| format!("--client-ca {}", file.display())));
-    let tls = serving.tls(client_ca.transpose()?.as_deref()).context("--client-ca")?;
-    tasks.push(behind(keep_certificate(settings, client.as_ref(), &serving, is_leader.subscribe())?));
+    let (tls, follow_client_ca) = tls::keep_settings(settings.client_ca.clone(), serving.clone())?;
+    tasks.push(behind(follow_client_ca));
+    tasks.push(behind(tls::keep_certificate(settings, client.as_ref(), &serving, is_leader.subscribe())?));
     serving.subscribe().wait_for(Option::is_some).await?;
 
     waiting.send_replace(Some("the caches"));
@@ -179,7 +177,7 @@ async fn start(
         let (rooms, source) = (Arc::<Rooms>::default(), settings.leadership.optional.member_source.clone());
         handle.elsewhere().get_or_init(|| rooms.clone());
         let source = source.unwrap_or_else(|| Arc::new(Secrets::new(client.clone(), &settings.namespace)));
-        tasks.push(behind(leader::supervised(
+        tasks.push(behind(supervised(
             "fleet",
             Scout { client, source, local: cache, recipe: chain.recipes(), rooms },
             Scout::run,
@@ -259,48 +257,4 @@ async fn require_namespace(client: &Client, namespace: &str) -> Result<()> {
         tracing::warn!(error, "cannot reach the API server; trying again");
         sleep(Duration::from_secs(1)).await;
     }
-}
-
-/// The work that gives `serving` its certificate, and each later one.
-fn keep_certificate(
-    settings: &Settings,
-    client: Option<&Client>,
-    serving: &Serving,
-    is_leader: watch::Receiver<bool>,
-) -> Result<BoxFuture<'static, ()>> {
-    let webhook_host = settings.target.as_ref().map(|target| target.host());
-    let mut hosts = vec!["localhost".to_owned(), "127.0.0.1".to_owned(), "::1".to_owned()];
-    let own_address = Some(settings.listen.ip()).filter(|ip| !ip.is_unspecified() && settings.cert_secret.is_none());
-    hosts.extend(
-        webhook_host
-            .iter()
-            .cloned()
-            .chain(own_address.map(|ip| ip.to_string()))
-            .filter(|host| !hosts.contains(host))
-            .collect::<Vec<_>>(),
-    );
-
-    if let Some((name, client)) = settings.cert_secret.clone().zip(client.cloned()) {
-        let policy = Policy { hosts, ca_lifetime: settings.ca_lifetime, leaf_lifetime: settings.cert_lifetime };
-        let certificates = Certificates {
-            client,
-            namespace: settings.namespace.clone(),
-            name,
-            policy,
-            serving: serving.clone(),
-            is_leader,
-        };
-        return Ok(Box::pin(supervise("certificates", move || certificates.clone().run())));
-    }
-    let directory = Directory(settings.cert_dir.clone());
-    let (identity, files) =
-        directory.open(&hosts).with_context(|| format!("--cert-dir {}", settings.cert_dir.display()))?;
-    if let Some(host) = webhook_host.filter(|host| !identity.covers(host)) {
-        return Err(anyhow!(
-            "the certificate in {} is not for {host}, so every call from the API server would fail",
-            settings.cert_dir.display()
-        ));
-    }
-    serving.set(identity);
-    Ok(Box::pin(directory.follow(serving.clone(), files)))
 }

@@ -119,3 +119,12 @@ mod tests {
         Cli::command().debug_assert();
     }
 }
+
+/// Input that could not be used outweighs a denial: what it held was never judged.
+fn exit_code(any_unusable: bool, any_denied: bool) -> u8 {
+    match (any_unusable, any_denied) {
+        (true, _) => UNUSABLE,
+        (false, true) => DENIED,
+        (false, false) => SUCCESS,
+    }
+}

@@ -17,11 +17,11 @@ pub(crate) use backend::{Live, list_pages, load};
 pub(crate) use connect::{Source, client};
 use kube::{
     Api, Client,
-    api::DeleteParams,
+    api::{DeleteParams, Preconditions},
     core::{ApiResource, Request},
 };
 use tokio_util::task::AbortOnDropHandle;
-pub(crate) use watch::{Event, Watched, fill, follow, report};
+pub(crate) use watch::{Event, Watched, fill, follow, report, watch};
 
 use crate::api::Stored;
 
@@ -52,6 +52,19 @@ pub(crate) async fn delete(
     params: &DeleteParams,
 ) -> kube::Result<Stored> {
     client.request(Request::new(api.resource_url()).delete(name, params).map_err(kube::Error::BuildRequest)?).await
+}
+
+/// Makes a deletion fail if the name has gone to another object, or if this one is past `version`.
+pub(crate) fn only(uid: &str, version: Option<String>) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: version })
+}
+
+/// `None` for an object that does not exist, and for a kind that does not.
+pub(crate) fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(error) if code(&error) == Some(404) => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// The HTTP code, if the API server answered at all.

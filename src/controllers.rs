@@ -1,4 +1,7 @@
 //! The reconcilers. Each is a pure plan and a thin apply, and all but the fleet run only on the leader.
+//!
+//! They share how they watch (`cluster::watch`), back off (`passes`), tell users (`report`), and restart
+//! (`supervise`, and `crew` for a task to each object).
 
 pub(crate) mod admissions;
 pub(crate) mod certificates;
@@ -6,6 +9,7 @@ mod crew;
 pub(crate) mod fleet;
 pub(crate) mod managed;
 pub(crate) mod nodes;
+mod passes;
 pub(crate) mod pools;
 pub(crate) mod quota;
 mod report;
@@ -13,28 +17,7 @@ mod supervise;
 pub(crate) mod webhooks;
 
 use crew::{Crew, Latest};
+use passes::{PassError, Passes};
 use report::{Reporter, condition, write_status};
-use supervise::Passes;
-pub(crate) use supervise::supervise;
-
-/// Why a pass failed. It is logged and counted, and the pass is tried again.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum PassError {
-    #[error("{}", crate::cluster::describe(.0))]
-    Api(#[from] kube::Error),
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
-    #[error("{0}")]
-    Other(String),
-}
-
-impl PassError {
-    fn other(error: impl ToString) -> Self {
-        Self::Other(error.to_string())
-    }
-
-    /// Someone else wrote first, which is no fault.
-    fn is_conflict(&self) -> bool {
-        matches!(self, Self::Api(error) if crate::cluster::code(error) == Some(409))
-    }
-}
+use supervise::supervise;
+pub(crate) use supervise::supervised;

@@ -10,11 +10,11 @@ mod faults;
 mod import_path;
 mod imports;
 pub(crate) mod matching;
-mod pool;
 mod protocol;
 pub(crate) mod worker;
+mod workers;
 
 pub(crate) use admission::Admissions;
 pub(crate) use imports::Libraries;
-pub(crate) use pool::{EvalError, Pool as Workers};
 pub(crate) use protocol::Task;
+pub(crate) use workers::{EvalError, Workers};

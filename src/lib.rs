@@ -18,6 +18,7 @@ mod manifest;
 mod metrics;
 mod pki;
 mod plugins;
+mod poll;
 mod resources;
 mod server;
 #[cfg(test)]
@@ -34,6 +35,8 @@ pub use framework::{
     ProbeKind, Registry, RegistryError, StartError, Violation,
 };
 pub use json::{Object, Path};
+/// Objects are read as this crate's `Value`, and edits are written with its `json!`.
+pub use serde_json;
 
 /// Clients and watches over many clusters.
 pub mod fleet {
@@ -42,3 +45,7 @@ pub mod fleet {
 
     pub use crate::cluster::fleet::{Change, Fleet, Health, MemberEvent, MemberSource, Secrets};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/writing-a-plugin.md")]
+struct PluginGuide;

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config as Cases, RngSeed};
 use serde_json::{Value, json};
 
 use crate::{
-    app::offline,
+    app::chain,
     config::Config,
     framework::{Handle, Manager, Phase, Registry},
 };
@@ -64,7 +64,7 @@ impl Gate {
 
     pub fn build(registry: &Registry, config: &str, objects: impl IntoIterator<Item = Value>) -> Self {
         let config = Config::parse(None, config.as_bytes()).unwrap();
-        Self(block_on(offline::manager(&config, registry, &Handle::with_objects(objects).unwrap())).unwrap())
+        Self(block_on(chain::start(&config, registry, &Handle::with_objects(objects).unwrap())).unwrap())
     }
 
     pub fn create(&self, object: &Value) -> Verdict {

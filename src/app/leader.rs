@@ -15,7 +15,7 @@ use crate::{
         nodes::{NodeSettings, Nodes},
         pools::Pools,
         quota::Counter,
-        supervise,
+        supervised,
         webhooks::{Webhooks, entries::Target},
     },
     framework::Manager,
@@ -111,14 +111,6 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         all.push(supervised("nodes", Nodes { client: client.clone(), settings }, Nodes::run));
     }
     all
-}
-
-pub(super) fn supervised<C, F>(name: &'static str, controller: C, run: fn(C) -> F) -> BoxFuture<'static, ()>
-where
-    C: Clone + Send + 'static,
-    F: Future<Output = ()> + Send + 'static,
-{
-    Box::pin(supervise(name, move || run(controller.clone())))
 }
 
 /// Holds the flag up for as long as it lives.

@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
-use anyhow::Result;
 use serde_json::Value;
 
 use crate::{
@@ -12,9 +11,7 @@ use crate::{
         is_cluster_scoped,
         quota::SandboxQuota,
     },
-    config::Config,
-    controllers::quota::Census,
-    framework::{Cache, Handle, Manager, Registry},
+    framework::{Cache, Handle},
     json::text,
     manifest::{self, Document, FileError},
 };
@@ -96,26 +93,4 @@ pub(crate) fn handle<'a>(
         cache.insert(api_version, kind, stored).map_err(|fault| document.error(&Default::default(), fault))?;
     }
     Ok(Handle::new(Arc::new(cache), None))
-}
-
-/// A started chain. Over files it also counts the quotas, since no controller will.
-pub(crate) async fn manager(config: &Config, registry: &Registry, handle: &Handle) -> Result<Manager> {
-    let manager = config.build(registry, handle)?;
-    manager.start().await?;
-    let cache = handle.cache();
-    if !cache.is_offline() || cache.len(Kind::QUOTA) == 0 {
-        return Ok(manager);
-    }
-    let census = Census::take(&manager, &cache.snapshot(Kind::POOL).unwrap_or_default(), &mut HashMap::new()).await?;
-    for stored in cache.list(Kind::QUOTA, None) {
-        let mut quota: SandboxQuota = stored.parse().map_err(anyhow::Error::msg)?;
-        let mut status = census.status(&quota, |_| false);
-        // Usage that the file states stands for pools that the files do not hold.
-        status.used.raise_to(&quota.status.unwrap_or_default().used);
-        quota.status = Some(status);
-        cache
-            .insert(API_VERSION, Kind::QUOTA.name, Stored::from_value(&serde_json::to_value(quota)?)?)
-            .map_err(anyhow::Error::msg)?;
-    }
-    Ok(manager)
 }

@@ -3,21 +3,17 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::{sync::watch, time::timeout};
 
-use super::offline;
+use super::chain;
 use crate::{
     config::Config,
     controllers::fleet::Recipe,
     framework::{FailurePolicy, Handle, Manager, Mode, Registry},
     metrics::METRICS,
+    poll,
 };
 
-/// The file is polled, because file events miss the kubelet's symlink swap.
-const POLL: Duration = Duration::from_millis(400);
 /// How long a new chain may take to start and to fill its caches. The old one serves meanwhile.
 const START: Duration = Duration::from_secs(120);
 
@@ -57,16 +53,12 @@ impl Chain {
         if !self.file.as_ref().is_some_and(|file| file.is_file()) {
             return std::future::pending().await;
         }
-        let mut last = self.tried.clone();
         loop {
-            sleep(POLL).await;
-            let now = Config::read(self.file.as_deref()).map_err(|error| error.to_string());
-            // The first half of a config is often a valid, weaker one. So it must read the same twice.
-            if std::mem::replace(&mut last, now) != last || last == self.tried {
-                continue;
-            }
-            self.tried.clone_from(&last);
+            let read = || Config::read(self.file.as_deref()).map_err(|error| error.to_string());
+            self.tried = poll::changed(&self.tried, read).await;
             let result = self.replace().await;
+            // What a refused chain could not have listed must not hold up the next one.
+            self.manager.borrow().handle().cache().forget_pending();
             METRICS.config_valid.set(result.is_ok().into());
             METRICS.config_reloads.get_or_create(&[("result", if result.is_ok() { "ok" } else { "error" })]).inc();
             match result {
@@ -101,14 +93,12 @@ fn recipe(config: Config, registry: Arc<Registry>) -> Recipe {
     let config = Arc::new(config);
     Arc::new(move |handle| {
         let (config, registry) = (config.clone(), registry.clone());
-        Box::pin(
-            async move { offline::manager(&config, &registry, &handle).await.map_err(|error| format!("{error:#}")) },
-        )
+        Box::pin(async move { chain::start(&config, &registry, &handle).await.map_err(|error| format!("{error:#}")) })
     })
 }
 
 async fn build(config: &Config, registry: &Registry, handle: &Handle) -> Result<Manager> {
-    let manager = offline::manager(config, registry, handle).await?;
+    let manager = chain::start(config, registry, handle).await?;
     let is_soft = |(plugin, mode)| {
         plugin == "quota" && (mode != Mode::Enforce || manager.failure_policy == FailurePolicy::Ignore)
     };

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{
-    DENIED, SUCCESS, UNUSABLE, complain,
+    complain, exit_code,
     flags::Policy,
     output::{self, Format, safe},
     trial::{self, Outcome, Trial},
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     admission::{Denial, Reason},
     api::admission::Admission,
-    app::offline,
+    app::{chain, offline},
     config::Config,
     framework::Registry,
     json::{Path, text},
@@ -67,7 +67,7 @@ impl Args {
         let replaced: HashSet<_> = inputs.iter().flatten().filter_map(pool).collect();
         let others = objects.iter().filter(|document| pool(document).is_none_or(|pool| !replaced.contains(&pool)));
         let handle = offline::handle(others.chain(policies), namespace)?;
-        let manager = offline::manager(&Config::load(policy.config.as_deref())?, registry, &handle).await?;
+        let manager = chain::start(&Config::load(policy.config.as_deref())?, registry, &handle).await?;
         let admissions = Admissions::new(handle, &policy.poolgate_namespace, 2);
         let trial =
             Trial { manager: &manager, admissions: Some((&admissions, &policy.poolgate_namespace)), existing: false };
@@ -97,13 +97,7 @@ impl Args {
                 errors.len()
             ))?,
         }
-        Ok(if !errors.is_empty() {
-            UNUSABLE
-        } else if denied > 0 {
-            DENIED
-        } else {
-            SUCCESS
-        })
+        Ok(exit_code(!errors.is_empty(), denied > 0))
     }
 
     /// Prints the verdict if the output is text, and returns it as JSON.

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use hyper::Uri;
 use kube::Client;
 
@@ -36,10 +36,10 @@ pub(super) struct Policy {
 pub(super) struct Connection {
     /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<PathBuf>,
     /// The context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
-    pub context: Option<String>,
+    context: Option<String>,
 }
 
 impl Connection {
@@ -48,6 +48,13 @@ impl Connection {
             Source::Kubeconfig { file: self.kubeconfig.clone(), context: self.context.clone() }.config().await?;
         config.read_timeout = Some(Duration::from_secs(60));
         Ok(config)
+    }
+
+    /// For when `flag` was given, which takes the cluster's place.
+    pub fn refuse_beside(&self, flag: &str) -> Result<()> {
+        let is_unused = self.kubeconfig.is_none() && self.context.is_none();
+        ensure!(is_unused, "{flag} stands in for a cluster, so it cannot go with --kubeconfig or --context");
+        Ok(())
     }
 
     pub async fn client(&self) -> Result<Client> {
@@ -67,7 +74,7 @@ pub(super) struct Registration {
     webhook_service: Option<Address>,
     /// Leave caBundle to cert-manager, which injects it from this Certificate
     #[arg(long, value_name = "NS/NAME", env = "POOLGATE_WEBHOOK_CA_FROM")]
-    webhook_ca_from: Option<String>,
+    pub webhook_ca_from: Option<String>,
 }
 
 impl Registration {

@@ -32,6 +32,11 @@ pub(super) fn safe(text: &str) -> String {
     printable(text, 16 << 10).into_owned()
 }
 
+/// The lines that go below a verdict.
+pub(super) fn warnings(warnings: &[String]) -> String {
+    warnings.iter().map(|warning| format!("  {} {}\n", paint(Colour::Yellow, "warning:"), safe(warning))).collect()
+}
+
 /// A closed pipe, as after `| head`, is no error: the exit code still gives the verdict.
 pub(super) fn emit(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {

@@ -6,10 +6,9 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{
-    DENIED, Extensions, SUCCESS, complain,
-    flags::{Connection, Policy},
+    DENIED, Extensions, SUCCESS,
     output::{self, Colour, Format, paint, safe},
-    scene::Scene,
+    scene::{Scene, Survey},
     trial::Outcome,
 };
 use crate::{
@@ -30,12 +29,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
     replicas: Option<u32>,
     #[command(flatten)]
-    policy: Policy,
-    #[command(flatten)]
-    connection: Connection,
-    /// Probe in every member of the fleet
-    #[arg(long)]
-    all_clusters: bool,
+    survey: Survey,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -43,19 +37,13 @@ pub(super) struct Args {
 
 impl Args {
     pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
-        let mut scene = Scene::open(&self.policy, &self.connection, registry).await?;
-        let (others, failures) = if self.all_clusters {
-            scene.others(&self.policy, registry, extensions).await?
-        } else {
-            Default::default()
-        };
-        failures.iter().for_each(|failure| complain(failure));
+        let (scenes, mut failures) = self.survey.open(registry, extensions).await?;
         let (mut answers, mut all_fit) = (Vec::new(), true);
-        for pool in self.pools(&scene).await? {
+        for pool in self.pools(&scenes[0]).await? {
             let pool = pool.with_replicas(self.replicas.unwrap_or(pool.replicas()));
             let first = answers.len();
-            for scene in [&scene].into_iter().chain(&others) {
-                answers.push(Answer::find(scene, pool.clone()).await?);
+            for scene in &scenes {
+                answers.extend(failures.note(scene.cluster.as_deref(), Answer::find(scene, pool.clone()).await)?);
             }
             all_fit &= answers[first..].iter().any(|answer| answer.probe.refusal.is_none());
         }
@@ -69,7 +57,7 @@ impl Args {
     }
 
     async fn pools(&self, scene: &Scene) -> Result<Vec<Pool>> {
-        let (namespace, given) = (scene.namespace(&self.policy), self.pool.to_string_lossy());
+        let (namespace, given) = (scene.namespace(&self.survey.policy), self.pool.to_string_lossy());
         let name = ["sandboxpool/", "sandboxpools/", "sbp/"]
             .iter()
             .find_map(|prefix| given.strip_prefix(prefix))
@@ -133,13 +121,7 @@ impl<'a> Answer<'a> {
                 safe(&refusal.to_string())
             ),
         };
-        text.extend(
-            self.probe
-                .notes
-                .warnings
-                .iter()
-                .map(|warning| format!("  {} {}\n", paint(Colour::Yellow, "warning:"), safe(warning))),
-        );
+        text += &output::warnings(&self.probe.notes.warnings);
 
         let mut rows = vec![["LIMIT", "RESOURCE", "USED", "HARD", "EACH", "FIT", "MODE"].map(String::from).to_vec()];
         for (_, mode, row) in &self.probe.notes.headroom {

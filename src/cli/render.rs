@@ -1,31 +1,30 @@
 //! `poolgate render`: what a ManagedResource would apply.
 
-use std::{collections::BTreeMap, io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, sync::Arc};
+mod inputs;
 
-use anyhow::{Context, Error, Result, anyhow, bail};
-use futures::TryStreamExt;
-use kube::api::ListParams;
-use serde::{Deserialize, Serialize};
+use std::{io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+use inputs::{Entry, Inputs, Source, Trigger};
+use kube::Client;
 use serde_json::{Value, json};
 
 use super::{
     DENIED, SUCCESS, complain,
     flags::{Connection, Policy},
-    output::{emit, note, safe},
+    output::{emit, safe},
 };
 use crate::{
     api::{
-        Kind, Stored,
-        admission::JsonnetLibrary,
-        is_cluster_scoped,
-        managed::{ManagedResource, Selection, Wiring},
+        Kind, Stored, is_cluster_scoped,
+        managed::{ManagedResource, Wiring},
     },
     app::offline,
-    cluster::{self, discovery::Discovery},
+    cluster::discovery::Discovery,
     controllers::managed::render::{DELETE, Input, Item, TriggerData, render},
     json::{Path, text},
     jsonnet::{Libraries, Workers},
-    manifest::{self, Document},
+    manifest,
 };
 
 #[derive(clap::Args)]
@@ -48,38 +47,6 @@ pub(super) struct Args {
     connection: Connection,
 }
 
-/// The format of `--input`.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-struct Inputs {
-    triggers: Vec<Trigger>,
-    context: Vec<Entry>,
-    libraries: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-struct Trigger {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    watch_resource: Option<Value>,
-}
-
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
-    name: String,
-    #[serde(default)]
-    resources: Vec<Value>,
-}
-
-/// Where objects come from.
-enum Source {
-    Files(Vec<Value>),
-    Cluster(Box<Discovery>),
-}
-
 impl Args {
     pub async fn run(self) -> Result<u8> {
         let (own, objects) = (offline::read(std::slice::from_ref(&self.file))?, offline::read(&self.policy.objects)?);
@@ -90,13 +57,25 @@ impl Args {
         };
         let resource: ManagedResource = document.parse()?;
         let wiring = resource.spec.wiring().map_err(|fault| document.error(&Path::default(), fault))?;
-        let namespace =
-            resource.metadata.namespace.as_deref().or(self.policy.namespace.as_deref()).unwrap_or("default");
-        let local: Vec<_> = own.iter().chain(&objects).collect();
-        let mut inputs = self.inputs(&wiring, namespace, &local).await?;
+        let client = self.client().await?;
+        let given = resource.metadata.namespace.as_deref().or(self.policy.namespace.as_deref());
+        let namespace = given.or(client.as_ref().map(Client::default_namespace)).unwrap_or("default");
+        let local = Source::of_files(&own.iter().chain(&objects).collect::<Vec<_>>(), namespace)?;
+        let shared = &self.policy.poolgate_namespace;
+        let mut inputs = match (&self.input, client.clone()) {
+            (Some(file), _) => match offline::read(std::slice::from_ref(file))?.as_slice() {
+                [] => Inputs::default(),
+                [document] => document.parse()?,
+                _ => bail!("{} must hold one document", file.display()),
+            },
+            (None, Some(client)) => {
+                Source::Cluster(Discovery::new(client).into()).inputs(&wiring, namespace, shared).await?
+            }
+            (None, None) => local.inputs(&wiring, namespace, shared).await?,
+        };
 
         // Libraries in the files are the ones being worked on, so they win over the cluster's.
-        let files = Source::of_files(&local, namespace)?.libraries(namespace, &self.policy.poolgate_namespace).await?;
+        let files = local.libraries(namespace, shared).await?;
         inputs.libraries.extend(files);
         if let Some(file) = &self.save_input {
             let opened = std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file);
@@ -107,51 +86,16 @@ impl Args {
         self.print(&resource, &wiring, namespace, inputs).await
     }
 
-    async fn inputs(&self, wiring: &Wiring, namespace: &str, local: &[&Document]) -> Result<Inputs> {
-        if let Some(file) = &self.input {
-            return match offline::read(std::slice::from_ref(file))?.as_slice() {
-                [] => Ok(Inputs::default()),
-                [document] => Ok(document.parse()?),
-                _ => bail!("{} must hold one document", file.display()),
-            };
+    /// `None` if files stand in for the cluster.
+    async fn client(&self) -> Result<Option<Client>> {
+        match (&self.input, self.policy.objects.as_slice()) {
+            (Some(_), _) => self.connection.refuse_beside("--input").map(|()| None),
+            (None, [_, ..]) => self.connection.refuse_beside("--objects").map(|()| None),
+            (None, []) => {
+                let client = self.connection.client().await;
+                client.map(Some).context("neither --input nor --objects was given, so a cluster is needed")
+            }
         }
-        let source = if self.policy.objects.is_empty() {
-            let client = self
-                .connection
-                .client()
-                .await
-                .context("neither --input nor --objects was given, so a cluster is needed")?;
-            Source::Cluster(Discovery::new(client).into())
-        } else {
-            Source::of_files(local, namespace)?
-        };
-        let mut selected = Vec::new();
-        for selection in &wiring.selections {
-            selected.push(
-                source
-                    .select(selection, namespace)
-                    .await?
-                    .iter()
-                    .map(|object| json!(selection.present(object)))
-                    .collect::<Vec<_>>(),
-            );
-        }
-        let intervals =
-            wiring.intervals.iter().map(|(name, _)| Trigger { name: Some(name.clone()), watch_resource: None });
-        let watches = wiring.watches.iter().flat_map(|(name, index)| {
-            selected[*index]
-                .iter()
-                .map(|object| Trigger { name: Some(name.clone()), watch_resource: Some(object.clone()) })
-        });
-        Ok(Inputs {
-            triggers: [Trigger::default()].into_iter().chain(intervals).chain(watches).collect(),
-            context: wiring
-                .context
-                .iter()
-                .map(|(name, index)| Entry { name: name.clone(), resources: selected[*index].clone() })
-                .collect(),
-            libraries: source.libraries(namespace, &self.policy.poolgate_namespace).await?,
-        })
     }
 
     /// One document for each trigger.
@@ -221,62 +165,4 @@ fn shown(Item { mut object, delete, .. }: Item, namespace: &str) -> Value {
         json_patch::merge(&mut object[DELETE], &json!(deletion));
     }
     object
-}
-
-impl Source {
-    fn of_files(documents: &[&Document], namespace: &str) -> Result<Self> {
-        Ok(Self::Files(
-            documents.iter().map(|document| offline::complete(document, namespace)).collect::<Result<_, _>>()?,
-        ))
-    }
-
-    async fn select(&self, selection: &Selection, own: &str) -> Result<Vec<Stored>> {
-        let mut objects = match self {
-            Self::Files(objects) => {
-                let namespace = selection.namespace(own, !is_cluster_scoped(&selection.kind));
-                let of_kind = objects
-                    .iter()
-                    .filter(|object| object["apiVersion"] == selection.api_version && object["kind"] == selection.kind);
-                of_kind
-                    .filter(|object| namespace.is_empty() || object["metadata"]["namespace"] == namespace)
-                    .map(Stored::from_value)
-                    .collect::<Result<_, _>>()?
-            }
-            Self::Cluster(discovery) => {
-                let (resource, is_namespaced) =
-                    discovery.resolve(&selection.api_version, &selection.kind).await.map_err(Error::msg)?;
-                let (api, (labels, fields)) = (
-                    cluster::api(&discovery.client, &resource, selection.namespace(own, is_namespaced)),
-                    selection.queries(),
-                );
-                cluster::list_pages(api, ListParams::default().labels(&labels).fields(&fields))
-                    .try_concat()
-                    .await
-                    .map_err(|error| anyhow!(cluster::describe(&error)))?
-            }
-        };
-        objects.retain(|object| selection.admits(object));
-        objects.sort_by_key(Stored::key);
-        Ok(objects)
-    }
-
-    /// Sources by import path. A user who may not read some libraries may not need them either.
-    async fn libraries(&self, own: &str, shared: &str) -> Result<BTreeMap<String, String>> {
-        let all: Selection =
-            serde_json::from_value(json!({"apiVersion": Kind::LIBRARY.api_version, "kind": Kind::LIBRARY.name}))?;
-        let mut sources = BTreeMap::new();
-        for (prefix, namespace) in [("", own), ("lib/", shared)] {
-            let listed = self
-                .select(&all, namespace)
-                .await
-                .inspect_err(|error| note(&format!("warning: no libraries from {namespace}: {error}")));
-            for library in listed.unwrap_or_default() {
-                let data = library.parse::<JsonnetLibrary>().map_err(Error::msg)?.spec.data;
-                sources.extend(
-                    data.into_iter().map(|(key, source)| (format!("{prefix}{}/{key}", library.name()), source)),
-                );
-            }
-        }
-        Ok(sources)
-    }
 }

@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    DENIED, Extensions, SUCCESS, UNUSABLE, complain,
-    flags::{Connection, Policy},
+    Extensions, exit_code,
     output::{self, Format},
-    scene::Scene,
+    scene::{Scene, Survey},
     trial::{self, Outcome, Trial},
 };
 use crate::{
@@ -29,15 +28,10 @@ const PROGRESS: Duration = Duration::from_secs(2);
 #[command(mut_arg("namespace", |arg| arg.help("Scan only this namespace [default: all]")))]
 pub(super) struct Args {
     #[command(flatten)]
-    policy: Policy,
-    #[command(flatten)]
-    connection: Connection,
+    survey: Survey,
     /// Also judge the pods that are out of scope: those with no pool label, in namespaces that are not enforced
     #[arg(long)]
     all_pods: bool,
-    /// Scan every member of the fleet
-    #[arg(long)]
-    all_clusters: bool,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -55,16 +49,9 @@ struct Tally {
 impl Args {
     pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
         output::note("reading the cluster...");
-        let mut scene = Scene::open(&self.policy, &self.connection, registry).await?;
-        let (others, failures) = if self.all_clusters {
-            scene.others(&self.policy, registry, extensions).await?
-        } else {
-            Default::default()
-        };
-        failures.iter().for_each(|failure| complain(failure));
-        let mut tally = Tally::default();
-        for scene in [&scene].into_iter().chain(&others) {
-            self.scan(scene, &mut tally).await?;
+        let ((scenes, mut failures), mut tally) = (self.survey.open(registry, extensions).await?, Tally::default());
+        for scene in &scenes {
+            failures.note(scene.cluster.as_deref(), self.scan(scene, &mut tally).await)?;
         }
 
         let Tally { pools, pods, skipped, refused, findings } = tally;
@@ -79,18 +66,12 @@ impl Args {
                 "{refused} would be refused, of {pools} pools and {pods} pods; {skipped} more pods are out of scope (see --all-pods)\n"
             ))?,
         }
-        Ok(if !failures.is_empty() {
-            UNUSABLE
-        } else if refused > 0 {
-            DENIED
-        } else {
-            SUCCESS
-        })
+        Ok(exit_code(!failures.is_empty(), refused > 0))
     }
 
     async fn scan(&self, scene: &Scene, tally: &mut Tally) -> Result<()> {
-        let (handle, namespace) = (scene.manager.handle(), self.policy.namespace.as_deref());
-        let (excluded, mut reported) = (excluded_namespaces(&self.policy.poolgate_namespace), Instant::now());
+        let (handle, namespace) = (scene.manager.handle(), self.survey.policy.namespace.as_deref());
+        let (excluded, mut reported) = (excluded_namespaces(&self.survey.policy.poolgate_namespace), Instant::now());
         if let Some(client) = &scene.client {
             handle.watch(Kind::NAMESPACE);
             cluster::load(client, handle.cache()).await.map_err(anyhow::Error::msg)?;

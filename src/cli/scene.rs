@@ -2,17 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use kube::Client;
 use tokio::time::timeout;
 
 use super::{
-    Extensions,
+    Extensions, complain,
     flags::{Connection, Policy},
 };
 use crate::{
-    app::offline,
+    app::{chain, offline},
     cluster::{
         self, Live,
         fleet::{Fleet, Health, Secrets},
@@ -20,6 +20,18 @@ use crate::{
     config::Config,
     framework::{Cache, Handle, Manager, Registry},
 };
+
+/// The flags that say where to look, and what to judge by.
+#[derive(clap::Args)]
+pub(super) struct Survey {
+    #[command(flatten)]
+    pub policy: Policy,
+    #[command(flatten)]
+    connection: Connection,
+    /// Look in every member of the fleet
+    #[arg(long)]
+    all_clusters: bool,
+}
 
 /// A chain over a cluster as it is now, or over files.
 pub(super) struct Scene {
@@ -29,74 +41,91 @@ pub(super) struct Scene {
     pub client: Option<Client>,
 }
 
-impl Scene {
-    /// Files if there are any, and otherwise the cluster.
-    pub async fn open(policy: &Policy, connection: &Connection, registry: &Registry) -> Result<Self> {
+/// A line about each member of the fleet that could not be read. The rest are judged all the same.
+#[derive(Default, serde::Serialize)]
+pub(super) struct Failures(Vec<String>);
+
+impl Survey {
+    /// The files if there are any, and otherwise the cluster. The rest of its fleet comes after it.
+    pub async fn open(&self, registry: &Registry, extensions: &Extensions) -> Result<(Vec<Scene>, Failures)> {
+        let (policy, mut failures) = (&self.policy, Failures::default());
         let config = Config::load(policy.config.as_deref())?;
-        if policy.objects.is_empty() {
-            let client = connection.client().await.context("no --objects were given, so a cluster is needed")?;
-            return Self::of_cluster(client, &config, registry).await;
+        if !policy.objects.is_empty() {
+            self.connection.refuse_beside("--objects")?;
+            ensure!(!self.all_clusters, "--all-clusters needs a cluster, so it cannot go with --objects");
+            let handle =
+                offline::handle(&offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"))?;
+            let manager = chain::start(&config, registry, &handle).await?;
+            return Ok((vec![Scene { cluster: None, manager, client: None }], failures));
         }
-        if connection.kubeconfig.is_some() || connection.context.is_some() {
-            bail!("--objects stands in for a cluster, so it cannot go with --kubeconfig or --context");
+        let client = self.connection.client().await.context("no --objects were given, so a cluster is needed")?;
+        let mut scenes = vec![Scene::of_cluster(client.clone(), &config, registry).await?];
+        if self.all_clusters {
+            scenes[0].cluster = Some(Fleet::LOCAL.into());
+            let fleet = self.fleet(client, extensions).await?;
+            let mut members = fleet.members();
+            members.remove(Fleet::LOCAL);
+            let opening =
+                members.iter().map(|(name, health)| Scene::of_member(&fleet, name, health, &config, registry));
+            for (name, opened) in members.keys().zip(join_all(opening).await) {
+                scenes.extend(failures.note(Some(name), opened)?);
+            }
         }
-        let handle =
-            offline::handle(&offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"))?;
-        Ok(Self { cluster: None, manager: offline::manager(&config, registry, &handle).await?, client: None })
+        Ok((scenes, failures))
     }
 
+    async fn fleet(&self, client: Client, extensions: &Extensions) -> Result<Fleet> {
+        if let Some(source) = extensions.member_source.clone() {
+            return Ok(Fleet::start(client, source).await);
+        }
+        let members = Secrets::new(client.clone(), &self.policy.poolgate_namespace).once().await;
+        let members =
+            members.map_err(|error| anyhow!("cannot list the fleet's Secrets: {}", cluster::describe(&error)))?;
+        Ok(Fleet::start(client, members).await)
+    }
+}
+
+impl Failures {
+    /// Passes an error on, unless it is that of another member than the local cluster.
+    pub fn note<T>(&mut self, cluster: Option<&str>, result: Result<T>) -> Result<Option<T>> {
+        match (result, cluster.filter(|name| *name != Fleet::LOCAL)) {
+            (Err(error), Some(name)) => {
+                complain(self.0.push_mut(format!("cluster {name}: {error:#}")));
+                Ok(None)
+            }
+            (result, _) => result.map(Some),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Scene {
     async fn of_cluster(client: Client, config: &Config, registry: &Registry) -> Result<Self> {
         let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(client.clone()))));
-        let manager = offline::manager(config, registry, &handle).await?;
+        let manager = chain::start(config, registry, &handle).await?;
         cluster::load(&client, handle.cache()).await.map_err(anyhow::Error::msg)?;
         Ok(Self { cluster: None, manager, client: Some(client) })
     }
 
-    /// The other members of this cluster's fleet, and a line about each that could not be read.
-    pub async fn others(
-        &mut self,
-        policy: &Policy,
+    async fn of_member(
+        fleet: &Fleet,
+        name: &str,
+        health: &Health,
+        config: &Config,
         registry: &Registry,
-        extensions: &Extensions,
-    ) -> Result<(Vec<Self>, Vec<String>)> {
-        let client = self.client.clone().context("--all-clusters needs a cluster, so it cannot go with --objects")?;
-        let fleet = match extensions.member_source.clone() {
-            Some(source) => Fleet::start(client, source).await,
-            None => {
-                let members = Secrets::new(client.clone(), &policy.poolgate_namespace).once().await;
-                Fleet::start(
-                    client,
-                    members
-                        .map_err(|error| anyhow!("cannot list the fleet's Secrets: {}", cluster::describe(&error)))?,
-                )
-                .await
-            }
-        };
-        self.cluster = Some(Fleet::LOCAL.into());
-        let config = Config::load(policy.config.as_deref())?;
-        let open = async |name: &str, health: Health| {
-            if let Health::Refused(why) = health {
-                bail!("its kubeconfig is refused: {why}");
-            }
-            let client = fleet.client(name).context("it has left the fleet")?;
-            timeout(Duration::from_secs(5), client.list_core_api_versions())
-                .await
-                .context("it does not answer")?
-                .map_err(|error| anyhow!(cluster::describe(&error)))?;
-            Ok(Self { cluster: Some(name.into()), ..Self::of_cluster(client, &config, registry).await? })
-        };
-        let mut members = fleet.members();
-        members.remove(Fleet::LOCAL);
-        let (mut scenes, mut failures) = (Vec::new(), Vec::new());
-        for (name, result) in
-            members.keys().zip(join_all(members.iter().map(|(name, health)| open(name, health.clone()))).await)
-        {
-            match result {
-                Ok(scene) => scenes.push(scene),
-                Err(error) => failures.push(format!("cluster {name}: {error:#}")),
-            }
+    ) -> Result<Self> {
+        if let Health::Refused(why) = health {
+            bail!("its kubeconfig is refused: {why}");
         }
-        Ok((scenes, failures))
+        let client = fleet.client(name).context("it has left the fleet")?;
+        timeout(Duration::from_secs(5), client.list_core_api_versions())
+            .await
+            .context("it does not answer")?
+            .map_err(|error| anyhow!(cluster::describe(&error)))?;
+        Ok(Self { cluster: Some(name.into()), ..Self::of_cluster(client, config, registry).await? })
     }
 
     /// What goes before a line about this cluster.

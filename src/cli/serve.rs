@@ -71,7 +71,7 @@ struct Certificates {
     /// The lifetime of a serving certificate in the Secret. It is renewed half-way through
     #[arg(long, value_name = "DURATION", env = "POOLGATE_CERT_LIFETIME", default_value = "2160h", value_parser = at_least::<4000>)]
     cert_lifetime: Duration,
-    /// Require a client certificate signed by a CA in this file
+    /// Require a client certificate signed by a CA in this file, which is reloaded when it changes
     #[arg(long, value_name = "FILE", env = "POOLGATE_CLIENT_CA")]
     client_ca: Option<PathBuf>,
 }
@@ -126,6 +126,9 @@ impl Args {
         ];
         if let Some((flag, _)) = needs_cluster.iter().find(|(_, given)| *given && source.is_none()) {
             bail!("{flag} needs a cluster: add --kubeconfig FILE or --in-cluster");
+        }
+        if target.is_none() && (self.webhook_owner.is_some() || self.registration.webhook_ca_from.is_some()) {
+            bail!("--webhook-owner and --webhook-ca-from need --webhook-url or --webhook-service");
         }
         if source.is_some() && !cluster.objects.is_empty() {
             bail!("--objects stands in for a cluster, so it cannot go with --kubeconfig or --in-cluster");

@@ -5,7 +5,7 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::output::{Colour, paint, safe};
+use super::output::{Colour, paint, safe, warnings};
 use crate::{
     admission::{Denial, Response, Review},
     api::admission::{Admission, title},
@@ -135,17 +135,14 @@ impl Outcome {
 
     /// The verdict, and below it the reasons.
     pub fn text(&self) -> String {
-        let mut text = match &self.denial {
+        let text = match &self.denial {
             Some(denial) => {
                 format!("{} ({})\n  {}\n", paint(Colour::Red, "denied"), denial.reason.as_str(), safe(&denial.message))
             }
             None if self.patch.is_empty() => format!("{}\n", paint(Colour::Green, "admitted")),
             None => format!("{}, with changes\n", paint(Colour::Green, "admitted")),
         };
-        text.extend(
-            self.warnings.iter().map(|warning| format!("  {} {}\n", paint(Colour::Yellow, "warning:"), safe(warning))),
-        );
-        text
+        text + &warnings(&self.warnings)
     }
 
     pub fn json(&self, object: &Value) -> Value {

@@ -66,12 +66,9 @@ impl Args {
 async fn remove(client: &Client) -> Result<bool> {
     let mut found = false;
     for kind in PHASES.map(kind) {
-        match cluster::delete(client, &cluster::api(client, &kind.resource(), ""), NAME, &DeleteParams::default()).await
-        {
-            Ok(_) => found = true,
-            Err(error) if cluster::code(&error) == Some(404) => {}
-            Err(error) => return Err(anyhow!("cannot remove the {kind}: {}", cluster::describe(&error))),
-        }
+        let api = cluster::api(client, &kind.resource(), "");
+        let deleted = cluster::found(cluster::delete(client, &api, NAME, &DeleteParams::default()).await);
+        found |= deleted.map_err(|error| anyhow!("cannot remove the {kind}: {}", cluster::describe(&error)))?.is_some();
     }
     Ok(found)
 }

@@ -5,7 +5,7 @@ use futures::{Stream, TryStreamExt, stream};
 use kube::{Api, Client, api::ListParams};
 use tokio::time::Instant;
 
-use super::{api, code, describe, ledger::Ledger, watch::PAGE};
+use super::{api, code, describe, found, ledger::Ledger, watch::PAGE};
 use crate::{
     api::{Kind, Stored, quota::Claim},
     framework::{Backend, Cache, Cause, LedgerError, Update},
@@ -25,10 +25,7 @@ impl Live {
 #[async_trait]
 impl Backend for Live {
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Stored>, Cause> {
-        match api(&self.client, &kind.resource(), namespace).get(name).await {
-            Err(error) if code(&error) == Some(404) => Ok(None),
-            result => result.map(Some).map_err(|error| describe(&error).into()),
-        }
+        found(api(&self.client, &kind.resource(), namespace).get(name).await).map_err(|error| describe(&error).into())
     }
 
     async fn list(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Cause> {

@@ -66,6 +66,8 @@ pub enum Change {
     Deleted(Object),
     /// The listing is complete. Whatever it did not mention is gone.
     Listed,
+    /// The watch has failed, for this reason. It tries again by itself, with a new listing.
+    Failed(String),
     /// The cluster has left the fleet.
     Left,
 }
@@ -145,7 +147,8 @@ impl Fleet {
                     Event::Update(Update::Put(stored)) => stored.object().ok().map(Change::Applied),
                     Event::Update(Update::Delete(stored)) => stored.object().ok().map(Change::Deleted),
                     Event::Update(Update::Listed) => Some(Change::Listed),
-                    _ => None,
+                    Event::Failed(error) => Some(Change::Failed(error)),
+                    Event::Missing => None,
                 };
                 change.map(|change| sender.send((name.clone(), change)));
             })))

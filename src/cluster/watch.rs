@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use kube::{Api, Client, runtime::watcher};
-use tokio::sync::watch;
+use kube::{Api, Client, api::WatchParams, runtime::watcher};
+use tokio::{sync::watch, time::sleep};
 
 use super::{Backoff, Task, api, code, describe, spawn};
 use crate::{
@@ -50,14 +50,42 @@ pub(crate) async fn follow(api: Api<Stored>, selection: watcher::Config, mut on:
                     on(Event::Update(Update::Listed));
                     break;
                 }
+                // Another listing would succeed, and so hide that what was listed cannot be kept fresh.
+                Err(watcher::Error::WatchStartFailed(mut error)) if code(&error) == Some(403) => {
+                    let (label_selector, field_selector) =
+                        (config.label_selector.clone(), config.field_selector.clone());
+                    let trial = WatchParams { label_selector, field_selector, ..WatchParams::default() };
+                    while code(&error) == Some(403) {
+                        on(Event::Failed(describe(&error)));
+                        sleep(backoff.next()).await;
+                        let Err(again) = api.watch(&trial, "0").await else { break };
+                        error = again;
+                    }
+                    break;
+                }
                 Err(error) => {
                     on(Event::Failed(describe(&error)));
                     break;
                 }
             }
         }
-        tokio::time::sleep(backoff.next()).await;
+        sleep(backoff.next()).await;
     }
+}
+
+/// [`follow`] for a controller: failures are logged and counted, and a missing kind is empty.
+pub(crate) fn watch(
+    client: &Client,
+    kind: Kind,
+    namespace: &str,
+    selection: watcher::Config,
+    mut on: impl FnMut(Update) + Send + 'static,
+) -> Task {
+    spawn(follow(api(client, &kind.resource(), namespace), selection, move |event| match event {
+        Event::Update(update) => on(update),
+        Event::Missing => {}
+        Event::Failed(error) => report(kind, &error),
+    }))
 }
 
 /// Keeps every kind that `cache` wants, now or later, in step with the cluster.
@@ -65,7 +93,9 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
     let mut wanted = cache.wanted();
     let mut watches = BTreeMap::new();
     loop {
-        for kind in wanted.borrow_and_update().iter().copied() {
+        let kinds = wanted.borrow_and_update().clone();
+        watches.retain(|kind, _| kinds.contains(kind));
+        for kind in kinds {
             watches.entry(kind).or_insert_with(|| {
                 let (cache, failed, mut is_missing) = (cache.clone(), failed.clone(), false);
                 spawn(follow(
@@ -83,7 +113,7 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
                         }
                         Event::Missing => {}
                         Event::Failed(error) => {
-                            cache.update(kind, Update::Lost);
+                            cache.mark_lost(kind);
                             failed(kind, &error);
                         }
                     },
@@ -106,25 +136,19 @@ impl Watched {
     pub fn start(client: &Client, kind: Kind, namespace: &str, selection: watcher::Config) -> Self {
         let (sender, objects) = watch::channel(None);
         let mut listing = None;
-        let task = spawn(follow(api(client, &kind.resource(), namespace), selection, move |event| {
-            match (event, &mut listing) {
-                (Event::Update(Update::Listing), _) => listing = Some(BTreeMap::new()),
-                (Event::Update(Update::Put(object)), Some(listing)) => {
-                    drop(listing.insert(object.key(), Arc::new(object)))
-                }
-                (Event::Update(Update::Listed), _) => drop(sender.send_replace(listing.take())),
-                (Event::Update(Update::Put(object)), None) => {
-                    sender.send_modify(|objects| {
-                        drop(objects.get_or_insert_default().insert(object.key(), Arc::new(object)))
-                    });
-                }
-                (Event::Update(Update::Delete(object)), _) => {
-                    sender.send_modify(|objects| drop(objects.get_or_insert_default().remove(&object.key())))
-                }
-                (Event::Missing | Event::Update(Update::Lost), _) => {}
-                (Event::Failed(error), _) => report(kind, &error),
+        let task = watch(client, kind, namespace, selection, move |update| match (update, &mut listing) {
+            (Update::Listing, _) => listing = Some(BTreeMap::new()),
+            (Update::Put(object), Some(listing)) => drop(listing.insert(object.key(), Arc::new(object))),
+            (Update::Listed, _) => drop(sender.send_replace(listing.take())),
+            (Update::Put(object), None) => {
+                sender.send_modify(|objects| {
+                    drop(objects.get_or_insert_default().insert(object.key(), Arc::new(object)))
+                });
             }
-        }));
+            (Update::Delete(object), _) => {
+                sender.send_modify(|objects| drop(objects.get_or_insert_default().remove(&object.key())));
+            }
+        });
         Self { objects, _task: task }
     }
 

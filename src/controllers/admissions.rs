@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::{StreamExt, stream::FuturesUnordered};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
 
 use super::{
     PassError, Passes, Reporter, condition,
@@ -44,6 +44,8 @@ const VETTING_AT_ONCE: usize = 8;
 type Verdict = Result<(Phase, Value), (&'static str, String)>;
 /// A uid and a generation.
 type Version = (String, Option<i64>);
+/// Each admission, with its verdict once it has one.
+type Judged = Vec<(Arc<Stored>, Option<Verdict>)>;
 
 fn version(admission: &Stored) -> Version {
     (admission.uid().to_owned(), admission.generation())
@@ -57,14 +59,18 @@ pub(crate) struct Registrar {
 }
 
 impl Registrar {
+    /// Status is written beside the deciding, so that a write which fails holds up no webhook.
     pub async fn run(self) {
+        let (sender, judged) = watch::channel(Judged::new());
+        tokio::join!(self.decide(sender), self.keep_status(judged));
+    }
+
+    async fn decide(&self, decided: watch::Sender<Judged>) {
         let [mut namespaced, mut cluster] =
             [Kind::ADMISSION, Kind::CLUSTER_ADMISSION].map(|kind| self.cache.changes(kind));
-        let (mut registered, reporter) = (self.webhooks.registered.subscribe(), Reporter::new(&self.webhooks.client));
         // `None` while it is being vetted.
         let mut verdicts = HashMap::<Version, Option<Verdict>>::new();
-        let mut vetting = FuturesUnordered::<cluster::Task<(Version, Option<Verdict>)>>::new();
-        let mut passes = Passes::new("admissions");
+        let mut vetting = FuturesUnordered::new();
         loop {
             let all = self.admissions.all();
             verdicts = all.iter().filter_map(|admission| verdicts.remove_entry(&version(admission))).collect();
@@ -74,35 +80,47 @@ impl Registrar {
                     vetting.push(cluster::spawn(self.clone().vet_patiently(admission.clone())));
                 }
             }
-            let judged = within_budget(&all, &verdicts);
+            let judged = within_budget(all, &verdicts);
             let entries = entries(&judged);
             self.webhooks
                 .wanted
                 .send_if_modified(|wanted| wanted.replace(Arc::new(entries.clone())).as_deref() != Some(&entries));
+            decided.send_replace(judged);
 
-            let in_force = registered.borrow_and_update().clone().unwrap_or_default();
-            let wait = passes.run(self.report(&judged, &in_force, &reporter)).await.err().unwrap_or(Duration::MAX);
-            let change = async {
-                tokio::select! {
-                    _ = namespaced.changed() => {}
-                    _ = cluster.changed() => {}
-                    _ = registered.changed() => {}
-                    Some(done) = vetting.next() => match done {
-                        Ok((version, Some(verdict))) => drop(verdicts.insert(version, Some(verdict))),
-                        Ok((version, None)) => drop(verdicts.remove(&version)),
-                        Err(_) => verdicts.retain(|_, verdict| verdict.is_some()),
-                    }
+            tokio::select! {
+                _ = namespaced.changed() => {}
+                _ = cluster.changed() => {}
+                Some(done) = vetting.next() => match done {
+                    Ok((version, Some(verdict))) => drop(verdicts.insert(version, Some(verdict))),
+                    Ok((version, None)) => drop(verdicts.remove(&version)),
+                    Err(_) => verdicts.retain(|_, verdict| verdict.is_some()),
                 }
-            };
-            let _ = timeout(wait, change).await;
+            }
         }
     }
 
-    /// No verdict, after a pause, if the fault was not the admission's.
+    async fn keep_status(&self, mut decided: watch::Receiver<Judged>) {
+        let (mut registered, reporter) = (self.webhooks.registered.subscribe(), Reporter::new(&self.webhooks.client));
+        let mut passes = Passes::new("admissions");
+        loop {
+            let (judged, in_force) = (decided.borrow_and_update().clone(), registered.borrow_and_update().clone());
+            passes.run(self.report(&judged, &in_force.unwrap_or_default(), &reporter)).await;
+            let change = async {
+                tokio::select! {
+                    _ = decided.changed() => {}
+                    _ = registered.changed() => {}
+                }
+            };
+            passes.rest(Duration::from_millis(20), None, change).await;
+        }
+    }
+
+    /// No verdict, after a pause, if the fault was not the admission's. It then queues again, since it
+    /// may have been changed or deleted meanwhile.
     async fn vet_patiently(self, admission: Arc<Stored>) -> (Version, Option<Verdict>) {
-        let verdict = Passes::new("admissions").run(self.vet(&admission)).await.ok();
+        let verdict = Passes::new("admissions").run(self.vet(&admission)).await;
         if verdict.is_none() {
-            sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
         (version(&admission), verdict)
     }
@@ -118,7 +136,10 @@ impl Registrar {
         }
         match self.admissions.check(namespace, &admission.spec.template).await {
             Ok(()) => {}
-            Err(error @ (EvalError::Busy | EvalError::Spawn(_))) => return Err(PassError::other(error)),
+            // A check only parses, so it runs out of time only by waiting for a worker.
+            Err(error @ (EvalError::Busy | EvalError::Timeout { .. } | EvalError::Spawn(_))) => {
+                return Err(PassError::other(error));
+            }
             Err(error) => return Ok(Err(("TemplateError", error.to_string()))),
         }
 
@@ -151,12 +172,7 @@ impl Registrar {
         Ok(Ok((phase, entry)))
     }
 
-    async fn report(
-        &self,
-        judged: &[(&Arc<Stored>, Option<Verdict>)],
-        in_force: &DynamicEntries,
-        reporter: &Reporter,
-    ) -> Result<(), PassError> {
+    async fn report(&self, judged: &Judged, in_force: &DynamicEntries, reporter: &Reporter) -> Result<(), PassError> {
         let mut failure = Ok(());
         for (admission, verdict) in judged {
             let (namespace, kind) = (admission.namespace(), kind_in(admission.namespace()));
@@ -182,16 +198,15 @@ impl Registrar {
 
 /// Each admission with its verdict, once those that would make the configurations too large have
 /// been refused. ClusterAdmissions come first, so no tenant can crowd them out.
-fn within_budget<'a>(
-    all: &'a [Arc<Stored>],
-    verdicts: &HashMap<Version, Option<Verdict>>,
-) -> Vec<(&'a Arc<Stored>, Option<Verdict>)> {
-    let (mut total, mut by_namespace) = (0, HashMap::<&str, usize>::new());
-    let judge = |admission: &'a Arc<Stored>| {
-        let mut verdict = verdicts.get(&version(admission)).cloned().flatten();
+fn within_budget(all: Vec<Arc<Stored>>, verdicts: &HashMap<Version, Option<Verdict>>) -> Judged {
+    let (mut total, mut by_namespace) = (0, HashMap::<String, usize>::new());
+    let judge = |admission: Arc<Stored>| {
+        let mut verdict = verdicts.get(&version(&admission)).cloned().flatten();
         if let Some(Ok((_, entry))) = &verdict {
-            let (size, own) =
-                (entry.to_string().len() + ENTRY_OVERHEAD, by_namespace.entry(admission.namespace()).or_default());
+            let (size, own) = (
+                entry.to_string().len() + ENTRY_OVERHEAD,
+                by_namespace.entry(admission.namespace().into()).or_default(),
+            );
             if total + size > MAX_TOTAL || (*own + size > MAX_NAMESPACE && !admission.namespace().is_empty()) {
                 verdict = Some(Err((
                     TOO_MANY,
@@ -203,11 +218,11 @@ fn within_budget<'a>(
         }
         (admission, verdict)
     };
-    all.iter().map(judge).collect()
+    all.into_iter().map(judge).collect()
 }
 
-fn entries(judged: &[(&Arc<Stored>, Option<Verdict>)]) -> DynamicEntries {
-    let entry = |(admission, verdict): &(&Arc<Stored>, Option<Verdict>)| {
+fn entries(judged: &Judged) -> DynamicEntries {
+    let entry = |(admission, verdict): &(Arc<Stored>, Option<Verdict>)| {
         let wanted = match verdict {
             Some(Ok((phase, entry))) => Dynamic::Vetted(*phase, entry.clone()),
             Some(Err((TOO_MANY, _))) => return None,

@@ -13,7 +13,7 @@ use kube::{Api, Client, ResourceExt, api::PostParams};
 pub(crate) use rotation::Policy;
 use rotation::{Material, Step};
 use serde_json::Value;
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 
 use super::{PassError, Passes, webhooks};
 use crate::{
@@ -60,13 +60,12 @@ impl Certificates {
             }
 
             let fallback = served.as_ref().filter(|served| served.identity(pki::now()).is_ok());
-            let mut wait = TICK;
             if (*self.is_leader.borrow() || fallback.is_none())
                 && let Some(step) = material.next_step(&self.policy, pki::now())
             {
-                wait = passes.run(self.take(step, secret, material, fallback)).await.err().unwrap_or(TICK);
+                passes.run(self.take(step, secret, material, fallback)).await;
             }
-            let _ = timeout(wait, watched.objects.changed()).await;
+            passes.rest(Duration::ZERO, Some(TICK), watched.objects.changed()).await;
         }
     }
 

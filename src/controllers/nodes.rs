@@ -15,7 +15,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
 use kube::{
     Client,
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    api::{ListParams, Patch, PatchParams},
     runtime::watcher,
 };
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ use tokio::{
 use super::{PassError, Passes, Reporter};
 use crate::{
     api::{Kind, SHUTDOWN_TAINT, Stored},
-    cluster::{self, Event},
+    cluster,
     framework::Update,
     json::{items, text},
     metrics::METRICS,
@@ -85,12 +85,12 @@ impl Node {
         }
     }
 
-    fn plan(&self, instance: Instance) -> Option<Action> {
+    fn plan(&self, instance: Option<Instance>) -> Option<Action> {
         match instance {
             _ if self.is_ready => self.is_tainted.then_some(Action::Untaint),
-            Instance::Gone => (!self.is_terminating).then_some(Action::Delete),
-            Instance::Shutdown => (!self.is_tainted).then_some(Action::Taint),
-            Instance::Running | Instance::Unknown => None,
+            Some(Instance::Gone) => (!self.is_terminating).then_some(Action::Delete),
+            Some(Instance::Shutdown) => (!self.is_tainted).then_some(Action::Taint),
+            Some(Instance::Running) | None => None,
         }
     }
 }
@@ -99,17 +99,17 @@ impl Nodes {
     pub async fn run(self) {
         // A node that went during a lost watch lingers here only until the next listing.
         let troubled = Arc::new(Mutex::new(BTreeMap::new()));
-        let (fed, api) = (troubled.clone(), cluster::api(&self.client, &Kind::NODE.resource(), ""));
-        let _watch = cluster::spawn(cluster::follow(api, watcher::Config::default(), move |event| match event {
-            Event::Update(Update::Listing) => fed.lock().clear(),
-            Event::Update(Update::Put(stored)) => match stored.object().map(|object| Node::of(object.json())) {
-                Ok(node) if !node.is_ready || node.is_tainted => drop(fed.lock().insert(node.name.clone(), node)),
-                _ => drop(fed.lock().remove(stored.name())),
-            },
-            Event::Update(Update::Delete(stored)) => drop(fed.lock().remove(stored.name())),
-            Event::Failed(error) => cluster::report(Kind::NODE, &error),
-            _ => {}
-        }));
+        let fed = troubled.clone();
+        let _watch =
+            cluster::watch(&self.client, Kind::NODE, "", watcher::Config::default(), move |update| match update {
+                Update::Listing => fed.lock().clear(),
+                Update::Put(stored) => match stored.object().map(|object| Node::of(object.json())) {
+                    Ok(node) if !node.is_ready || node.is_tainted => drop(fed.lock().insert(node.name.clone(), node)),
+                    _ => drop(fed.lock().remove(stored.name())),
+                },
+                Update::Delete(stored) => drop(fed.lock().remove(stored.name())),
+                Update::Listed => {}
+            });
 
         let (reporter, mut passes, turns) =
             (Reporter::new(&self.client), Passes::new("nodes"), Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)));
@@ -129,7 +129,8 @@ impl Nodes {
                     let Ok((node, instance)) = answer else { return };
                     asking.remove(&node.name);
                     if node.plan(instance).is_some_and(|action| action != Action::Delete || deletions_left > 0) {
-                        let _ = passes.run(self.act(&node, instance, &mut deletions_left, &reporter)).await;
+                        // What fails is tried again in the next period.
+                        passes.run(self.act(&node, instance, &mut deletions_left, &reporter)).await;
                     }
                 }
             }
@@ -140,7 +141,7 @@ impl Nodes {
     async fn act(
         &self,
         asked: &Node,
-        instance: Instance,
+        instance: Option<Instance>,
         deletions_left: &mut u32,
         reporter: &Reporter,
     ) -> Result<(), PassError> {
@@ -170,10 +171,8 @@ impl Nodes {
             *deletions_left -= 1;
             self.detach(&node.name).await?;
             // The version fails the deletion if the node has reported in since it was read.
-            let preconditions =
-                Some(Preconditions { uid: Some(node.uid), resource_version: Some(stored.version().to_string()) });
-            cluster::delete(&self.client, &api, &node.name, &DeleteParams { preconditions, ..DeleteParams::default() })
-                .await?;
+            let unchanged = cluster::only(&node.uid, Some(stored.version().to_string()));
+            cluster::delete(&self.client, &api, &node.name, &unchanged).await?;
         } else {
             let others =
                 items(&object.json()["spec"]["taints"]).iter().filter(|taint| taint["key"] != SHUTDOWN_TAINT).cloned();
@@ -200,35 +199,22 @@ impl Nodes {
             |attachment: &Stored| attachment.object().is_ok_and(|object| object.json()["spec"]["nodeName"] == node);
         let pages = cluster::list_pages(api.clone(), ListParams::default());
         for attachment in pages.map_ok(|page| page.into_iter().filter(is_its).collect::<Vec<_>>()).try_concat().await? {
-            let preconditions = Some(Preconditions { uid: Some(attachment.uid().into()), resource_version: None });
-            match cluster::delete(
-                &self.client,
-                &api,
-                attachment.name(),
-                &DeleteParams { preconditions, ..DeleteParams::default() },
-            )
-            .await
-            {
-                Err(error) if cluster::code(&error) != Some(404) => return Err(error.into()),
-                _ => {}
-            }
+            let same = cluster::only(attachment.uid(), None);
+            cluster::found(cluster::delete(&self.client, &api, attachment.name(), &same).await)?;
         }
         Ok(())
     }
 }
 
-async fn ask(settings: NodeSettings, turns: Arc<Semaphore>, node: Node) -> (Node, Instance) {
+async fn ask(settings: NodeSettings, turns: Arc<Semaphore>, node: Node) -> (Node, Option<Instance>) {
     if node.is_ready || node.provider_id.is_empty() {
-        return (node, Instance::Unknown);
+        return (node, None);
     }
     let _turn = turns.acquire().await;
     let answer = timeout(settings.timeout, settings.provider.instance(&node.name, &node.provider_id)).await;
-    if answer.is_err() {
-        tracing::warn!(node = node.name, "the node provider did not answer in time");
-    }
-    let instance = answer.unwrap_or(Instance::Unknown);
-    if instance == Instance::Unknown {
+    let answer = answer.unwrap_or_else(|_| Err("it did not answer in time".into())).inspect_err(|error| {
         METRICS.node_actions.get_or_create(&[("action", "unknown")]).inc();
-    }
-    (node, instance)
+        tracing::warn!(node = node.name, problem = error.to_string(), "the node provider gave no answer");
+    });
+    (node, answer.ok())
 }

@@ -5,6 +5,7 @@
 
 mod apply;
 mod children;
+mod history;
 mod pass;
 mod plan;
 mod pod;

@@ -15,10 +15,7 @@ use kube::{
     Api, Client,
     api::{ListParams, PostParams},
 };
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
-};
+use tokio::{sync::watch, time::Instant};
 
 use super::{PassError, Passes};
 use crate::{
@@ -58,7 +55,6 @@ impl Counter {
         let mut changes: Vec<_> = PRICING.into_iter().chain(COUNTED).map(|kind| cache.changes(kind)).collect();
         let (mut passes, mut memory, mut repriced) = (Passes::new("quota"), Memory::default(), false);
         loop {
-            cache.synced().await;
             let pricing = changes[..PRICING.len()].iter().any(|changes| changes.has_changed().unwrap_or(false));
             if repriced || pricing || self.manager.has_changed().unwrap_or(false) {
                 memory.prices.clear();
@@ -67,39 +63,48 @@ impl Counter {
             let manager = self.manager.borrow_and_update().clone();
 
             let mut effort = Duration::ZERO;
-            let wait = match cache.len(Kind::QUOTA) {
-                0 => Duration::MAX,
-                _ => passes.run(self.pass(&manager, &mut memory, &mut effort)).await.unwrap_or_else(|delay| delay),
+            // A chain that is being loaded may have had its quotas listed before the rest.
+            let due = match cache.len(Kind::QUOTA) > 0 && COUNTED.into_iter().all(|kind| cache.is_synced(kind)) {
+                true => passes.run(self.pass(&manager, &mut memory, &mut effort)).await.flatten(),
+                false => None,
             };
             // Pods change all the time in a large cluster. Counting takes at most a tenth of a core.
-            sleep((effort * 10).clamp(Duration::from_millis(25), Duration::from_secs(2))).await;
+            let least = (effort * 10).clamp(Duration::from_millis(25), Duration::from_secs(2));
             let any = select_all(changes.iter_mut().map(|changes| Box::pin(changes.changed())));
-            repriced = tokio::select! {
-                changed = timeout(wait, any) => changed.is_ok_and(|(_, index, _)| index < PRICING.len()),
-                _ = self.manager.changed() => true,
+            let change = async {
+                tokio::select! {
+                    (_, index, _) = any => index < PRICING.len(),
+                    _ = self.manager.changed() => true,
+                }
             };
+            repriced = passes.rest(least, due, change).await.unwrap_or(false);
         }
     }
 
     /// Returns how soon to look again even if nothing changes.
-    async fn pass(&self, manager: &Manager, memory: &mut Memory, effort: &mut Duration) -> Result<Duration, PassError> {
-        const SOON: Duration = Duration::from_millis(500);
+    async fn pass(
+        &self,
+        manager: &Manager,
+        memory: &mut Memory,
+        effort: &mut Duration,
+    ) -> Result<Option<Duration>, PassError> {
+        const SOON: Option<Duration> = Some(Duration::from_millis(500));
         let (cache, started) = (manager.handle().cache(), Instant::now());
         let Some(snapshot) = cache.snapshot(Kind::POOL) else { return Ok(SOON) };
         let census = Census::take(manager, &snapshot, &mut memory.prices).await.map_err(PassError::other)?;
         *effort = started.elapsed();
 
-        let (mut wait, mut failure) = (Duration::MAX, Ok(()));
+        let (mut due, mut failure) = (None, Ok(()));
         for stored in cache.list(Kind::QUOTA, None) {
             let quota =
                 stored.parse().map_err(|fault| PassError::other(SandboxQuota::unreadable(stored.name(), &fault)));
             match async { self.settle(quota?, &census, &snapshot, memory).await }.await {
                 Ok(true) => {}
-                Ok(false) => wait = SOON,
+                Ok(false) => due = SOON,
                 Err(error) => failure = Err(error),
             }
         }
-        failure.map(|()| wait)
+        failure.map(|()| due)
     }
 
     /// Returns whether the quota is left with nothing to wait for.
@@ -161,10 +166,7 @@ impl Counter {
         }
         let live =
             cluster::api(&self.client, &Kind::POOL.resource(), &reservation.namespace).get(&reservation.name).await;
-        match live {
-            Err(error) if cluster::code(&error) == Some(404) => Ok(true),
-            live => Ok(!count::follows(&live?, reservation)),
-        }
+        Ok(cluster::found(live)?.is_none_or(|live| !count::follows(&live, reservation)))
     }
 
     async fn is_current(&self, snapshot: &Snapshot) -> Result<bool, PassError> {

@@ -15,7 +15,7 @@ use crate::{
     admission::printable,
     api::{Kind, Stored},
     cluster::{self, NAME},
-    json::items,
+    json::{clip, entries, items, text},
 };
 
 /// The API server refuses an event's note past 1,024 bytes, and escapes can lengthen a text.
@@ -36,21 +36,20 @@ pub(super) fn condition(object: &Value, kind: &str, holds: bool, reason: &str, m
     })
 }
 
+pub(super) fn has_status(object: &Value, fields: &Value) -> bool {
+    entries(fields).all(|(key, value)| object["status"][key] == *value)
+}
+
 /// Merges `fields` into the status of `object`, unless they are there already. Returns whether it wrote.
 pub(super) async fn write_status(client: &Client, kind: Kind, object: &Value, fields: Value) -> kube::Result<bool> {
-    if crate::json::entries(&fields).all(|(key, value)| object["status"][key] == *value) {
+    if has_status(object, &fields) {
         return Ok(false);
     }
-    let meta = |field| crate::json::text(&object["metadata"][field]);
+    let meta = |field| text(&object["metadata"][field]);
     // The uid keeps the status of a deleted object off a new one of the same name.
     let patch = Patch::Merge(json!({"metadata": {"uid": meta("uid")}, "status": fields}));
-    match cluster::api(client, &kind.resource(), meta("namespace"))
-        .patch_status(meta("name"), &PatchParams::default(), &patch)
-        .await
-    {
-        Err(error) if cluster::code(&error) == Some(404) => Ok(false),
-        result => result.map(|_| true),
-    }
+    let api = cluster::api(client, &kind.resource(), meta("namespace"));
+    Ok(cluster::found(api.patch_status(meta("name"), &PatchParams::default(), &patch).await)?.is_some())
 }
 
 #[derive(Clone)]
@@ -71,7 +70,7 @@ impl Reporter {
 
     /// An event that cannot be written holds nothing up.
     async fn publish(&self, type_: EventType, object: ObjectReference, reason: &str, note: &str) {
-        let note = crate::json::clip(&printable(note, MAX_NOTE), MAX_NOTE).to_owned();
+        let note = clip(&printable(note, MAX_NOTE), MAX_NOTE).to_owned();
         let event =
             Event { type_, reason: reason.into(), note: Some(note), action: "Reconcile".into(), secondary: None };
         if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(2), self.0.publish(&event, &object)).await {

@@ -18,10 +18,7 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
-};
+use tokio::{sync::watch, time::Instant};
 
 use super::{PassError, Passes};
 use crate::{
@@ -88,18 +85,15 @@ impl Webhooks {
             let manager = self.manager.borrow_and_update().clone();
             let ca = identity.borrow_and_update().as_ref().map(|identity| identity.ca_bundle.clone());
 
-            let wait = match passes.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await {
-                Ok(held) => {
-                    if said.replace(held) != Some(held) {
-                        self.announce(held);
-                    }
-                    self.registered.send_replace(held.is_none().then_some(dynamic));
-                    if held.is_some() { HELD } else { Duration::MAX }
+            let outcome = passes.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await;
+            if let Some(held) = outcome {
+                if said.replace(held) != Some(held) {
+                    self.announce(held);
                 }
-                Err(delay) => delay,
-            };
+                self.registered.send_replace(held.is_none().then_some(dynamic));
+            }
             writes.retain(|at: &Instant| at.elapsed() < FIGHT);
-            sleep(if writes.len() > CALM_WRITES { Duration::from_secs(2) } else { Duration::from_millis(50) }).await;
+            let least = if writes.len() > CALM_WRITES { Duration::from_secs(2) } else { Duration::from_millis(50) };
             let change = async {
                 tokio::select! {
                     _ = mutating.objects.changed() => {}
@@ -109,7 +103,7 @@ impl Webhooks {
                     _ = wanted.changed() => {}
                 }
             };
-            let _ = timeout(wait, change).await;
+            passes.rest(least, outcome.flatten().map(|_| HELD), change).await;
         }
     }
 

@@ -5,7 +5,8 @@
 mod pods;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -27,9 +28,10 @@ pub(crate) enum Update {
     Delete(Stored),
     /// The listing is complete: whatever it did not mention is gone.
     Listed,
-    /// The watch has failed, so what is cached may be stale until the next listing.
-    Lost,
 }
+
+/// A kind's name and group, which is all that a file gives.
+type ShelfKey = (Cow<'static, str>, Cow<'static, str>);
 
 #[derive(Debug, Default)]
 struct Shelf {
@@ -55,8 +57,7 @@ pub(crate) struct Snapshot {
 
 #[derive(Debug, Default)]
 pub(crate) struct Cache {
-    /// Shelves are found by the kind's group and name, which is all that a file gives.
-    shelves: RwLock<HashMap<(String, String), Shelf>>,
+    shelves: RwLock<BTreeMap<ShelfKey, Shelf>>,
     pods: RwLock<PodIndex>,
     nodes: RwLock<BTreeMap<String, NodeSummary>>,
     wanted: watch::Sender<BTreeSet<Kind>>,
@@ -76,6 +77,17 @@ impl Cache {
     /// Asks whoever fills this cache to watch `kind`.
     pub fn want(&self, kind: Kind) {
         self.wanted.send_if_modified(|wanted| wanted.insert(kind));
+    }
+
+    /// Gives up on the kinds that have not been listed, so that nothing waits for them any more.
+    pub fn forget_pending(&self) {
+        let pending = self.pending();
+        self.wanted.send_modify(|wanted| wanted.retain(|kind| !pending.contains(kind)));
+    }
+
+    /// The watch has failed, so what is cached may be stale until the next listing.
+    pub fn mark_lost(&self, kind: Kind) {
+        self.shelves.write().entry(shelf_key(kind)).or_default().is_lost = true;
     }
 
     pub fn wanted(&self) -> watch::Receiver<BTreeSet<Kind>> {
@@ -163,7 +175,11 @@ impl Cache {
             self.summarise(kind, &object)?;
         }
         let mut shelves = self.shelves.write();
-        shelves.entry((group.to_owned(), kind.to_owned())).or_default().objects.insert(object.key(), Arc::new(object));
+        shelves
+            .entry((kind.to_owned().into(), group.to_owned().into()))
+            .or_default()
+            .objects
+            .insert(object.key(), Arc::new(object));
         Ok(())
     }
 
@@ -222,8 +238,8 @@ impl Cache {
     }
 }
 
-fn shelf_key(kind: Kind) -> (String, String) {
-    (kind.group().to_owned(), kind.name.to_owned())
+fn shelf_key(kind: Kind) -> ShelfKey {
+    (kind.name.into(), kind.group().into())
 }
 
 impl Shelf {
@@ -250,7 +266,6 @@ impl Shelf {
                 }
                 (self.synced, self.is_lost) = (true, false);
             }
-            Update::Lost => self.is_lost = true,
         }
         self.changes.send_replace(());
     }

@@ -36,7 +36,7 @@ pub(crate) enum EvalError {
     Spawn(io::Error),
 }
 
-pub(crate) struct Pool {
+pub(crate) struct Workers {
     slots: Semaphore,
     /// How many workers one namespace may hold at once.
     share: usize,
@@ -44,7 +44,7 @@ pub(crate) struct Pool {
     idle: Mutex<Vec<Worker>>,
 }
 
-impl Pool {
+impl Workers {
     /// One namespace gets at most half of `size`.
     pub fn new(size: usize) -> Self {
         Self { slots: Semaphore::new(size), share: (size / 2).max(1), shares: Mutex::default(), idle: Mutex::default() }

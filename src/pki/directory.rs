@@ -1,21 +1,17 @@
 //! `tls.crt`, `tls.key` and `ca.crt` in a folder.
-//!
-//! The files are polled and compared by content. File events would miss the kubelet's symlink swap.
 
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use super::{Identity, Pair, PkiError, Serving, now};
-use crate::metrics::METRICS;
+use crate::{metrics::METRICS, poll};
 
 const DEVELOPMENT_CA: &str = "poolgate development CA";
 const DEVELOPMENT_LIFETIME: i64 = 365 * 24 * 3600;
-const POLL: Duration = Duration::from_millis(500);
 
 /// The pair, and the CA bundle.
 type Files = (Pair, String);
@@ -56,23 +52,20 @@ impl Directory {
     }
 
     /// Serves each new pair that the folder holds. A bad one leaves the last good one serving.
-    pub async fn follow(self, serving: Serving, mut loaded: Files) {
-        let mut complaint = None;
+    pub async fn follow(self, serving: Serving, loaded: Files) {
+        let mut tried = Ok(loaded);
         loop {
-            tokio::time::sleep(POLL).await;
-            let result = self.read().and_then(|files| {
-                if loaded != files {
-                    serving.set(Identity::new(&files.0, &files.1, now())?);
-                    loaded = files;
+            tried = poll::changed(&tried, || self.read().map_err(|error| error.to_string())).await;
+            match tried
+                .clone()
+                .and_then(|(pair, ca)| Identity::new(&pair, &ca, now()).map_err(|error| error.to_string()))
+            {
+                Ok(identity) => serving.set(identity),
+                Err(error) => {
+                    METRICS.certificate_errors.inc();
+                    tracing::error!(folder = ?self.0, error, "the new certificate is refused; the last good one still serves");
                 }
-                Ok(())
-            });
-            let error = result.err().map(|error| error.to_string());
-            if let Some(error) = error.as_deref().filter(|_| error != complaint) {
-                METRICS.certificate_errors.inc();
-                tracing::error!(folder = ?self.0, error, "the new certificate is refused; the last good one still serves");
             }
-            complaint = error;
         }
     }
 

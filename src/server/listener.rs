@@ -9,7 +9,7 @@ use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    sync::{Semaphore, watch},
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -46,7 +46,7 @@ pub(crate) struct Shutdown {
 /// Serves until `closing`, and then until the last request is answered.
 pub(crate) async fn listen(
     listener: TcpListener,
-    tls: Option<Arc<ServerConfig>>,
+    tls: Option<watch::Receiver<Arc<ServerConfig>>>,
     site: impl Site,
     closing: CancellationToken,
 ) {
@@ -54,8 +54,9 @@ pub(crate) async fn listen(
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         match (accepted, slots.clone().try_acquire_owned()) {
             (Ok((stream, _)), Ok(slot)) => {
+                let tls = tls.as_ref().map(|latest| latest.borrow().clone());
                 // Each connection waits on a token of its own, so that they share no lock.
-                let connection = connect(stream, tls.clone(), site.clone(), closing.child_token());
+                let connection = connect(stream, tls, site.clone(), closing.child_token());
                 tokio::spawn(async move {
                     connection.await;
                     drop(slot);

@@ -131,8 +131,13 @@ fn each_failure_has_its_type_and_changes_nothing_that_it_may_not() {
         .unwrap();
     assert!(site.replicas[0].metric("poolgate_managed_resource_errors_total{type=\"ApplyError\"") >= 3.0);
 
-    site.kubectl("create role secrets --verb=list,watch --resource=secrets").ok();
-    site.kubectl("create rolebinding secrets --role=secrets --serviceaccount=default:default").ok();
+    let grant = |verb: &str| {
+        site.kubectl(&format!("create role {verb} --verb={verb} --resource=secrets")).ok();
+        site.kubectl(&format!("create rolebinding {verb} --role={verb} --serviceaccount=default:default")).ok();
+    };
+    grant("list");
+    ends_in(&site, &cases[2].0, "DependencyConfigurationError", "cannot watch resource \"secrets\"");
+    grant("watch");
     ends_in(&site, &cases[2].0, "Ready", "");
 }
 

@@ -99,4 +99,10 @@ fn with_a_client_ca_only_its_clients_are_served() {
         connects(&server, &Http::trusting(&ca, client.map(|own| (own.chain.as_str(), own.key.as_str()))))
     };
     assert_eq!([accepts(Some(&known)), accepts(Some(&stranger)), accepts(None)], [true, false, false]);
+
+    fs::write(server.file("clients.crt"), "not a certificate").unwrap();
+    eventually(|| equal(server.metric("poolgate_certificate_reload_errors_total"), 1.0));
+    assert_eq!([accepts(Some(&known)), accepts(None)], [true, false]);
+    fs::write(server.file("clients.crt"), &stranger.root).unwrap();
+    eventually(|| equal([accepts(Some(&known)), accepts(Some(&stranger)), accepts(None)], [false, true, false]));
 }

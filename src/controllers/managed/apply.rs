@@ -53,13 +53,10 @@ impl Applier<'_> {
         let namespace = if given.is_empty() { self.namespace } else { given };
         let api = cluster::api(self.client, &resource, if is_namespaced { namespace } else { "" });
         let result = match delete {
-            Some(deletion) => cluster::delete(self.client, &api, name, &delete_params(deletion)).await,
-            None => api.patch(name, &self.patch_params(options), &Patch::Apply(object)).await,
+            Some(deletion) => cluster::found(cluster::delete(self.client, &api, name, &delete_params(deletion)).await),
+            None => api.patch(name, &self.patch_params(options), &Patch::Apply(object)).await.map(Some),
         };
-        match result {
-            Err(error) if delete.is_none() || cluster::code(&error) != Some(404) => Err(cluster::describe(&error)),
-            _ => Ok(()),
-        }
+        result.map(drop).map_err(|error| cluster::describe(&error))
     }
 
     fn patch_params(&self, own: &Options) -> PatchParams {

@@ -136,7 +136,7 @@ impl State {
                 );
                 (self.objects, self.is_synced, self.problem) = (listed, true, None);
             }
-            Event::Update(Update::Listed | Update::Lost) => {}
+            Event::Update(Update::Listed) => {}
         }
     }
 

@@ -31,6 +31,7 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_s
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// Spaces the renders of a template that changes what it watches.
 const BREATH: Duration = Duration::from_millis(10);
+const OPEN: Duration = Duration::from_secs(60);
 const APPLY: Duration = Duration::from_secs(300);
 
 /// A reason to render. Those that are due together go in this order.
@@ -63,9 +64,10 @@ pub(super) async fn run(shared: Arc<Shared>, latest: Latest) {
     let (mut standing, mut backoff) = (Standing::new(shared, latest), RETRY);
     loop {
         let opened = Instant::now();
-        let fault = match Connection::open(&standing).await {
-            Ok(connection) => connection.serve(&mut standing).await,
-            Err(fault) => fault,
+        let fault = match timeout(OPEN, Connection::open(&standing)).await {
+            Ok(Ok(connection)) => connection.serve(&mut standing).await,
+            Ok(Err(fault)) => fault,
+            Err(_) => FaultType::ControllerInstantiation.of("the API server did not answer in time"),
         };
         if opened.elapsed() > Duration::from_secs(60) {
             backoff.reset();

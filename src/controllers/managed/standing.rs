@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Fault, Shared};
 use crate::{
     api::{Kind, Stored},
-    controllers::{Latest, condition, write_status},
+    controllers::{Latest, Passes, condition, report::has_status, write_status},
     metrics::{METRICS, Named},
 };
 
@@ -17,12 +17,19 @@ pub(super) struct Standing {
     pub latest: Latest,
     label: Named<1>,
     status: &'static str,
+    writes: Passes,
 }
 
 impl Standing {
     pub fn new(shared: Arc<Shared>, latest: Latest) -> Self {
         let (namespace, name) = latest.borrow().key();
-        Self { shared, latest, label: [("resource", format!("{namespace}/{name}"))], status: "" }
+        Self {
+            shared,
+            latest,
+            label: [("resource", format!("{namespace}/{name}"))],
+            status: "",
+            writes: Passes::new("managed-resources"),
+        }
     }
 
     pub fn resource(&self) -> Arc<Stored> {
@@ -34,7 +41,7 @@ impl Standing {
     pub async fn raise(&self, fault: &Fault) {
         let kind = fault.kind.as_str();
         METRICS.managed_errors.get_or_create(&[("type", kind)]).inc();
-
+        METRICS.reconcile_errors.get_or_create(&[("controller", "managed-resources")]).inc();
         tracing::warn!(resource = self.label[0].1, error = kind, "a ManagedResource failed; see its events");
         self.shared.reporter.warning(&Kind::MANAGED.resource(), &self.resource(), kind, &fault.message).await;
     }
@@ -56,14 +63,12 @@ impl Standing {
             status,
             fault.map_or("the last render was applied", |fault| &fault.message),
         );
-        write_status(
-            &self.shared.settings.client,
-            Kind::MANAGED,
-            object.json(),
-            json!({"status": status, "conditions": [ready]}),
-        )
-        .await
-        .is_ok()
+        let fields = json!({"status": status, "conditions": [ready]});
+        if has_status(object.json(), &fields) {
+            return true;
+        }
+        let write = write_status(&self.shared.settings.client, Kind::MANAGED, object.json(), fields);
+        self.writes.run(async { Ok(write.await?) }).await.is_some()
     }
 
     pub fn measure(&self, sizes: impl Iterator<Item = (usize, usize)>) {

@@ -1,6 +1,6 @@
 //! What knows whether a node's machine still exists.
 
-use std::{io, path::PathBuf, process::Stdio};
+use std::{error::Error, io, path::PathBuf, process::Stdio};
 
 use async_trait::async_trait;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -16,16 +16,14 @@ pub enum Instance {
     Shutdown,
     /// The node is deleted. Say this only when it is certain.
     Gone,
-    /// The provider could not tell. Nothing is changed.
-    Unknown,
 }
 
 /// A cloud, as the `nodes` controller needs it. Give one to [`Extensions`](crate::Extensions).
 #[async_trait]
 pub trait NodeProvider: Send + Sync + 'static {
     /// Asked each period about every node that is not Ready and has a provider ID. The future is
-    /// dropped at `--node-provider-timeout`.
-    async fn instance(&self, node: &str, provider_id: &str) -> Instance;
+    /// dropped at `--node-provider-timeout`. An error is logged, and changes nothing.
+    async fn instance(&self, node: &str, provider_id: &str) -> Result<Instance, Box<dyn Error + Send + Sync>>;
 }
 
 /// Runs `PROGRAM NODE PROVIDER_ID`, with no shell, and reads one word.
@@ -33,16 +31,13 @@ pub(crate) struct Program(pub PathBuf);
 
 #[async_trait]
 impl NodeProvider for Program {
-    async fn instance(&self, node: &str, provider_id: &str) -> Instance {
-        let problem = match self.run(node, provider_id).await.as_deref().map(str::trim) {
-            Ok("running") => return Instance::Running,
-            Ok("shutdown") => return Instance::Shutdown,
-            Ok("gone") => return Instance::Gone,
-            Ok(_) => "it printed none of running, shutdown and gone".to_owned(),
-            Err(error) => error.to_string(),
-        };
-        tracing::warn!(node, problem, "the node provider gave no answer");
-        Instance::Unknown
+    async fn instance(&self, node: &str, provider_id: &str) -> Result<Instance, Box<dyn Error + Send + Sync>> {
+        match self.run(node, provider_id).await?.trim() {
+            "running" => Ok(Instance::Running),
+            "shutdown" => Ok(Instance::Shutdown),
+            "gone" => Ok(Instance::Gone),
+            _ => Err("it printed none of running, shutdown and gone".into()),
+        }
     }
 }
 

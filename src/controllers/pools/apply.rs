@@ -6,7 +6,7 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -35,8 +35,13 @@ pub(super) struct Applier<'a> {
     pub history: &'a [Revision],
     pub current: &'a Revision,
     pub update: &'a Revision,
-    /// Of pods, and of claims.
-    pub written: &'a Mutex<[Written; 2]>,
+    pub written: &'a Mutex<Writes>,
+}
+
+#[derive(Default)]
+pub(super) struct Writes {
+    pub pods: Written,
+    pub claims: Written,
 }
 
 /// The metadata that makes an object a child of `pool`.
@@ -48,18 +53,13 @@ impl Applier<'_> {
     pub async fn apply(&self, step: &Step<'_>) -> kube::Result<()> {
         match step {
             Step::Create(new) => self.create(new).await,
-            Step::DeleteClaim(claim) => self.delete(CLAIM, &claim.name, None).await,
+            Step::DeleteClaim(claim) => self.delete(CLAIM, &claim.name, DeleteParams::default()).await,
             Step::Delete { pod, with_claims } => {
-                self.delete(
-                    Kind::POD,
-                    &pod.name,
-                    Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: Some(pod.version.clone()) }),
-                )
-                .await?;
+                self.delete(Kind::POD, &pod.name, cluster::only(&pod.uid, Some(pod.version.clone()))).await?;
                 for claim in
                     self.claims.iter().filter(|claim| *with_claims && claim.instance == pod.label(INSTANCE_LABEL))
                 {
-                    self.delete(CLAIM, &claim.name, None).await?;
+                    self.delete(CLAIM, &claim.name, DeleteParams::default()).await?;
                 }
                 Ok(())
             }
@@ -83,22 +83,13 @@ impl Applier<'_> {
 
     /// Returns the version that was written.
     fn note(&self, kind: Kind, result: kube::Result<Stored>) -> kube::Result<String> {
-        self.written.lock()[usize::from(kind == CLAIM)].note(&result);
+        let Writes { pods, claims } = &mut *self.written.lock();
+        if kind == CLAIM { claims } else { pods }.note(&result);
         result.map(|stored| stored.version().to_string())
     }
 
-    async fn delete(&self, kind: Kind, name: &str, preconditions: Option<Preconditions>) -> kube::Result<()> {
-        self.note(
-            kind,
-            cluster::delete(
-                self.client,
-                &self.api(kind),
-                name,
-                &DeleteParams { preconditions, ..DeleteParams::default() },
-            )
-            .await,
-        )
-        .map(drop)
+    async fn delete(&self, kind: Kind, name: &str, params: DeleteParams) -> kube::Result<()> {
+        self.note(kind, cluster::delete(self.client, &self.api(kind), name, &params).await).map(drop)
     }
 
     async fn patch(&self, pod: &PodState, version: &str, mut patch: Value) -> kube::Result<String> {
@@ -124,7 +115,7 @@ impl Applier<'_> {
         let instance = new.instance.clone().unwrap_or_else(|| format!("{:010x}", fastrand::u64(..1 << 40)));
         let mut pool = self.pool.clone();
         pool.set("spec.template", revision.template());
-        let mut pod = pool.pod(self.pool.meta("namespace")).unwrap_or_default();
+        let mut pod = pool.pod(self.pool.meta("namespace")).unwrap_or_else(|| json!({}).into());
         let label = |key| Path::from("metadata.labels").key(key);
         pod.set(label(REVISION_LABEL), revision.hash());
         pod.set(label(INSTANCE_LABEL), instance.as_str());

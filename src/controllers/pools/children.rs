@@ -18,7 +18,7 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{
     api::{Kind, POOL_LABEL, Stored},
-    cluster::{self, Event, Task},
+    cluster::{self, Task},
     framework::Update,
     json::{items, text},
 };
@@ -72,17 +72,8 @@ impl<T: Child> Children<T> {
             wakers: HashMap::new(),
             version: watch::Sender::new(None),
         }));
-        let (fed, api) = (index.clone(), cluster::api(client, &T::KIND.resource(), ""));
-        let task =
-            cluster::spawn(cluster::follow(
-                api,
-                watcher::Config::default().labels(POOL_LABEL),
-                move |event| match event {
-                    Event::Update(update) => fed.lock().update(update),
-                    Event::Failed(error) => cluster::report(T::KIND, &error),
-                    Event::Missing => {}
-                },
-            ));
+        let (fed, selection) = (index.clone(), watcher::Config::default().labels(POOL_LABEL));
+        let task = cluster::watch(client, T::KIND, "", selection, move |update| fed.lock().update(update));
         Self { index, _task: task }
     }
 
@@ -147,7 +138,6 @@ impl<T: Child> Index<T> {
             }
             (Update::Put(stored), None) => self.change(&stored, true),
             (Update::Delete(stored), _) => self.change(&stored, false),
-            (Update::Lost, _) => {}
         }
     }
 

@@ -4,18 +4,16 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
 use super::{
-    REVISION, Shared,
-    apply::{Applier, child_metadata},
-    children::Written,
+    Shared,
+    apply::{Applier, Writes},
+    history::History,
     plan::{self, Missing, Step, View},
     pod::{PodState, REVISION_LABEL},
-    revision::Revision,
     status::{self, Obstacle},
 };
 use crate::{
@@ -31,14 +29,12 @@ const WRITES_AT_ONCE: usize = 32;
 const PROBE_AGAIN: Duration = Duration::from_secs(2);
 /// After this long with no failed pod, the pool is taken to be healthy again.
 const HEALTHY: Duration = Duration::from_secs(60);
-const HISTORY: u32 = 10;
 
 pub(super) struct Reconciler {
     shared: Arc<Shared>,
     latest: Latest,
-    /// Of pods, and of claims.
-    written: Mutex<[Written; 2]>,
-    revisions_written: Written,
+    written: Mutex<Writes>,
+    history: History,
     /// No pod is created or updated before this time, for this reason.
     pause: Option<(Instant, Option<Obstacle>)>,
     backoff: Backoff,
@@ -52,12 +48,11 @@ impl Reconciler {
         let (mut pods, mut claims, mut passes) =
             (shared.pods.changes(&pool), shared.claims.changes(&pool), Passes::new("pools"));
         let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
-        let (written, revisions_written) = Default::default();
         let mut this = Self {
             shared: shared.clone(),
             latest,
-            written,
-            revisions_written,
+            written: Mutex::default(),
+            history: History::default(),
             pause: None,
             backoff,
             last_trouble: Instant::now(),
@@ -65,13 +60,14 @@ impl Reconciler {
         };
         loop {
             let turn = shared.turns.acquire().await;
-            let wait = passes.run(this.pass()).await.unwrap_or_else(|delay| {
-                // A pass that was cut short may have writes that it never heard back from.
-                this.written.lock().iter_mut().for_each(Written::forget);
-                delay
-            });
+            let outcome = passes.run(this.pass()).await;
             drop(turn);
-            sleep(Duration::from_millis(20)).await;
+            if outcome.is_none() {
+                // A pass that was cut short may have writes that it never heard back from.
+                let written = this.written.get_mut();
+                written.pods.forget();
+                written.claims.forget();
+            }
             let change = async {
                 tokio::select! {
                     _ = this.latest.changed() => {}
@@ -79,12 +75,12 @@ impl Reconciler {
                     _ = claims.changed() => {}
                 }
             };
-            let _ = timeout(wait, change).await;
+            passes.rest(Duration::from_millis(20), outcome.flatten(), change).await;
         }
     }
 
     /// Returns how soon to look again even if nothing changes.
-    async fn pass(&mut self) -> Result<Duration, PassError> {
+    async fn pass(&mut self) -> Result<Option<Duration>, PassError> {
         let (shared, stored) = (self.shared.clone(), self.latest.borrow_and_update().clone());
         let (client, pool) = (&shared.client, Pool::from(stored.object().map_err(PassError::other)?));
         if std::mem::replace(&mut self.generation, stored.generation()) != stored.generation() {
@@ -103,22 +99,19 @@ impl Reconciler {
                     json!({"phase": "Degraded", "observedGeneration": stored.generation(), "conditions": conditions}),
                 )
                 .await?;
-                return Ok(Duration::MAX);
+                return Ok(None);
             }
         };
         // The garbage collector removes the children.
         if !pool.meta("deletionTimestamp").is_empty() {
             write_status(client, Kind::POOL, pool.json(), json!({"phase": "Terminating"})).await?;
-            return Ok(Duration::MAX);
+            return Ok(None);
         }
 
-        let [mut of_pods, mut of_claims] = *self.written.lock();
-        let (pods, claims) = (
-            shared.pods.of(client, &stored, &mut of_pods).await?,
-            shared.claims.of(client, &stored, &mut of_claims).await?,
-        );
-        *self.written.lock() = [of_pods, of_claims];
-        let (history, update) = self.revisions(&stored, &pool, &rollout, &pods).await?;
+        let written = self.written.get_mut();
+        let pods = shared.pods.of(client, &stored, &mut written.pods).await?;
+        let claims = shared.claims.of(client, &stored, &mut written.claims).await?;
+        let (history, update) = self.history.record(&shared, &stored, &pool, &rollout, &pods).await?;
         let is_outdated = |pod: &PodState| pod.is_active() && pod.label(REVISION_LABEL) != update.hash();
         let recorded = history.iter().find(|revision| revision.name == text(&pool.json()["status"]["currentRevision"]));
         let is_rolled_out = !pods.iter().any(is_outdated)
@@ -184,7 +177,7 @@ impl Reconciler {
             until.checked_duration_since(Instant::now()).or(is_paused.then_some(Duration::ZERO))
         });
         let retries = (obstacle.is_some() || !steps.is_empty()).then_some(PROBE_AGAIN);
-        Ok([matures, resumes, retries].into_iter().flatten().min().unwrap_or(Duration::MAX))
+        Ok([matures, resumes, retries].into_iter().flatten().min())
     }
 
     /// How many of the missing pods the plugins allow.
@@ -247,50 +240,5 @@ impl Reconciler {
                 .await;
         }
         obstacle
-    }
-
-    /// Stores the template as the newest revision, prunes the history, and returns both.
-    async fn revisions(
-        &mut self,
-        stored: &Stored,
-        pool: &Pool,
-        rollout: &Rollout,
-        pods: &[PodState],
-    ) -> Result<(Vec<Revision>, Revision), PassError> {
-        let client = &self.shared.client;
-        let mut history = self.shared.revisions.of(client, stored, &mut self.revisions_written).await?;
-        history.sort_by_key(|revision| std::cmp::Reverse(revision.number));
-        let update = Revision::wanted(pool, history.first().map_or(1, |newest| newest.number + 1));
-        let api = cluster::api(client, &REVISION.resource(), stored.namespace());
-        let written = match history.iter().position(|revision| revision.name == update.name) {
-            Some(0) => None,
-            Some(_) => Some(
-                api.patch(&update.name, &PatchParams::default(), &Patch::Merge(json!({"revision": update.number})))
-                    .await,
-            ),
-            None => {
-                let object = json!({"apiVersion": REVISION.api_version, "kind": REVISION.name, "metadata": child_metadata(pool, &update.name), "revision": update.number, "data": update.data});
-                Some(api.create(&PostParams::default(), &Stored::from_value(&object)?).await)
-            }
-        };
-        if let Some(result) = written {
-            self.revisions_written.note(&result);
-            result?;
-        }
-
-        let in_use: HashSet<_> = pods.iter().map(|pod| pod.label(REVISION_LABEL)).collect();
-        let is_live = |revision: &Revision| {
-            revision.name == update.name
-                || revision.name == text(&pool.json()["status"]["currentRevision"])
-                || in_use.contains(revision.hash())
-        };
-        for old in history
-            .iter()
-            .filter(|revision| !is_live(revision))
-            .skip(rollout.revision_history_limit.unwrap_or(HISTORY) as usize)
-        {
-            self.revisions_written.note(&cluster::delete(client, &api, &old.name, &DeleteParams::default()).await);
-        }
-        Ok((history, update))
     }
 }

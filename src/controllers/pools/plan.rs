@@ -183,16 +183,10 @@ fn count<T>(items: impl Iterator<Item = T>) -> u32 {
 
 /// Pods that matter least come first.
 fn cheapest_first(view: &View<'_>, pods: &mut [&PodState]) {
-    pods.sort_by_cached_key(|pod| {
-        let is_named = view.rollout.scale_strategy.pods_to_delete.contains(&pod.name);
-        (
-            !is_named,
-            pod.lifecycle().is_none(),
-            pod.is_scheduled,
-            !pod.is_pending,
-            view.is_available(pod),
-            pod.deletion_cost,
-            -pod.created,
-        )
-    });
+    pods.sort_by_cached_key(|pod| (worth(view, pod), -pod.created));
+}
+
+fn worth(view: &View<'_>, pod: &PodState) -> impl Ord + use<> {
+    let is_named = view.rollout.scale_strategy.pods_to_delete.contains(&pod.name);
+    (!is_named, pod.lifecycle().is_none(), pod.is_scheduled, !pod.is_pending, view.is_available(pod), pod.deletion_cost)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{INSTANCE_LABEL, Missing, NewPod, Planner, Step, View, cheapest_first, count};
+use super::{INSTANCE_LABEL, Missing, NewPod, Planner, Step, View, cheapest_first, count, worth};
 
 /// A pass is kept short, so that it soon sees a change of the pool.
 const MAX_CREATES: u32 = 256;
@@ -57,6 +57,10 @@ impl Planner<'_, '_> {
         let excess = count(view.regular()).saturating_sub(view.replicas) as usize;
         let mut idle: Vec<_> = view.regular().filter(|pod| !pod.is_claimed()).collect();
         cheapest_first(view, &mut idle);
+        // Among equals, old pods go down to the partition, then updated ones, and last those that it holds.
+        let old = idle.iter().copied().filter(|pod| !view.is_updated(pod));
+        let unheld: HashSet<_> = old.take(view.to_update() as usize).map(|pod| pod.name.as_str()).collect();
+        idle.sort_by_cached_key(|pod| (worth(view, pod), !unheld.contains(pod.name.as_str()), !view.is_updated(pod)));
         for (index, pod) in idle.into_iter().enumerate() {
             // A pod that is named when there is no excess is replaced, within the budget.
             if index < excess || (view.rollout.scale_strategy.pods_to_delete.contains(&pod.name) && self.can_spare(pod))

@@ -232,3 +232,20 @@ fn a_scale_down_takes_the_pods_that_matter_least() {
         .collect();
     assert_eq!(order, ["named", "unscheduled", "pending", "unready", "cheap", "new", "old"]);
 }
+
+#[test]
+fn a_scale_down_keeps_the_partition_and_the_updated_pods_beyond_it() {
+    for (partition, old_left) in [(Share::Percent(50), 3), (Share::Count(5), 5), (Share::Count(0), 1)] {
+        let rng = &mut Rng::with_seed(0);
+        let mut world = World { replicas: 10, update: "a0".into(), current: "a0".into(), ..World::default() };
+        world.converge(rng);
+        (world.update, world.rollout.update_strategy.partition) = ("b0".into(), Some(Share::Count(5)));
+        world.converge(rng);
+
+        (world.replicas, world.rollout.update_strategy.partition) = (6, Some(partition));
+        world.reconcile(rng, u32::MAX);
+        let left =
+            |revision| count(world.pods.iter().filter(|pod| pod.is_active() && pod.label(REVISION_LABEL) == revision));
+        assert_eq!((left("a0"), left("b0")), (old_left, 6 - old_left), "{partition:?}");
+    }
+}

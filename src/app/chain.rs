@@ -1,0 +1,41 @@
+//! From a config to a chain that is ready to judge.
+
+use std::{collections::HashMap, panic::AssertUnwindSafe};
+
+use anyhow::{Result, anyhow};
+use futures::FutureExt;
+
+use crate::{
+    api::{API_VERSION, Kind, Stored, quota::SandboxQuota},
+    config::Config,
+    controllers::quota::Census,
+    framework::{Handle, Manager, Registry},
+};
+
+/// A started chain. Over files it also counts the quotas, since no controller will.
+pub(crate) async fn start(config: &Config, registry: &Registry, handle: &Handle) -> Result<Manager> {
+    let started = async {
+        let manager = config.build(registry, handle)?;
+        manager.start().await?;
+        anyhow::Ok(manager)
+    };
+    // Or else the task that follows the config would end, and no later one be loaded.
+    let manager =
+        AssertUnwindSafe(started).catch_unwind().await.map_err(|_| anyhow!("a plugin panicked as it started"))??;
+    let cache = handle.cache();
+    if !cache.is_offline() || cache.len(Kind::QUOTA) == 0 {
+        return Ok(manager);
+    }
+    let census = Census::take(&manager, &cache.snapshot(Kind::POOL).unwrap_or_default(), &mut HashMap::new()).await?;
+    for stored in cache.list(Kind::QUOTA, None) {
+        let mut quota: SandboxQuota = stored.parse().map_err(anyhow::Error::msg)?;
+        let mut status = census.status(&quota, |_| false);
+        // Usage that the file states stands for pools that the files do not hold.
+        status.used.raise_to(&quota.status.unwrap_or_default().used);
+        quota.status = Some(status);
+        cache
+            .insert(API_VERSION, Kind::QUOTA.name, Stored::from_value(&serde_json::to_value(quota)?)?)
+            .map_err(anyhow::Error::msg)?;
+    }
+    Ok(manager)
+}

@@ -1,0 +1,133 @@
+//! The one way in which controllers take turns: a pass, and then a rest.
+//!
+//! Invariant: after a pass that failed, no event brings the next one before its back-off is over.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::{cluster::Backoff, metrics::METRICS};
+
+/// A request to an API server that went away in silence would otherwise hang for minutes.
+const PASS: Duration = Duration::from_secs(60);
+/// More conflicts than this in a row are no race, but something that stands in the way.
+const RACES: u32 = 10;
+const AFTER_RACE: Duration = Duration::from_millis(20);
+
+/// Why a pass failed. It is logged and counted, and the pass is tried again.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PassError {
+    #[error("{}", crate::cluster::describe(.0))]
+    Api(#[from] kube::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl PassError {
+    pub fn other(error: impl ToString) -> Self {
+        Self::Other(error.to_string())
+    }
+
+    /// Someone else wrote first, which is no fault.
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Api(error) if crate::cluster::code(error) == Some(409))
+    }
+}
+
+/// Counts, bounds and logs the passes of one controller, and spaces out those that fail.
+#[derive(Debug)]
+pub(super) struct Passes {
+    name: &'static str,
+    backoff: Backoff,
+    conflicts: u32,
+    /// Set by a pass that failed, until it has been waited out.
+    retry_at: Option<Instant>,
+}
+
+impl Passes {
+    pub fn new(name: &'static str) -> Self {
+        drop(METRICS.reconcile_errors.get_or_create(&[("controller", name)]));
+        let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
+        Self { name, backoff, conflicts: 0, retry_at: None }
+    }
+
+    /// The pass's result, unless it failed.
+    pub async fn run<T>(&mut self, pass: impl Future<Output = Result<T, PassError>>) -> Option<T> {
+        METRICS.reconciles.get_or_create(&[("controller", self.name)]).inc();
+        let delay = match timeout(PASS, pass).await.unwrap_or_else(|_| Err(PassError::other("timed out"))) {
+            Ok(value) => {
+                self.backoff.reset();
+                (self.conflicts, self.retry_at) = (0, None);
+                return Some(value);
+            }
+            Err(error) if error.is_conflict() && self.conflicts < RACES => {
+                self.conflicts += 1;
+                AFTER_RACE
+            }
+            Err(error) => {
+                METRICS.reconcile_errors.get_or_create(&[("controller", self.name)]).inc();
+                tracing::warn!(controller = self.name, error = error.to_string(), "a pass failed; trying again");
+                self.backoff.next()
+            }
+        };
+        self.retry_at = Some(Instant::now() + delay);
+        None
+    }
+
+    /// Waits for `least`, and then for `change`, or until the next pass is due: in `due`, if there is
+    /// one, or at the end of the back-off.
+    pub async fn rest<C>(
+        &mut self,
+        least: Duration,
+        due: Option<Duration>,
+        change: impl Future<Output = C>,
+    ) -> Option<C> {
+        let (earliest, retry_at) = (Instant::now() + least, self.retry_at.take());
+        sleep_until(retry_at.map_or(earliest, |retry_at| retry_at.max(earliest))).await;
+        match retry_at.map(|_| Duration::ZERO).or(due) {
+            Some(most) => timeout(most, change).await.ok(),
+            None => Some(change.await),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use kube::core::Status;
+
+    use super::*;
+
+    fn refusal(code: u16) -> Result<(), PassError> {
+        Err(kube::Error::Api(Status::failure("no", "No").with_code(code).boxed()).into())
+    }
+
+    async fn rest_after(passes: &mut Passes, result: Result<(), PassError>, change: impl Future) -> Duration {
+        passes.run(ready(result)).await;
+        let started = Instant::now();
+        passes.rest(Duration::ZERO, Some(PASS), change).await;
+        started.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn events_do_not_shorten_a_back_off_and_their_absence_does_not_lengthen_it() {
+        let passes = &mut Passes::new("test");
+        let first = Duration::from_millis(50)..=Duration::from_millis(102);
+        assert!(first.contains(&rest_after(passes, refusal(500), ready(())).await));
+        assert_eq!(rest_after(passes, Ok(()), ready(())).await, Duration::ZERO);
+        assert!(first.contains(&rest_after(passes, refusal(500), pending::<()>()).await));
+        assert_eq!(rest_after(passes, Ok(()), pending::<()>()).await, PASS);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_conflict_that_will_not_go_is_backed_off_too() {
+        let passes = &mut Passes::new("test");
+        for _ in 0..RACES {
+            assert_eq!(rest_after(passes, refusal(409), ready(())).await, AFTER_RACE);
+        }
+        assert!(rest_after(passes, refusal(409), ready(())).await > 2 * AFTER_RACE);
+    }
+}
