@@ -21,6 +21,10 @@ impl Plugin for RequireLabel {
         Hooks::validate(&[Hook::CreatePod, Hook::UpdatePod])
     }
 
+    fn checks(&self) -> Vec<&'static str> {
+        vec!["label"]
+    }
+
     async fn pre_create_pod(&self, _: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
         let path = Path::from("metadata.labels").key(self.label.clone());
         Error::violations(pod.label(&self.label).is_none().then(|| Violation::new("label", path, "is required")))

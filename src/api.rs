@@ -26,7 +26,8 @@ pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT};
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_summary::PodSummary;
 pub use pool::Pool;
-pub(crate) use pool::{FIT_ANNOTATION, PHASE_LABEL, POOL_LABEL, Share};
+pub(crate) use pool::{FIT_ANNOTATION, PHASE_LABEL, POOL_LABEL};
+pub(crate) use rollout::Share;
 pub(crate) use stored::{Key, Stored};
 
 /// The group and version of poolgate's own kinds.

@@ -99,13 +99,14 @@ impl PluginEntry {
             other => ("name".into(), other.to_string()),
         })?;
         let entry = Entry::new(plugin);
+        let known = entry.checks();
         for (index, exemption) in self.exemptions.iter().enumerate() {
             let at = Path::from("exemptions").index(index);
             if exemption.is_unconditional() {
                 return Err((at, "is empty, and would exempt everything".into()));
             }
             for (index, check) in exemption.checks.iter().flatten().enumerate() {
-                if let Err(known) = entry.knows_check(check) {
+                if !known.contains(&check.as_str()) {
                     return Err((
                         at.key("checks").index(index),
                         format!("unknown check {check:?}; there are: {}", known.join(", ")),
@@ -161,6 +162,8 @@ mod tests {
                 "plugins:\n- name: images\n  match: {labelSelector: {matchExpressions: [{key: a, operator: In}]}}",
                 "need values",
             ),
+            ("plugins:\n- name: capacity\n  exemptions: [{checks: [room]}]", "unknown check \"room\""),
+            ("plugins:\n- name: images\n  match: {namespaces: ['*-prod']}", "may have a * only at its end"),
             ("kind: Config", "missing field `plugins`"),
             ("plugins:", "line 1: plugins: invalid type: null"),
             ("kind: Pod\nplugins: []", "line 1: kind: must be Config"),

@@ -15,10 +15,10 @@ mod probe;
 mod registry;
 mod replica;
 mod scope;
+mod verdict;
 mod violation;
 
 pub(crate) use cache::{Cache, NodeUsage, Snapshot, Update};
-pub(crate) use chain::Notes;
 pub(crate) use context::Call;
 pub use context::Context;
 pub(crate) use dispatch::DEFAULT_TIMEOUT;
@@ -33,6 +33,7 @@ pub use probe::{Probe, ProbeKind};
 pub use registry::{Args, BuildError, Factory, Registry, RegistryError};
 pub(crate) use replica::Sizing;
 pub(crate) use scope::{Exemption, Match};
+pub(crate) use verdict::{Notes, Refusal};
 pub use violation::Violation;
 
 pub(crate) use crate::api::policy::{FailurePolicy, Mode};

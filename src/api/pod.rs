@@ -7,11 +7,12 @@ use serde_json::Value;
 use crate::json::{Object, Path, Segment, items, text};
 
 /// A pod. It dereferences to [`Object`], which reads and edits its JSON.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Pod(Object);
 
 /// Which of a pod's three lists a container is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ContainerKind {
     /// `initContainers`, native sidecars included.
     Init,

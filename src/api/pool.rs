@@ -15,7 +15,7 @@ pub(crate) const PHASE_LABEL: &str = "agentbox.navix.sh/sandbox-phase";
 pub(crate) const FIT_ANNOTATION: &str = "poolgate.dev/fit";
 
 /// A SandboxPool. It dereferences to [`Object`], which reads and edits its JSON.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Pool(Object);
 
 impl Pool {
@@ -88,52 +88,6 @@ impl Pool {
         pod.set(label(PHASE_LABEL.into()), "idle");
         pod.take_edits();
         Some(pod)
-    }
-}
-
-/// A number of replicas, or a percentage of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) enum Share {
-    Count(u32),
-    Percent(u32),
-}
-
-impl Share {
-    pub const RULE: &str = "must be a whole number that is not negative, or a percentage from 0% to 100%";
-
-    pub fn rounded_down(self, total: u32) -> u32 {
-        match self {
-            Self::Count(count) => count,
-            Self::Percent(percent) => (u64::from(total) * u64::from(percent) / 100) as u32,
-        }
-    }
-
-    pub fn rounded_up(self, total: u32) -> u32 {
-        match self {
-            Self::Count(count) => count,
-            Self::Percent(percent) => (u64::from(total) * u64::from(percent)).div_ceil(100) as u32,
-        }
-    }
-
-    pub fn from_json(value: &Value) -> Option<Self> {
-        match value {
-            Value::Number(count) => i32::try_from(count.as_i64()?).ok()?.try_into().ok().map(Self::Count),
-            Value::String(text) => {
-                let digits =
-                    text.strip_suffix('%').filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
-                digits.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent)
-            }
-            _ => None,
-        }
-    }
-}
-
-impl TryFrom<Value> for Share {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        Self::from_json(&value).ok_or_else(|| format!("{} {}", crate::json::quote(&value), Self::RULE))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Pool, Share, selector::Labels, typed};
+use super::{Pool, selector::Labels, typed};
 use crate::json::Path;
 
 /// The value of `spec.managedBy` that hands a pool to the controller.
@@ -89,5 +89,51 @@ impl Rollout {
         }
         strategy.max_unavailable = strategy.max_unavailable.or_else(|| Share::from_json(&spec["maxUnavailable"]));
         Ok(rollout)
+    }
+}
+
+/// A number of replicas, or a percentage of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) enum Share {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Share {
+    pub const RULE: &str = "must be a whole number that is not negative, or a percentage from 0% to 100%";
+
+    pub fn rounded_down(self, total: u32) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (u64::from(total) * u64::from(percent) / 100) as u32,
+        }
+    }
+
+    pub fn rounded_up(self, total: u32) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (u64::from(total) * u64::from(percent)).div_ceil(100) as u32,
+        }
+    }
+
+    pub fn from_json(value: &Value) -> Option<Self> {
+        match value {
+            Value::Number(count) => i32::try_from(count.as_i64()?).ok()?.try_into().ok().map(Self::Count),
+            Value::String(text) => {
+                let digits =
+                    text.strip_suffix('%').filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+                digits.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl TryFrom<Value> for Share {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        Self::from_json(&value).ok_or_else(|| format!("{} {}", crate::json::quote(&value), Self::RULE))
     }
 }

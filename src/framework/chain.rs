@@ -3,23 +3,20 @@
 //! Invariant: a plugin's edits stay only if it is enforced, it succeeded, and this is the mutating
 //! phase. In every other case they are undone before the next plugin runs.
 
-use std::{fmt, ops::DerefMut, panic::AssertUnwindSafe, time::Duration};
+use std::{ops::DerefMut, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Call, Context, Entry, Error, ErrorKind, FailurePolicy, Hook, Manager, Mode, Phase, Plugin, Violation,
+    Call, Context, Entry, Error, ErrorKind, FailurePolicy, Hook, Manager, Mode, Notes, Phase, Plugin, Refusal,
+    Violation,
     context::{Cap, Output},
     replica::Sizing,
     violation::Inherited,
 };
 use crate::{
-    admission::Reason,
-    api::{
-        ContainerKind, Pod, Pool,
-        quota::{Claim, Headroom},
-    },
+    api::{ContainerKind, Pod, Pool},
     json::{Object, Path, Segment},
 };
 
@@ -113,83 +110,6 @@ impl<'a, S> Pass<'a, S> {
     }
 }
 
-/// The objection that stopped the chain.
-#[derive(Debug)]
-pub(crate) struct Refusal {
-    pub plugin: &'static str,
-    pub error: Error,
-    /// Set when the objection is a cap.
-    pub cap: Option<u32>,
-}
-
-impl Refusal {
-    /// One that comes from the engine, not from a plugin.
-    pub fn own(error: Error) -> Self {
-        Self { plugin: "poolgate", error, cap: None }
-    }
-
-    pub fn is_shortage(&self) -> bool {
-        self.error.kind() == ErrorKind::InsufficientResources
-    }
-
-    /// The same refusal, worded as every shortage of a pool is.
-    pub fn fitting(self, fit: u32, asked: u32) -> Self {
-        Self { error: Error::insufficient_resources(format!("{fit} of {asked} replicas fit. {}", self.error)), ..self }
-    }
-
-    fn capped(plugin: &'static str, cap: Cap) -> Self {
-        Self { plugin, error: Error::insufficient_resources(cap.reason), cap: Some(cap.replicas) }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.plugin, self.error)
-    }
-}
-
-/// All that happened on the way to a verdict.
-#[derive(Debug, Default)]
-pub(crate) struct Notes {
-    pub warnings: Vec<String>,
-    pub edited: Vec<&'static str>,
-    pub objections: Vec<Objection>,
-    pub timings: Vec<(&'static str, Duration)>,
-    pub headroom: Vec<(&'static str, Mode, Headroom)>,
-    pub(super) claim: Option<(&'static str, Claim)>,
-    /// Which warning tells of a lack of room.
-    pub(super) shortage: Option<usize>,
-    /// The smallest cap that only led to a warning.
-    pub(super) warned_cap: Option<u32>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Objection {
-    pub plugin: &'static str,
-    pub mode: Mode,
-    pub reason: Reason,
-    pub message: String,
-}
-
-impl Notes {
-    pub(super) fn warn(&mut self, warning: String) {
-        if !self.warnings.iter().rev().take(64).any(|known| *known == warning) {
-            self.warnings.push(warning);
-        }
-    }
-
-    pub(super) fn object(&mut self, refusal: &Refusal, mode: Mode) {
-        let (plugin, reason) = (refusal.plugin, refusal.error.kind().reason());
-        self.objections.push(Objection { plugin, mode, reason, message: refusal.to_string() });
-        if mode == Mode::Warn {
-            self.warn(refusal.to_string());
-            if refusal.is_shortage() {
-                self.shortage = self.warnings.len().checked_sub(1);
-            }
-        }
-    }
-}
-
 impl Manager {
     /// Runs a pod through the chain, and once more if a container was added or replaced, so that
     /// the plugins earlier in the chain see it too.
@@ -220,8 +140,13 @@ impl Manager {
             if !self.applies(entry, pass, subject) {
                 continue;
             }
-            let (started, edits) = (Instant::now(), subject.edits().len());
+            let (started, edits, origin) = (Instant::now(), subject.edits().len(), subject.origin());
             let (result, output) = self.consult(entry, pass, subject).await;
+            // What was sent is gone, so no mode or failure policy can let the chain go on.
+            if subject.origin() != origin {
+                let error = Error::internal("the plugin replaced the object; it must edit the one that it is given");
+                return Err(Refusal { plugin: entry.name, error, cap: None });
+            }
             notes.timings.push((entry.name, started.elapsed()));
             if entry.mode != Mode::Audit {
                 output.warnings.into_iter().for_each(|warning| notes.warn(format!("{}: {warning}", entry.name)));
@@ -236,7 +161,7 @@ impl Manager {
                     if entry.mode == Mode::Warn {
                         notes.warned_cap = Some(notes.warned_cap.map_or(fit, |known| known.min(fit)));
                     }
-                    notes.object(&Refusal::capped(entry.name, cap).fitting(fit, asked), entry.mode);
+                    notes.record(&Refusal::capped(entry.name, cap).fitting(fit, asked), entry.mode);
                 }
                 (Ok(()), Some((cap, _)))
                     if tightest.as_ref().is_none_or(|(_, known)| cap.replicas < known.replicas) =>
@@ -270,10 +195,10 @@ impl Manager {
         }
         match mode {
             Mode::Enforce if is_internal && self.failure_policy == FailurePolicy::Ignore => {
-                notes.object(&refusal, Mode::Warn)
+                notes.record(&refusal, Mode::Warn)
             }
             Mode::Enforce => return Err(refusal),
-            Mode::Warn | Mode::Audit => notes.object(&refusal, mode),
+            Mode::Warn | Mode::Audit => notes.record(&refusal, mode),
         }
         Ok(())
     }
@@ -342,30 +267,30 @@ impl Manager {
             Ok(Err(_)) => Err(Error::internal("the plugin panicked; see poolgate's log")),
             Err(_) => Err(Error::internal("the plugin did not answer within the request's timeout; try again")),
         };
+        let Context { output, .. } = cx;
 
+        // Exemptions come first, so that a fault which they excuse does not cost the plugin its edits.
+        if let Err(error) = &mut result
+            && !error.violations.is_empty()
+        {
+            entry.excuse(&mut error.violations, pass.call, pod_of(subject, pass));
+            if error.violations.is_empty() {
+                result = Ok(());
+            }
+        }
         if result.is_err() || pass.phase == Phase::Validate || entry.mode != Mode::Enforce {
             let undone = subject.undo(edits);
             // An edit that was only held back is reported once: in the validating phase, if it runs there.
             let is_reported = pass.phase == Phase::Validate
                 || (entry.mode != Mode::Enforce && !entry.hooks.has(Phase::Validate, pass.hook));
-            let missing = undone.into_iter().filter(|_| is_reported).map(Violation::missing);
+            let mut missing = undone.into_iter().filter(|_| is_reported).map(Violation::missing).collect();
+            entry.excuse(&mut missing, pass.call, pod_of(subject, pass));
             match &mut result {
                 Ok(()) => result = Error::violations(missing),
                 Err(error) if !error.violations.is_empty() => error.violations.extend(missing),
                 Err(_) => {}
             }
         }
-        if let Err(error) = &mut result
-            && !error.violations.is_empty()
-        {
-            for exemption in &entry.exemptions {
-                exemption.excuse(&mut error.violations, pass.call, pod_of(subject, pass));
-            }
-            if error.violations.is_empty() {
-                result = Ok(());
-            }
-        }
-        let Context { output, .. } = cx;
         (result, output)
     }
 }

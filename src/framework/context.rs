@@ -74,7 +74,8 @@ impl<'a> Context<'a> {
         &self.call.namespace
     }
 
-    /// Who is asking. For a pool's pods that is the operator, not the tenant.
+    /// Who is asking. For a pool's pods that is the operator, not the tenant. For the pod that a pool
+    /// would make, it is no one in the mutating phase, and the pool's author in the validating one.
     pub fn user(&self) -> &'a User {
         &self.call.user
     }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Call, Error, Manager, Mode, Notes, Phase, chain::Refusal};
+use super::{Call, Error, Manager, Mode, Notes, Phase, Refusal, verdict::ENGINE};
 use crate::{
     admission::{Denial, Operation, Reason, Request, Response, Review},
     api::Kind,
@@ -64,7 +64,7 @@ impl Manager {
             Target::Scale => Box::pin(self.judge_scale(call, phase, request, &mut notes)).await,
         };
         let result = match result {
-            Err(refusal) if refusal.plugin == "poolgate" => {
+            Err(refusal) if refusal.plugin == ENGINE => {
                 self.settle(refusal, Mode::Enforce, &mut notes).map(|()| Vec::new())
             }
             result => result,
@@ -124,7 +124,7 @@ fn respond(result: Result<Vec<Edit>, Refusal>, notes: &mut Notes) -> Response {
         Err(refusal) => {
             response.denial = Some(Denial { reason: refusal.error.kind().reason(), message: refusal.to_string() });
             response.audit.insert("denied-by", refusal.plugin.to_owned());
-            notes.object(&refusal, Mode::Enforce);
+            notes.record(&refusal, Mode::Enforce);
         }
     }
     for (key, mode) in [("warned", Mode::Warn), ("audited", Mode::Audit)] {

@@ -27,8 +27,8 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// The kind of any error.
     ///
-    /// The first [`Error`] in its chain of sources decides: by its explicit kind, or else by its
-    /// HTTP code. Every other error, the Kubernetes client's included, is `Internal`.
+    /// The first [`Error`] in its chain of sources decides; [`Error::from_status`] makes one of an HTTP
+    /// code. Every other error, the Kubernetes client's included, is `Internal`.
     pub fn of(error: &(dyn std::error::Error + 'static)) -> Self {
         let mut chain = std::iter::successors(Some(error), |error| error.source());
         chain.find_map(|error| error.downcast_ref::<Error>()).map_or(Self::Internal, Error::kind)

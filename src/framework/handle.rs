@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::{Cache, Call, Cause, Error};
 use crate::{
     api::{
-        Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_dns_name, is_path_segment,
+        Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name, is_path_segment,
         quota::{Claim, Headroom, SandboxQuota},
         selector::Labels,
     },
@@ -64,11 +64,16 @@ struct Shared {
 }
 
 impl Handle {
-    /// A cluster that holds just these objects, for tests.
+    /// A cluster that holds just these objects, for tests. Those that need a namespace and name none
+    /// are in `default`.
     pub fn with_objects(objects: impl IntoIterator<Item = Value>) -> Result<Self, Error> {
         let cache = Cache::offline();
-        for object in objects {
-            let stored = Stored::from_value(&object).map_err(|error| error.to_string());
+        for mut object in objects.into_iter().map(Object::new) {
+            if !is_cluster_scoped(text(&object.json()["kind"])) {
+                object.fill("metadata.namespace", "default");
+            }
+            let object = object.json();
+            let stored = Stored::from_value(object).map_err(|error| error.to_string());
             stored
                 .and_then(|stored| cache.insert(text(&object["apiVersion"]), text(&object["kind"]), stored))
                 .map_err(Error::invalid_spec)?;

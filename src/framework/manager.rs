@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use super::{Error, Exemption, FailurePolicy, Handle, Hooks, Match, Mode, Plugin};
-use crate::api::Kind;
+use super::{
+    Call, Error, Exemption, FailurePolicy, Handle, Hooks, Match, Mode, Plugin, Violation, violation::MISSING_EDIT,
+};
+use crate::api::{Kind, Pod};
 
 /// A plugin with the settings of its config entry.
 pub(crate) struct Entry {
@@ -29,13 +31,15 @@ impl Entry {
         }
     }
 
-    /// Whether an exemption may name `check`, or else the names that it may use.
-    pub fn knows_check(&self, check: &str) -> Result<(), Vec<&'static str>> {
-        let known = self.plugin.checks();
-        if known.is_empty() || known.contains(&check) || check == super::violation::MISSING_EDIT {
-            Ok(())
-        } else {
-            Err(known)
+    /// The names that an exemption may use.
+    pub fn checks(&self) -> Vec<&'static str> {
+        [self.plugin.checks(), vec![MISSING_EDIT]].concat()
+    }
+
+    /// Drops the violations that are exempt.
+    pub(super) fn excuse(&self, violations: &mut Vec<Violation>, call: &Call, pod: Option<&Pod>) {
+        for exemption in &self.exemptions {
+            exemption.excuse(violations, call, pod);
         }
     }
 }

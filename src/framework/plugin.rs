@@ -78,14 +78,14 @@ impl std::ops::BitOr for Hooks {
 #[async_trait]
 #[allow(unused_variables)]
 pub trait Plugin: Send + Sync + 'static {
-    /// The name in messages, logs and metrics.
+    /// The name in messages, logs and metrics. It must be the one that the plugin is registered under.
     fn name(&self) -> &'static str;
 
     /// The hooks to run, and in which phases.
     fn hooks(&self) -> Hooks;
 
-    /// The names of the checks in this plugin's violations. When there are any, an exemption that
-    /// names another is an error in the config.
+    /// The names of the checks in this plugin's violations. An exemption that names another is an
+    /// error in the config.
     fn checks(&self) -> Vec<&'static str> {
         Vec::new()
     }

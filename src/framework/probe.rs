@@ -1,11 +1,10 @@
 //! Finds how many replicas the whole chain accepts. It never reserves anything.
 
 use super::{
-    Call, DEFAULT_TIMEOUT, Error, ErrorKind, Hook, Manager, Notes, Phase,
-    chain::{Pass, Refusal},
+    Call, DEFAULT_TIMEOUT, Error, ErrorKind, Hook, Manager, Notes, Phase, Refusal, Violation, chain::Pass,
     replica::Sizing,
 };
-use crate::api::Pool;
+use crate::api::{Pool, shape};
 
 /// How a probe ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +63,7 @@ impl Probe {
 }
 
 impl Manager {
-    /// The most replicas, from `current` to `candidate`, that every enforced plugin accepts.
+    /// The most replicas, from `current` to `candidate`, that the validating phase accepts.
     ///
     /// It tries `candidate` first, on a copy of the pool, and on a shortage searches for the largest
     /// count that passes. Any other error ends the search, with the best count so far. If
@@ -81,6 +80,9 @@ impl Manager {
         };
         if candidate <= current {
             return Probe { accepted: current, refusal: None, notes: Notes::default() };
+        }
+        if let Err(refusal) = check_types(pool) {
+            return Probe { accepted: current, refusal: Some(refusal), notes: Notes::default() };
         }
         self.probe(&call, &pool.with_replicas(candidate), old.as_ref(), current).await
     }
@@ -163,6 +165,12 @@ impl Manager {
         }
         Probe { accepted: passed, refusal: Some(refusal), notes: Notes::default() }
     }
+}
+
+/// For a pool that no review brought, and whose replicas are about to be replaced.
+pub(super) fn check_types(pool: &Pool) -> Result<(), Refusal> {
+    let faults = shape::POOL.check(pool.with_replicas(0).json()).into_iter();
+    Error::violations(faults.map(|(path, fault)| Violation::new("type", path, fault))).map_err(Refusal::own)
 }
 
 /// The count that is known to fit: the old one, as long as the pods are the same.

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Handle, Plugin};
-use crate::json::Path;
+use super::{Handle, Plugin, verdict::ENGINE};
+use crate::{api::typed, json::Path};
 
 /// Makes a plugin from the `args` of a config entry.
 pub type Factory = dyn Fn(&Handle, &Args) -> Result<Box<dyn Plugin>, BuildError> + Send + Sync;
@@ -29,12 +29,16 @@ pub enum RegistryError {
     Duplicate(String),
     /// No plugin has this name.
     #[error("unknown plugin {name:?}; there are: {}", known.join(", "))]
+    #[non_exhaustive]
     Unknown {
         /// The name that was asked for.
         name: String,
         /// The names that are registered.
         known: Vec<String>,
     },
+    /// [`Plugin::name`] is not the name that the plugin is registered under.
+    #[error("the plugin that is registered under this name calls itself {0:?}")]
+    Misnamed(&'static str),
     /// The factory refused its arguments.
     #[error(transparent)]
     Args(#[from] BuildError),
@@ -50,7 +54,7 @@ impl Registry {
         if name.is_empty() {
             return Err(RegistryError::EmptyName);
         }
-        if self.factories.contains_key(name) {
+        if name == ENGINE || self.factories.contains_key(name) {
             return Err(RegistryError::Duplicate(name.to_owned()));
         }
         self.insert(name, factory);
@@ -74,7 +78,8 @@ impl Registry {
 
     /// Builds the plugin of this name.
     pub fn build(&self, name: &str, handle: &Handle, args: &Args) -> Result<Box<dyn Plugin>, RegistryError> {
-        Ok(self.get(name)?(handle, args)?)
+        let plugin = self.get(name)?(handle, args)?;
+        if plugin.name() == name { Ok(plugin) } else { Err(RegistryError::Misnamed(plugin.name())) }
     }
 }
 
@@ -91,8 +96,7 @@ pub struct Args(Value);
 impl Args {
     /// Reads the arguments into your own type. An error names the field, and poolgate adds its line.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, BuildError> {
-        serde_path_to_error::deserialize(&self.0)
-            .map_err(|error| BuildError::new(Path::of_error(&error), error.inner().to_string()))
+        typed::check(&self.0).map_err(|(path, message)| BuildError::new(path, message))
     }
 }
 

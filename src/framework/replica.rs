@@ -11,10 +11,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    Call, Error, Hook, Manager, Mode, Notes, Phase, Violation,
-    chain::{Pass, Refusal},
-};
+use super::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass};
 use crate::{
     admission::User,
     api::{ContainerKind, Kind, Pod, Pool},

@@ -14,7 +14,20 @@ use crate::{
 
 /// A name, or a prefix followed by `*`.
 #[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
 pub(crate) struct Glob(String);
+
+/// A `*` anywhere else would match nothing, and so switch a plugin off in silence.
+impl TryFrom<String> for Glob {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.strip_suffix('*').unwrap_or(&text).contains('*') {
+            true => Err(format!("{text:?} may have a * only at its end")),
+            false => Ok(Self(text)),
+        }
+    }
+}
 
 impl Glob {
     fn matches(&self, name: &str) -> bool {

@@ -24,7 +24,7 @@ use crate::{
 struct Puppet {
     /// Sets this annotation to the keys of those already there.
     annotate: Option<String>,
-    /// `panic`, `hang`, `start`, or an HTTP code.
+    /// `panic`, `hang`, `replace`, `start`, or an HTTP code.
     fail: Option<String>,
     /// A shortage above this many replicas, an Internal error at exactly `broken`, or a cap.
     room: Option<u32>,
@@ -71,6 +71,10 @@ impl Plugin for Puppet {
         match self.fail.as_deref() {
             None => Ok(()),
             Some("panic") => panic!("a bug"),
+            Some("replace") => {
+                *pod = pod.json().clone().into();
+                Ok(())
+            }
             Some("hang") => std::future::pending().await,
             Some(code) => Err(Error::from_status(code.parse().unwrap(), "refused").with_cause("a secret cause")),
         }

@@ -3,7 +3,11 @@
 //! Invariant: applying the recorded edits, in order, to the object as it arrived gives the object
 //! as it is now. Nothing is re-serialised from a struct, so fields that no plugin knows survive.
 
-use std::{collections::BTreeMap, mem};
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Map, Value};
@@ -12,8 +16,9 @@ use super::{Path, Segment, entries, text};
 
 /// A Kubernetes object. Read it as JSON; change it with the methods here, which build the patch.
 ///
-/// Every edit returns whether it changed anything. An edit through a list index that does not exist
-/// changes nothing.
+/// Every edit returns whether it changed anything. An edit through a list index that does not exist,
+/// or through a parent of another type, changes nothing. A hook that assigns another object to the one
+/// that it was given has its request denied, since no patch can be made of that.
 ///
 /// ```
 /// use poolgate::{Object, Path};
@@ -24,10 +29,11 @@ use super::{Path, Segment, entries, text};
 /// assert!(!object.fill(Path::from("metadata.labels").key("team"), "red"));
 /// assert_eq!(object.label("team"), Some("blue"));
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Object {
     json: Value,
     edits: Vec<Edit>,
+    origin: u64,
 }
 
 /// One RFC 6902 operation, with what it takes to undo it.
@@ -41,8 +47,8 @@ pub(crate) struct Edit {
 impl Object {
     /// An object with no edits yet.
     pub fn new(json: Value) -> Self {
-        let edits = Vec::new();
-        Self { json, edits }
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { json, edits: Vec::new(), origin: MADE.fetch_add(1, Ordering::Relaxed) }
     }
 
     /// The object with every edit so far. Indexing an absent field gives null.
@@ -80,9 +86,10 @@ impl Object {
         }
         while let Some(last) = path.0.pop() {
             match (last, self.get(&path)) {
-                (Segment::Key(key), parent) if !parent.is_object() => {
+                (Segment::Key(key), Value::Null) => {
                     value = Value::Object(Map::from_iter([(key.into_owned(), value)]));
                 }
+                (Segment::Key(_), parent) if !parent.is_object() => return false,
                 (last @ Segment::Index(_), parent) if last.of(parent).is_none() => return false,
                 (last, _) => {
                     path.0.push(last);
@@ -129,6 +136,11 @@ impl Object {
 
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         entries(&self.json["metadata"]["labels"]).map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
+    }
+
+    /// The same for an object and its clones, and for no other.
+    pub(crate) fn origin(&self) -> u64 {
+        self.origin
     }
 
     pub(crate) fn edits(&self) -> &[Edit] {
@@ -240,6 +252,13 @@ mod tests {
             assert_eq!((&patch[0]["op"], &patch[0]["path"]), (&json!(op), &json!(path)));
             assert_eq!(object.edits().len(), 1);
         }
+    }
+
+    #[test]
+    fn a_parent_of_another_type_is_never_replaced() {
+        let mut object = Object::new(json!({"containers": [{"name": "a"}], "name": "a"}));
+        assert!(!object.fill("containers.0.image", "x") && !object.set("name.first", "x"));
+        assert!(object.edits().is_empty());
     }
 
     #[test]

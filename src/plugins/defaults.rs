@@ -12,7 +12,7 @@ use super::sidecar::compare::is_closed;
 use crate::{
     api::{Container, ContainerKind, Pod, Pool, shape, typed},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Plugin},
-    json::{Object, Path, Segment, entries},
+    json::{Path, Segment, entries},
 };
 
 /// Objects whose fields exclude one another, and which are therefore filled whole or not at all.
@@ -127,18 +127,6 @@ fn keys(path: &Path) -> Vec<&str> {
         .collect()
 }
 
-/// Whether the field is absent, and not below a value of another type that filling would replace.
-fn is_vacant(object: &Object, path: &Path) -> bool {
-    let mut value = object.json();
-    for key in keys(path) {
-        if !value.is_object() {
-            break;
-        }
-        value = &value[key];
-    }
-    value.is_null()
-}
-
 #[async_trait]
 impl Plugin for Defaults {
     fn name(&self) -> &'static str {
@@ -161,13 +149,13 @@ impl Plugin for Defaults {
         }
         for Field { path, value } in &self.pod {
             let keys = keys(path);
-            if is_vacant(pod, path) && !conflicts::in_pod(pod, &keys, value) {
-                pod.set(path.clone(), value.clone());
-                // The API server has derived these from having no class, and would refuse a mismatch.
-                if keys == ["spec", "priorityClassName"] {
-                    pod.remove("spec.priority");
-                    pod.remove("spec.preemptionPolicy");
-                }
+            let is_filled = pod.get(path).is_null()
+                && !conflicts::in_pod(pod, &keys, value)
+                && pod.set(path.clone(), value.clone());
+            // The API server has derived these from having no class, and would refuse a mismatch.
+            if is_filled && keys == ["spec", "priorityClassName"] {
+                pod.remove("spec.priority");
+                pod.remove("spec.preemptionPolicy");
             }
         }
         Ok(())
@@ -191,8 +179,8 @@ impl Plugin for Defaults {
             // An owner would patch its spec back, and half a template is no template.
             let is_off_limits = (is_owned && keys.starts_with(&["spec"]))
                 || (keys.starts_with(&["spec", "template"]) && pool.spec()["template"].is_null());
-            if is_vacant(pool, path) && !is_off_limits {
-                pool.set(path.clone(), value.clone());
+            if !is_off_limits {
+                pool.fill(path.clone(), value.clone());
             }
         }
         Ok(())

@@ -128,35 +128,41 @@ impl Plugin for Sidecar {
     }
 
     async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
-        let misplaced = pod
-            .containers()
-            .filter(|own| self.sidecars().any(|(kind, wanted)| kind != own.kind() && wanted["name"] == own.name()));
-        Error::violations(misplaced.map(|own| {
-            Violation::new(
-                "sidecar",
-                own.path().key("name"),
-                format!("{:?} is the name of a sidecar; rename this container", own.name()),
-            )
-        }))?;
-
         for volume in &self.volumes {
             ensure(pod, "spec.volumes".into(), "name", volume, usize::MAX, satisfies);
         }
-        let own = pod.containers().filter(|own| {
-            !cx.is_injected(own.name()) && self.sidecars().all(|(_, wanted)| wanted["name"] != own.name())
-        });
+        let is_own = |name: &str| !cx.is_injected(name) && self.sidecars().all(|(_, wanted)| wanted["name"] != name);
+        let own = pod.containers().filter(|own| is_own(own.name()));
         for (path, kind) in own.map(|own| (own.path(), own.kind())).collect::<Vec<_>>() {
             self.equip(pod, &path, kind);
         }
+        let misplaced = pod
+            .containers()
+            .filter(|own| self.sidecars().any(|(kind, wanted)| kind != own.kind() && wanted["name"] == own.name()));
+        let (taken, violations): (Vec<_>, Vec<_>) = misplaced
+            .map(|own| {
+                let message = format!("{:?} is the name of a sidecar; rename this container", own.name());
+                (own.json()["name"].clone(), Violation::new("sidecar", own.path().key("name"), message))
+            })
+            .unzip();
+        let is_free = |wanted: &&Value| !taken.contains(&wanted["name"]);
+
         // Init containers go first, so that a proxy is up before the pod's own code runs.
-        let mut place = 0;
-        for container in &self.init_containers {
-            place = 1 + ensure(pod, "spec.initContainers".into(), "name", container, place, is_container);
+        let (list, mut place) = (Path::from("spec.initContainers"), 0);
+        for container in self.init_containers.iter().filter(is_free) {
+            let mut index = ensure(pod, list.clone(), "name", container, place, is_container);
+            if items(pod.get(&list)).iter().take(index).any(|earlier| is_own(text(&earlier["name"]))) {
+                let late = pod.get(&list)[index].clone();
+                pod.remove(list.clone().index(index));
+                pod.insert(list.clone(), place, late);
+                index = place;
+            }
+            place = place.max(index + 1);
         }
-        for container in &self.containers {
+        for container in self.containers.iter().filter(is_free) {
             ensure(pod, "spec.containers".into(), "name", container, usize::MAX, is_container);
         }
-        Ok(())
+        Error::violations(violations)
     }
 
     async fn pre_update_pod(
@@ -176,11 +182,10 @@ impl Plugin for Sidecar {
         let mut violations = Vec::new();
         for (_, wanted) in self.sidecars() {
             let named = |pod| Pod::containers(pod).find(|own| wanted["name"] == own.name());
-            let Some((now, before)) = named(pod).zip(named(old)) else { continue };
+            let Some(now) = named(pod) else { continue };
+            let before = named(old).map_or(&Value::Null, |before| before.json());
             for field in ["image", "resources"] {
-                if now.json()[field] != before.json()[field]
-                    && !compare::field(field, &now.json()[field], &wanted[field])
-                {
+                if now.json()[field] != before[field] && !compare::field(field, &now.json()[field], &wanted[field]) {
                     violations.push(Violation::new(
                         "sidecar",
                         now.path().key(field),

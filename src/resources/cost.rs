@@ -31,23 +31,26 @@ pub(crate) struct PodCost {
 
 impl PodResources {
     pub fn cost(&self) -> PodCost {
-        let mut requests = self.total(|own| {
+        let requested = |own: &PodCost| {
             let mut requests = own.requests.clone();
             requests.fill(&own.limits);
             requests
-        });
+        };
+        let mut requests = self.total(requested);
         let mut limits = self.total(|own| own.limits.clone());
 
         if let Some(pod) = &self.resources {
-            for (name, limit) in rounded(&pod.limits).iter() {
+            // A cluster that lacks pod-level resources drops them, so they must never lower a request.
+            for (name, limit) in pod_level(&pod.limits).iter() {
                 limits.set(name, limit);
                 // Huge pages cannot be overcommitted, so their request is always the limit.
-                if requests.get(name).is_none() || name.starts_with("hugepages-") {
+                if requests.get(name).is_none() || (name.starts_with("hugepages-") && limit > requests.amount(name)) {
                     requests.set(name, limit);
                 }
             }
-            for (name, request) in rounded(&pod.requests).iter() {
-                requests.set(name, request);
+            let own = self.total(requested);
+            for (name, request) in pod_level(&pod.requests).iter() {
+                requests.set(name, request.max(own.amount(name)));
             }
         }
 
@@ -81,6 +84,14 @@ impl PodResources {
         running.raise_to(&peak);
         running
     }
+}
+
+/// Kubernetes takes no other resource at the level of the pod.
+fn pod_level(list: &ResourceList) -> ResourceList {
+    rounded(list)
+        .iter()
+        .filter(|(name, _)| matches!(*name, "cpu" | "memory") || name.starts_with("hugepages-"))
+        .collect()
 }
 
 fn rounded(list: &ResourceList) -> ResourceList {
@@ -138,5 +149,14 @@ mod tests {
         let spec =
             json!({"containers": [asking("1")], "resources": {"requests": {"cpu": 3}}, "overhead": {"cpu": "250m"}});
         assert_eq!(cpu(spec), "3250m");
+    }
+
+    #[test]
+    fn pod_level_resources_never_lower_a_request() {
+        let own = json!({"resources": {"limits": {"cpu": 8, "a/gpu": 8}}});
+        let spec =
+            json!({"containers": [own], "resources": {"requests": {"cpu": "1m", "a/gpu": 0}, "limits": {"a/gpu": 0}}});
+        let PodCost { requests, limits } = PodResources::deserialize(spec).unwrap().cost();
+        assert_eq!([requests.amount("cpu"), requests.amount("a/gpu"), limits.amount("a/gpu")], [8.into(); 3]);
     }
 }

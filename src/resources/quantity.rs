@@ -49,7 +49,7 @@ impl Quantity {
         self.0 == 0
     }
 
-    /// How many whole times `each` goes into this. Nothing goes in without limit.
+    /// How many whole times `each` goes into this. Zero goes in `u32::MAX` times.
     pub fn fits(self, each: Self) -> u32 {
         let times = self.0.checked_div(each.0);
         times.and_then(|times| times.try_into().ok()).unwrap_or(u32::MAX)

@@ -4,12 +4,12 @@
 //! finalizers removed, however deep or mistyped it is.
 
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     admission::{Operation, Request},
-    api::shape::Shape,
-    framework::{Call, Error, Violation, chain::Refusal, violation::Inherited},
+    api::{selector::Labels, shape::Shape},
+    framework::{Call, Error, Refusal, Violation, violation::Inherited},
     json::{self, Object},
 };
 
@@ -26,10 +26,9 @@ pub(super) fn read<T: From<Object>>(
 ) -> Result<Option<Objects<T>>, Refusal> {
     let parsed = request.parsed.lock().take();
     let Some((new, old)) = parsed.map_or_else(|| parse(request), |parsed| Ok(Some(parsed)))? else { return Ok(None) };
-    // An old object that cannot be read excuses nothing, and has paid for nothing.
     let old = old.filter(|old| old.is_object() && request.operation == Operation::Update).map(Object::new);
     let new = Object::new(new);
-    let old = old.or_else(|| (request.operation == Operation::Update).then(|| blank(&new)));
+    let old = old.or_else(|| (request.operation == Operation::Update).then(|| blank(&new, request.old_object)));
     settle_namespace(call, &new);
 
     let faults = |object: &Object| -> Vec<_> {
@@ -51,7 +50,7 @@ fn parse(request: &Request<'_>) -> Result<Option<(Value, Option<Value>)>, Refusa
     match json::parse(raw.get()) {
         Ok(new) if new.is_object() => Ok(Some((new, old.and_then(|old| json::parse(old.get()).ok())))),
         Ok(other) => invalid(format!("request.object: must be an object, not {}", json::type_name(&other))),
-        Err(_) if old.is_some_and(|old| is_harmless(raw, old)) => Ok(None),
+        Err(_) if old.is_some_and(|old| json::parse(old.get()).is_err() && is_harmless(raw, old)) => Ok(None),
         Err(error) => invalid(error.to_string()),
     }
 }
@@ -63,11 +62,16 @@ pub(super) fn settle_namespace(call: &mut Call, object: &Object) {
     }
 }
 
-/// The same object by identity, with nothing in it.
-fn blank(new: &Object) -> Object {
-    let metadata =
+/// Stands in for an old object that cannot be read. It excuses nothing and has paid for nothing, but
+/// keeps its labels, so that being unreadable is no way out of a pool or a scope.
+fn blank(new: &Object, old: Option<&RawValue>) -> Object {
+    let identity =
         ["name", "namespace", "uid", "resourceVersion"].map(|field| (field.to_owned(), new.meta(field).into()));
-    Object::new(serde_json::json!({"metadata": serde_json::Map::from_iter(metadata)}))
+    let mut metadata = serde_json::Map::from_iter(identity);
+    let old: Shallow<'_> = old.and_then(|old| serde_json::from_str(old.get()).ok()).unwrap_or_default();
+    let labels = old.metadata.get("labels").and_then(|labels| serde_json::from_str::<Labels>(labels.get()).ok());
+    metadata.extend(labels.map(|labels| ("labels".to_owned(), json!(labels))));
+    Object::new(json!({"metadata": metadata}))
 }
 
 type Fields<'a> = std::collections::BTreeMap<String, &'a RawValue>;

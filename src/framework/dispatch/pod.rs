@@ -6,10 +6,7 @@ use super::objects::{self, Objects};
 use crate::{
     admission::{Operation, Request},
     api::{Kind, POOL_LABEL, Pod, Pool, shape},
-    framework::{
-        Call, Error, Hook, Manager, Mode, Notes, Phase, Violation,
-        chain::{Pass, Refusal},
-    },
+    framework::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass},
     json::{Edit, Path},
 };
 

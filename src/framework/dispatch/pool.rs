@@ -7,9 +7,9 @@ use crate::{
     admission::{Operation, Request},
     api::{FIT_ANNOTATION, Kind, Pool, quota::Claim, shape},
     framework::{
-        Call, Error, Hook, LedgerError, Manager, Mode, Notes, Phase, Violation,
-        chain::{Pass, Refusal},
-        probe::floor,
+        Call, Error, Hook, LedgerError, Manager, Mode, Notes, Phase, Refusal,
+        chain::Pass,
+        probe::{check_types, floor},
     },
     json::{self, Edit, Object},
 };
@@ -58,8 +58,7 @@ impl Manager {
             Err(_) => return Ok(Vec::new()),
         };
         if rises {
-            let faults = shape::POOL.check(parent.with_replicas(0).json()).into_iter();
-            Error::violations(faults.map(|(path, fault)| Violation::new("type", path, fault))).map_err(Refusal::own)?;
+            check_types(&parent)?;
         }
         let (mut pool, old) = (parent.with_replicas(scale.replicas()), parent.with_replicas(old_scale.replicas()));
         self.admit_pool(&call, phase, &mut pool, Some(&old), notes).await?;

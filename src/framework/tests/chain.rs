@@ -47,11 +47,21 @@ fn a_panic_or_an_overrun_is_an_internal_error_that_ignore_turns_into_a_warning()
 }
 
 #[test]
+fn a_plugin_that_replaces_its_object_admits_nothing_even_under_ignore() {
+    puppets("Ignore", &["annotate: a", "fail: replace"])
+        .create(&pod(PLAIN))
+        .denied("InternalError", "replaced the object");
+}
+
+#[test]
 fn the_registry_refuses_empty_repeated_and_unknown_names() {
     let mut registry = registry();
     let mut register = |name| registry.register(name, |_, _| Ok(Puppet::default())).unwrap_err();
     assert!(matches!((register(""), register("puppet")), (RegistryError::EmptyName, RegistryError::Duplicate(_))));
     assert!(registry.get("nope").err().unwrap().to_string().starts_with("unknown plugin \"nope\""));
+    registry.register("alias", |_, _| Ok(Puppet::default())).unwrap();
+    let built = registry.build("alias", &Handle::default(), &json!({}).into());
+    assert!(matches!(built, Err(RegistryError::Misnamed("puppet"))));
 }
 
 #[test]

@@ -29,6 +29,14 @@ fn an_internal_error_ends_the_search_with_the_best_count_so_far() {
 }
 
 #[test]
+fn a_mistyped_pool_is_invalid_to_a_probe_as_it_is_to_admission() {
+    let subject = Pool::from(pool(1, "containers: [{name: a, resources: {requests: {cpu: 1K}}}]"));
+    let probe = block_on(puppets("Fail", &[""]).0.probe_accepted_replicas(&subject, 1, 5));
+    assert_eq!((probe.kind(), probe.accepted()), (ProbeKind::InvalidSpec, 1));
+    assert!(probe.error().unwrap().to_string().contains("requests.cpu: \"1K\" is not a quantity"));
+}
+
+#[test]
 fn the_smallest_cap_wins_and_a_tie_keeps_the_earlier_plugin() {
     puppets("Fail", &["cap: [9, wide]", "cap: [4, first]", "cap: [4, second]"])
         .create(&pool(10, PLAIN))

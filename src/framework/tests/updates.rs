@@ -73,3 +73,16 @@ fn a_pod_cannot_leave_its_pool_and_joins_one_only_if_it_is_clean() {
     gate.update(&clean, &label(&clean, "a")).admitted();
     gate.update(&pod(PRIVILEGED), &label(&pod(PRIVILEGED), "a")).invalid("privileged");
 }
+
+#[test]
+fn being_unreadable_is_no_way_out_of_a_pool_or_past_a_sidecar() {
+    let gate = Gate::new("[{name: sidecar, args: {containers: [{name: a, image: a}]}}]");
+    let member = with(&pod(PLAIN), "metadata: {labels: {agentbox.navix.sh/sandbox-pool: a}}");
+    let mut bloated = member.clone();
+    bloated["metadata"]["finalizers"] = vec!["a/b"; crate::json::MAX_VALUES].into();
+    gate.update(&member, &bloated).invalid("past 200000 values");
+    gate.update(&bloated, &with(&bloated, "metadata: {annotations: {a: b}}")).admitted();
+    gate.update(&bloated, &member).admitted();
+    gate.update(&bloated, &pod(PLAIN)).invalid("a pod cannot leave its pool");
+    gate.update(&bloated, &with(&member, "spec: {containers: [{name: a, image: b}]}")).invalid("in this sidecar");
+}

@@ -11,12 +11,14 @@ use crate::{
 };
 
 /// These decide what a container runs, so a pod's author may not add them to a sidecar.
-const CLOSED: [&str; 9] = [
+const CLOSED: [&str; 11] = [
     "command",
     "args",
     "workingDir",
     "envFrom",
     "restartPolicy",
+    "restartPolicyRules",
+    "volumeDevices",
     "lifecycle",
     "livenessProbe",
     "readinessProbe",
@@ -25,6 +27,8 @@ const CLOSED: [&str; 9] = [
 /// The API server mounts the token below this, in every container. Any other extra mount, and any
 /// extra env entry, could change what a sidecar runs.
 const CREDENTIALS: &str = "/var/run/secrets/";
+/// The kubelet mounts an empty file at this path of a container, so it counts as a mount.
+const MESSAGE: &str = "terminationMessagePath";
 /// These change what an env entry or a mount means, so they too must be as configured.
 const CLOSED_IN_ITEM: [&str; 4] = ["value", "valueFrom", "subPath", "subPathExpr"];
 /// The API server omits these when they are false or zero.
@@ -32,7 +36,7 @@ const OMITTED: [&str; 6] = ["readOnly", "stdin", "stdinOnce", "tty", "hostPort",
 
 /// Whether adding this field to a sidecar makes it another container.
 pub(crate) fn is_closed(field: &str) -> bool {
-    field == "env" || CLOSED.contains(&field)
+    field == "env" || field == MESSAGE || CLOSED.contains(&field)
 }
 
 pub(super) fn is_container(actual: &Value, wanted: &Value) -> bool {
@@ -42,6 +46,7 @@ pub(super) fn is_container(actual: &Value, wanted: &Value) -> bool {
     let is_credential =
         |mount: &Value| text(&mount["mountPath"]).strip_prefix(CREDENTIALS).is_some_and(|rest| !rest.contains(".."));
     adds_none(&CLOSED, actual, wanted)
+        && (actual[MESSAGE] == "/dev/termination-log" || adds_none(&[MESSAGE], actual, wanted))
         && satisfies(actual, wanted)
         && extras("env", "name").next().is_none()
         && extras("volumeMounts", "mountPath").all(is_credential)

@@ -78,6 +78,30 @@ fn an_impostor_sidecar_is_replaced_and_a_real_one_survives_the_api_servers_defau
 }
 
 #[test]
+fn a_copy_of_a_sidecar_cannot_wait_behind_the_pods_own_code_or_hide_a_file() {
+    let gate = Gate::new("[{name: sidecar, args: {initContainers: [{name: s, image: s}, {name: t, image: t}]}}]");
+    let wanted = pod("initContainers: [{name: s, image: s}, {name: t, image: t}, {name: own, image: a}]");
+    for given in [
+        "{name: own, image: a}, {name: s, image: s}, {name: t, image: t}",
+        "{name: s, image: s}, {name: own, image: a}, {name: t, image: t}",
+        "{name: s, image: s, terminationMessagePath: /etc/policy}, {name: t, image: t}, {name: own, image: a}",
+    ] {
+        let given = pod(&format!("initContainers: [{given}]"));
+        assert_eq!(gate.create(&given).admitted(), &wanted);
+        gate.request(&[crate::Phase::Validate], json!({"operation": "CREATE", "object": given}))
+            .invalid("[missing-edit]");
+    }
+}
+
+#[test]
+fn an_exempt_fault_does_not_cost_a_pod_its_other_sidecars() {
+    let args = "{initContainers: [{name: s, image: s}, {name: t, image: t}]}";
+    let gate = Gate::new(&format!("[{{name: sidecar, args: {args}, exemptions: [{{checks: [sidecar]}}]}}]"));
+    let verdict = gate.create(&pod("containers: [{name: s, image: a}]"));
+    assert_eq!(verdict.admitted()["spec"]["initContainers"], json!([{"name": "t", "image": "t"}]));
+}
+
+#[test]
 fn isolation_removes_the_automatic_token_and_refuses_a_projected_one() {
     let gate = Gate::new("[{name: isolation, args: {runtimeClasses: [gvisor, kata]}}]");
     let holding = |name| {
