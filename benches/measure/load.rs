@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 
 /// `program`, held to the core that servers get.
 pub fn pinned(program: impl AsRef<std::ffi::OsStr>) -> Command {

@@ -130,9 +130,13 @@ pub fn compare() {
             json!({"request": {"resource": {"resource": "podtemplates"}, "requestResource": null, "kind": {"kind": "PodTemplate"}}}),
         ),
     );
-    let measured = costs(&[&untaken, &mutate, &validate], 2);
+    // What the kernel, TLS, HTTP and the log line cost, with no pod to read.
+    let empty = Target::of(&chain, "/validate", &json!({"request": {"uid": "1", "operation": "CONNECT"}}));
+    let measured = costs(&[&untaken, &mutate, &validate, &empty], 2);
     for (name, (cpu, _)) in
-        ["no plugin takes it", "default chain, /mutate", "default chain, /validate"].iter().zip(&measured)
+        ["no plugin takes it", "default chain, /mutate", "default chain, /validate", "an empty review"]
+            .iter()
+            .zip(&measured)
     {
         println!("{name:26} {cpu:6.1} µs, {:.2} times the first", cpu / measured[0].0);
     }

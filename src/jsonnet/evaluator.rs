@@ -1,7 +1,8 @@
 //! One evaluation, inside a worker.
 //!
-//! Invariant: every file, the built-in library included, is loaded afresh for each evaluation. A
-//! loaded file remembers the values that it has computed, and so the request that it first saw.
+//! Invariant: no value outlives its evaluation. A loaded file remembers the values that it has computed,
+//! and so the request that it first saw. So each file is compiled as the body of a function, and only
+//! that function is kept: every evaluation calls it afresh.
 
 use std::collections::HashMap;
 
@@ -25,12 +26,22 @@ const INPUT: &str = "poolgate.input";
 const PATCH_FAULT: &str = "poolgate.patchFault";
 const READS_TRIGGER: &str = "poolgate.readsTrigger";
 const MAX_STACK: usize = 500;
+/// Goes before a file's source. A body reaches as far as it can, so nothing has to go after it.
+const AS_FUNCTION: &str = "function() ";
+/// What one evaluation loads in a file's place. The import is told from others by where it stands.
+const CALL: &str = "(import '')()";
+/// The evaluator never frees code or field names, so a machine is replaced after this much text.
+const LIFE: usize = 512 << 10;
 
 /// From an importer and a path, to a full path and its source.
 pub(super) type Fetch<'a> = &'a mut dyn FnMut(&str, &str) -> Result<(String, String), String>;
 
-/// Holds the standard library, which takes longer to load than most templates take to run.
-pub(super) struct Machine<'p>(Program<'p>);
+/// Holds the standard library and the files seen lately, which take longer to load than to run.
+pub(super) struct Machine<'p> {
+    program: Program<'p>,
+    files: Vec<File<'p>>,
+    age: usize,
+}
 
 impl<'p> Machine<'p> {
     pub fn new(arena: &'p Arena) -> Self {
@@ -41,13 +52,27 @@ impl<'p> Machine<'p> {
         program.register_native_func(input, &[]);
         program.register_native_func(reads_trigger, &[]);
         program.register_native_func(patch_fault, &[patches, object]);
-        Self(program)
+        Self { program, files: Vec::new(), age: 0 }
+    }
+
+    pub fn is_worn(&self) -> bool {
+        self.age >= LIFE
     }
 
     /// The result, or what went wrong and where.
     pub fn run(&mut self, task: Task, template: String, input: &str, fetch: Fetch<'_>) -> Result<Output, String> {
-        let program = &mut self.0;
-        let mut run = Run { input, fetch, files: Vec::new(), loaded: HashMap::new(), fault: None, read_trigger: false };
+        let Self { program, files, age } = self;
+        *age += input.len() / 8;
+        let mut run = Run {
+            input,
+            fetch,
+            files,
+            age,
+            calls: Vec::new(),
+            loaded: HashMap::new(),
+            fault: None,
+            read_trigger: false,
+        };
         let thunk = run.load(program, String::new(), template)?;
         if task == Task::Check {
             return Ok(Output::default());
@@ -66,16 +91,21 @@ impl<'p> Machine<'p> {
     }
 }
 
-struct File {
+struct File<'p> {
     context: SpanContextId,
     path: String,
     source: String,
+    /// `None` if it did not compile.
+    function: Option<Thunk<'p>>,
 }
 
 struct Run<'a, 'p> {
     input: &'a str,
     fetch: Fetch<'a>,
-    files: Vec<File>,
+    files: &'a mut Vec<File<'p>>,
+    age: &'a mut usize,
+    /// Each [`CALL`] of this evaluation, and the function that it is for.
+    calls: Vec<(SpanContextId, Thunk<'p>)>,
     loaded: HashMap<String, Thunk<'p>>,
     /// Why a callback failed. The evaluator's own error does not carry it.
     fault: Option<String>,
@@ -87,20 +117,35 @@ impl<'p> Run<'_, 'p> {
         if let Some(thunk) = self.loaded.get(&path) {
             return Ok(thunk.clone());
         }
-        let (context, _) = program.span_manager_mut().insert_source_context(source.len());
-        let thunk = program.load_source(context, source.as_bytes(), true, &path);
-        self.files.push(File { context, path: path.clone(), source });
-        let thunk = thunk.map_err(|error| {
-            let (span, message) = faults::of_load(&error);
-            format!("{}: {message}", self.place(program, span).unwrap_or_default())
-        })?;
-        self.loaded.insert(path, thunk.clone());
-        Ok(thunk)
+        let function = self.compile(program, &path, source)?;
+        let (context, _) = program.span_manager_mut().insert_source_context(CALL.len());
+        let call =
+            program.load_source(context, CALL.as_bytes(), false, &path).map_err(|error| faults::of_load(&error).1)?;
+        *self.age += 8 * CALL.len();
+        self.calls.push((context, function));
+        self.loaded.insert(path, call.clone());
+        Ok(call)
     }
 
-    fn file(&self, program: &Program<'p>, span: SpanId) -> Option<(&File, usize)> {
+    fn compile(&mut self, program: &mut Program<'p>, path: &str, source: String) -> Result<Thunk<'p>, String> {
+        let known = self.files.iter().find(|file| file.path == path && file.source == source);
+        if let Some(function) = known.and_then(|file| file.function.clone()) {
+            return Ok(function);
+        }
+        let text = [AS_FUNCTION, &source].concat();
+        *self.age += 1024 + text.len();
+        let (context, _) = program.span_manager_mut().insert_source_context(text.len());
+        let function = program.load_source(context, text.as_bytes(), true, path);
+        self.files.push(File { context, path: path.to_owned(), source, function: function.as_ref().ok().cloned() });
+        function.map_err(|error| {
+            let (span, message) = faults::of_load(&error);
+            format!("{}: {message}", self.place(program, span).unwrap_or_default())
+        })
+    }
+
+    fn file(&self, program: &Program<'p>, span: SpanId) -> Option<(&File<'p>, usize)> {
         let (context, start, _) = program.span_manager().get_span(span);
-        Some((self.files.iter().find(|file| file.context == context)?, start))
+        Some((self.files.iter().find(|file| file.context == context)?, start.saturating_sub(AS_FUNCTION.len())))
     }
 
     /// `None` inside the standard and built-in libraries, which the author cannot read.
@@ -137,6 +182,10 @@ impl<'p> Run<'_, 'p> {
 
 impl<'p> Callbacks<'p> for Run<'_, 'p> {
     fn import(&mut self, program: &mut Program<'p>, from: SpanId, path: &str) -> Result<Thunk<'p>, ImportError> {
+        let (context, ..) = program.span_manager().get_span(from);
+        if let Some((_, function)) = self.calls.iter().find(|(call, _)| *call == context) {
+            return Ok(function.clone());
+        }
         self.read(program, from, path)
             .and_then(|(path, source)| self.load(program, path, source))
             .map_err(|fault| self.fail(fault))

@@ -21,8 +21,6 @@ use crate::json::clip;
 pub(crate) const COMMAND: &str = "jsonnet-worker";
 pub(super) const MEMORY: u64 = 160 << 20;
 const STACK: usize = 8 << 20;
-/// A machine never frees the code that it has loaded, so it is replaced after this much text.
-const MACHINE_LIFE: usize = 512 << 10;
 
 pub(crate) fn main() -> ExitCode {
     let server = getppid();
@@ -57,12 +55,11 @@ fn serve() -> io::Result<()> {
     };
     loop {
         let arena = Arena::new();
-        let (mut machine, mut age) = (Machine::new(&arena), 0);
-        while age < MACHINE_LIFE {
+        let mut machine = Machine::new(&arena);
+        while !machine.is_worn() {
             let (ToWorker::Run { task, template }, input) = protocol::read(&mut from_server)? else {
                 return Err(io::Error::other("expected a task"));
             };
-            age += 2048 + template.len() + input.len() / 8;
             // Asked once, so that a library cannot change in the middle of an evaluation.
             let mut known = HashMap::new();
             let mut fetch = |importer: &str, path: &str| {
@@ -70,10 +67,7 @@ fn serve() -> io::Result<()> {
                     let sent =
                         send(&FromWorker::Import { importer: importer.into(), path: clip(path, 1024).into() }, "");
                     match sent.and_then(|()| protocol::read(&mut from_server)) {
-                        Ok((ToWorker::Found(path), source)) => {
-                            age += source.len();
-                            Ok((path, source))
-                        }
+                        Ok((ToWorker::Found(path), source)) => Ok((path, source)),
                         Ok((ToWorker::NotFound(why), _)) => Err(why),
                         _ => Err("the server has gone".to_owned()),
                     }
