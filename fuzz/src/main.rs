@@ -41,10 +41,15 @@ static PARSER: LazyLock<fn(&str)> = LazyLock::new(|| match std::env::var("PARSER
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(&String::from_utf8_lossy(bytes)));
 
-/// Whatever has a uid gets an answer that is JSON and carries that uid.
+/// Whatever has a uid gets an answer that is JSON and carries that uid, and a pod that is parsed in one
+/// pass is the pod that two would give.
 fn review(text: &str) {
-    assert_eq!(Review::parse_for_hooks(text).is_ok(), Review::parse(text).is_ok());
-    let Ok(review) = Review::parse_for_hooks(text) else { return };
+    let (direct, review) = (Review::parse_for_hooks(text), Review::parse(text));
+    assert_eq!(direct.is_ok(), review.is_ok());
+    let (Ok(direct), Ok(review)) = (direct, review) else { return };
+    if let Some((pod, _)) = direct.request.ok().and_then(|request| request.parsed.into_inner()) {
+        assert_eq!(pod, json::parse(review.request.as_ref().unwrap().object.unwrap().get()).unwrap());
+    }
     let object = review.request.as_ref().ok().and_then(|request| request.object);
     let warnings =
         object.and_then(|object| json::parse(object.get()).err()).map(|error| error.to_string()).into_iter().collect();

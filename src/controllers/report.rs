@@ -36,13 +36,9 @@ pub(super) fn condition(object: &Value, kind: &str, holds: bool, reason: &str, m
     })
 }
 
-pub(super) fn has_status(object: &Value, fields: &Value) -> bool {
-    entries(fields).all(|(key, value)| object["status"][key] == *value)
-}
-
 /// Merges `fields` into the status of `object`, unless they are there already. Returns whether it wrote.
 pub(super) async fn write_status(client: &Client, kind: Kind, object: &Value, fields: Value) -> kube::Result<bool> {
-    if has_status(object, &fields) {
+    if entries(&fields).all(|(key, value)| object["status"][key] == *value) {
         return Ok(false);
     }
     let meta = |field| text(&object["metadata"][field]);

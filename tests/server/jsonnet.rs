@@ -81,7 +81,9 @@ fn what_goes_wrong_is_an_error_that_names_the_admission() {
         true,
         "a.patched('', [a.jsonPatchOp('remove', '/metadata/labels')]) {request: 1}",
     ));
+    objects.push(with(admission("t", "first", false, ""), json!({"spec": {"template": "[1, error 'here']"}})));
     let server = serve(&objects);
+    holds(error(&ask(&server, "t", "first", "c")), "template, line 1, column 5: here").unwrap();
     for (index, (_, expected)) in cases.iter().enumerate() {
         let response = ask(&server, "t", &format!("a{index}"), "c");
         holds(error(&response), &format!("Admission t/a{index}: ")).and(holds(error(&response), expected)).unwrap();

@@ -260,7 +260,7 @@ spec:
                       properties:
                         expression:
                           description: |-
-                            Expression represents the expression which will be evaluated by CEL. Must evaluate to bool. CEL expressions have access to the contents of the AdmissionRequest and Authorizer, organized into CEL variables:
+                            expression represents the expression which will be evaluated by CEL. Must evaluate to bool. CEL expressions have access to the contents of the AdmissionRequest and Authorizer, organized into CEL variables:
 
                             'object' - The object from the incoming request. The value is null for DELETE requests. 'oldObject' - The existing object. The value is null for CREATE requests. 'request' - Attributes of the admission request(/pkg/apis/admission/types.go#AdmissionRequest). 'authorizer' - A CEL Authorizer. May be used to perform authorization checks for the principal (user or service account) of the request.
                               See https://pkg.go.dev/k8s.io/apiserver/pkg/cel/library#Authz
@@ -272,7 +272,7 @@ spec:
                           type: string
                         name:
                           description: |-
-                            Name is an identifier for this match condition, used for strategic merging of MatchConditions, as well as providing an identifier for logging purposes. A good name should be descriptive of the associated expression. Name must be a qualified name consisting of alphanumeric characters, '-', '_' or '.', and must start and end with an alphanumeric character (e.g. 'MyName',  or 'my.name',  or '123-abc', regex used for validation is '([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]') with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')
+                            name is an identifier for this match condition, used for strategic merging of MatchConditions, as well as providing an identifier for logging purposes. A good name should be descriptive of the associated expression. Name must be a qualified name consisting of alphanumeric characters, '-', '_' or '.', and must start and end with an alphanumeric character (e.g. 'MyName',  or 'my.name',  or '123-abc', regex used for validation is '([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]') with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')
 
                             Required.
                           type: string
@@ -361,21 +361,21 @@ spec:
                       properties:
                         apiGroups:
                           description: >-
-                            APIGroups is the API groups the resources belong to. '*' is all groups. If '*'
+                            apiGroups is the API groups the resources belong to. '*' is all groups. If '*'
                             is present, the length of the slice must be one. Required.
                           items:
                             type: string
                           type: array
                         apiVersions:
                           description: >-
-                            APIVersions is the API versions the resources belong to. '*' is all versions.
+                            apiVersions is the API versions the resources belong to. '*' is all versions.
                             If '*' is present, the length of the slice must be one. Required.
                           items:
                             type: string
                           type: array
                         operations:
                           description: >-
-                            Operations is the operations the admission hook cares about - CREATE, UPDATE,
+                            operations is the operations the admission hook cares about - CREATE, UPDATE,
                             DELETE, CONNECT or * for all of those operations and any future admission
                             operations that are added. If '*' is present, the length of the slice must be one.
                             Required.
@@ -384,7 +384,7 @@ spec:
                           type: array
                         resources:
                           description: |-
-                            Resources is a list of resources this rule applies to.
+                            resources is a list of resources this rule applies to.
 
                             For example: 'pods' means pods. 'pods/log' means the log subresource of pods. '*' means all resources, but not subresources. 'pods/*' means all subresources of pods. '*/scale' means all scale subresources. '*/*' means all resources and their subresources.
 
@@ -550,7 +550,7 @@ spec:
                       properties:
                         expression:
                           description: |-
-                            Expression represents the expression which will be evaluated by CEL. Must evaluate to bool. CEL expressions have access to the contents of the AdmissionRequest and Authorizer, organized into CEL variables:
+                            expression represents the expression which will be evaluated by CEL. Must evaluate to bool. CEL expressions have access to the contents of the AdmissionRequest and Authorizer, organized into CEL variables:
 
                             'object' - The object from the incoming request. The value is null for DELETE requests. 'oldObject' - The existing object. The value is null for CREATE requests. 'request' - Attributes of the admission request(/pkg/apis/admission/types.go#AdmissionRequest). 'authorizer' - A CEL Authorizer. May be used to perform authorization checks for the principal (user or service account) of the request.
                               See https://pkg.go.dev/k8s.io/apiserver/pkg/cel/library#Authz
@@ -562,7 +562,7 @@ spec:
                           type: string
                         name:
                           description: |-
-                            Name is an identifier for this match condition, used for strategic merging of MatchConditions, as well as providing an identifier for logging purposes. A good name should be descriptive of the associated expression. Name must be a qualified name consisting of alphanumeric characters, '-', '_' or '.', and must start and end with an alphanumeric character (e.g. 'MyName',  or 'my.name',  or '123-abc', regex used for validation is '([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]') with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')
+                            name is an identifier for this match condition, used for strategic merging of MatchConditions, as well as providing an identifier for logging purposes. A good name should be descriptive of the associated expression. Name must be a qualified name consisting of alphanumeric characters, '-', '_' or '.', and must start and end with an alphanumeric character (e.g. 'MyName',  or 'my.name',  or '123-abc', regex used for validation is '([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]') with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')
 
                             Required.
                           type: string
@@ -651,21 +651,21 @@ spec:
                       properties:
                         apiGroups:
                           description: >-
-                            APIGroups is the API groups the resources belong to. '*' is all groups. If '*'
+                            apiGroups is the API groups the resources belong to. '*' is all groups. If '*'
                             is present, the length of the slice must be one. Required.
                           items:
                             type: string
                           type: array
                         apiVersions:
                           description: >-
-                            APIVersions is the API versions the resources belong to. '*' is all versions.
+                            apiVersions is the API versions the resources belong to. '*' is all versions.
                             If '*' is present, the length of the slice must be one. Required.
                           items:
                             type: string
                           type: array
                         operations:
                           description: >-
-                            Operations is the operations the admission hook cares about - CREATE, UPDATE,
+                            operations is the operations the admission hook cares about - CREATE, UPDATE,
                             DELETE, CONNECT or * for all of those operations and any future admission
                             operations that are added. If '*' is present, the length of the slice must be one.
                             Required.
@@ -674,7 +674,7 @@ spec:
                           type: array
                         resources:
                           description: |-
-                            Resources is a list of resources this rule applies to.
+                            resources is a list of resources this rule applies to.
 
                             For example: 'pods' means pods. 'pods/log' means the log subresource of pods. '*' means all resources, but not subresources. 'pods/*' means all subresources of pods. '*/scale' means all scale subresources. '*/*' means all resources and their subresources.
 

@@ -1,15 +1,19 @@
 //! How one ManagedResource is doing: its status, its events and its metric series.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::{Fault, Shared};
 use crate::{
     api::{Kind, Stored},
-    controllers::{Latest, Passes, condition, report::has_status, write_status},
+    cluster,
+    controllers::{Latest, condition, write_status},
     metrics::{METRICS, Named},
 };
+
+const WRITE: Duration = Duration::from_secs(10);
 
 /// Its series go when it is dropped.
 pub(super) struct Standing {
@@ -17,19 +21,12 @@ pub(super) struct Standing {
     pub latest: Latest,
     label: Named<1>,
     status: &'static str,
-    writes: Passes,
 }
 
 impl Standing {
     pub fn new(shared: Arc<Shared>, latest: Latest) -> Self {
         let (namespace, name) = latest.borrow().key();
-        Self {
-            shared,
-            latest,
-            label: [("resource", format!("{namespace}/{name}"))],
-            status: "",
-            writes: Passes::new("managed-resources"),
-        }
+        Self { shared, latest, label: [("resource", format!("{namespace}/{name}"))], status: "" }
     }
 
     pub fn resource(&self) -> Arc<Stored> {
@@ -41,7 +38,7 @@ impl Standing {
     pub async fn raise(&self, fault: &Fault) {
         let kind = fault.kind.as_str();
         METRICS.managed_errors.get_or_create(&[("type", kind)]).inc();
-        METRICS.reconcile_errors.get_or_create(&[("controller", "managed-resources")]).inc();
+        count_failure();
         tracing::warn!(resource = self.label[0].1, error = kind, "a ManagedResource failed; see its events");
         self.shared.reporter.warning(&Kind::MANAGED.resource(), &self.resource(), kind, &fault.message).await;
     }
@@ -64,11 +61,15 @@ impl Standing {
             fault.map_or("the last render was applied", |fault| &fault.message),
         );
         let fields = json!({"status": status, "conditions": [ready]});
-        if has_status(object.json(), &fields) {
-            return true;
-        }
         let write = write_status(&self.shared.settings.client, Kind::MANAGED, object.json(), fields);
-        self.writes.run(async { Ok(write.await?) }).await.is_some()
+        let error = match timeout(WRITE, write).await {
+            Ok(Ok(_)) => return true,
+            Ok(Err(error)) => cluster::describe(&error),
+            Err(elapsed) => elapsed.to_string(),
+        };
+        count_failure();
+        tracing::warn!(resource = self.label[0].1, error, "cannot write a ManagedResource's status; trying again");
+        false
     }
 
     pub fn measure(&self, sizes: impl Iterator<Item = (usize, usize)>) {
@@ -88,4 +89,8 @@ impl Drop for Standing {
         METRICS.managed_objects.remove(&self.label);
         METRICS.managed_bytes.remove(&self.label);
     }
+}
+
+fn count_failure() {
+    METRICS.reconcile_errors.get_or_create(&[("controller", "managed-resources")]).inc();
 }
