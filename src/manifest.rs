@@ -80,11 +80,11 @@ pub(crate) fn documents(file: &str, bytes: &[u8]) -> Result<Vec<Document>, FileE
     let yaml = yaml::parse(&text);
     // JSON is nearly YAML, but for surrogate pairs and for documents with nothing between them.
     let parsed = match (json_documents(&text), yaml) {
-        (Some(values), yaml) => {
+        (Some(values), yaml) if !yaml.as_ref().is_err_and(yaml::YamlError::is_repeated_key) => {
             let mut lines = yaml.into_iter().flatten().map(|(_, lines)| lines);
             values.into_iter().map(|value| (value, lines.next().unwrap_or_default())).collect()
         }
-        (None, yaml) => yaml.map_err(|error| FileError::new(file, Some(error.line), error.reason))?,
+        (_, yaml) => yaml.map_err(|error| FileError::new(file, Some(error.line), error.reason))?,
     };
     let file = Arc::<str>::from(file);
     let filled = parsed.into_iter().filter(|(value, _)| !value.is_null());

@@ -149,35 +149,21 @@ impl<'a> Review<'a> {
         clip(text, 512).contains(r#""resource":"pods""#).then_some(())?;
         let outer: Outer<Request<'a, Bounded>> = serde_json::from_str(text).ok()?;
         let envelope = outer.envelope(&outer.request.uid).ok()?;
-        let Request {
-            uid,
-            operation,
-            kind,
-            resource,
-            sub_resource,
-            name,
-            namespace,
-            user_info,
-            dry_run,
-            object,
-            old_object,
-            ..
-        } = outer.request;
-        let object = object.filter(|object| object.0.is_object() && resource.resource == "pods")?;
-        let parsed = Mutex::new(Some((object.0, old_object.map(|old| old.0))));
+        let read = outer.request;
+        let Bounded(object) = read.object.filter(|object| object.0.is_object() && read.resource.resource == "pods")?;
         let request = Request {
-            uid,
-            operation,
-            kind,
-            resource,
-            sub_resource,
-            name,
-            namespace,
-            user_info,
-            dry_run,
+            uid: read.uid,
+            operation: read.operation,
+            kind: read.kind,
+            resource: read.resource,
+            sub_resource: read.sub_resource,
+            name: read.name,
+            namespace: read.namespace,
+            user_info: read.user_info,
+            dry_run: read.dry_run,
             object: None,
             old_object: None,
-            parsed,
+            parsed: Mutex::new(Some((object, read.old_object.map(|Bounded(old)| old)))),
         };
         Some(Self { envelope, request: Ok(request), text })
     }

@@ -136,8 +136,7 @@ impl Registrar {
         }
         match self.admissions.check(namespace, &admission.spec.template).await {
             Ok(()) => {}
-            // A check only parses, so it runs out of time only by waiting for a worker.
-            Err(error @ (EvalError::Busy | EvalError::Timeout { .. } | EvalError::Spawn(_))) => {
+            Err(error @ (EvalError::Busy | EvalError::Spawn(_))) => {
                 return Err(PassError::other(error));
             }
             Err(error) => return Ok(Err(("TemplateError", error.to_string()))),

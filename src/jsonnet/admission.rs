@@ -57,8 +57,13 @@ impl Admissions {
 
     /// Parses a template without running it.
     pub async fn check(&self, namespace: &str, template: &str) -> Result<(), EvalError> {
-        let deadline = Instant::now() + Duration::from_secs(5);
-        self.workers.run(Task::Check, template, "", &self.libraries(namespace), deadline).await.map(drop)
+        let libraries = self.libraries(namespace);
+        let parse = || self.workers.run(Task::Check, template, "", &libraries, Instant::now() + Duration::from_secs(5));
+        match parse().await {
+            // Nearly all of that time may have gone on waiting for a worker, which is not the template's fault.
+            Err(EvalError::Timeout) => parse().await.map(drop),
+            result => result.map(drop),
+        }
     }
 
     pub async fn judge(&self, key @ (namespace, name): &Key, review: &Review<'_>, deadline: Instant) -> Response {

@@ -68,6 +68,7 @@ fn what_is_ambiguous_or_unbounded_names_the_line_and_the_cause() {
     let bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     for (text, expected) in [
         ("a: 1\na: 2".to_owned(), "f: line 2: the key \"a\" is given twice"),
+        ("{\"a\": 1,\n\"a\": 2}".to_owned(), "f: line 2: the key \"a\" is given twice"),
         ("p: &p {a: 1}\nq:\n  a: 2\n  <<: *p".to_owned(), "f: line 4: << also sets \"a\""),
         ("a: 1\nb: .inf".to_owned(), "f: line 2: .inf is a number"),
         ("a: {{ x }}".to_owned(), "f: line 1: a key must be text"),

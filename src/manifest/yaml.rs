@@ -17,6 +17,15 @@ pub(super) struct YamlError {
     pub reason: String,
 }
 
+const TWICE: &str = "is given twice";
+
+impl YamlError {
+    /// This is a fault in JSON too, whose parser would keep the last value in silence.
+    pub fn is_repeated_key(&self) -> bool {
+        self.reason.ends_with(TWICE)
+    }
+}
+
 pub(super) fn parse(text: &str) -> Result<Vec<(Value, Lines)>, YamlError> {
     let mut reader = Reader {
         events: Parser::new_from_str(text),
@@ -187,7 +196,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
                 _ => return Err(self.error("a key must be text; quote it (is this a template that was not rendered?)")),
             };
             if own.contains_key(&key) {
-                return Err(self.error(format!("the key {key:?} is given twice")));
+                return Err(self.error(format!("the key {key:?} {TWICE}")));
             }
             let value = self.child(Segment::Key(key.clone().into()), None)?;
             own.insert(key, value);

@@ -103,6 +103,7 @@ impl Capacity {
         let rows: Vec<_> = rows.collect();
         let reason = match rows.iter().min_by_key(|row| row.fit) {
             Some(tightest) => Headroom { limit, ..tightest.clone() }.to_string(),
+            None if nodes.is_empty() => "the cluster has no nodes".into(),
             None => format!("{limit}; check their selector, affinity and tolerations, and that the nodes are Ready"),
         };
         cx.cap(packing.fit.saturating_add(stranded), reason);

@@ -38,7 +38,6 @@ impl Standing {
     pub async fn raise(&self, fault: &Fault) {
         let kind = fault.kind.as_str();
         METRICS.managed_errors.get_or_create(&[("type", kind)]).inc();
-        count_failure();
         tracing::warn!(resource = self.label[0].1, error = kind, "a ManagedResource failed; see its events");
         self.shared.reporter.warning(&Kind::MANAGED.resource(), &self.resource(), kind, &fault.message).await;
     }
@@ -67,7 +66,7 @@ impl Standing {
             Ok(Err(error)) => cluster::describe(&error),
             Err(elapsed) => elapsed.to_string(),
         };
-        count_failure();
+        METRICS.reconcile_errors.get_or_create(&[("controller", "managed-resources")]).inc();
         tracing::warn!(resource = self.label[0].1, error, "cannot write a ManagedResource's status; trying again");
         false
     }
@@ -89,8 +88,4 @@ impl Drop for Standing {
         METRICS.managed_objects.remove(&self.label);
         METRICS.managed_bytes.remove(&self.label);
     }
-}
-
-fn count_failure() {
-    METRICS.reconcile_errors.get_or_create(&[("controller", "managed-resources")]).inc();
 }
