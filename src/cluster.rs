@@ -21,7 +21,7 @@ use kube::{
     core::{ApiResource, Request},
 };
 use tokio_util::task::AbortOnDropHandle;
-pub(crate) use watch::{Event, Watched, fill, follow, report, watch};
+pub(crate) use watch::{Event, Unwatchable, Watched, fill, follow, report, watch};
 
 use crate::api::Stored;
 

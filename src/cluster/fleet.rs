@@ -15,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Event, Task, api, describe, follow, list_pages, spawn};
+use super::{Event, Task, Unwatchable, api, describe, follow, list_pages, spawn};
 use crate::{
     api::{Kind, is_path_segment},
     framework::{Error, Update},
@@ -141,17 +141,22 @@ impl Fleet {
         let left = sender.clone();
         let start = move |name: &str, member: &Arc<Member>| {
             let (sender, name, client) = (sender.clone(), name.to_owned(), member.client.clone()?);
-            Some(spawn(follow(api(&client, &kind.resource(), ""), watcher::Config::default(), move |event| {
-                let change = match event {
-                    Event::Update(Update::Listing) => Some(Change::Listing),
-                    Event::Update(Update::Put(stored)) => stored.object().ok().map(Change::Applied),
-                    Event::Update(Update::Delete(stored)) => stored.object().ok().map(Change::Deleted),
-                    Event::Update(Update::Listed) => Some(Change::Listed),
-                    Event::Failed(error) => Some(Change::Failed(error)),
-                    Event::Missing => None,
-                };
-                change.map(|change| sender.send((name.clone(), change)));
-            })))
+            Some(spawn(follow(
+                api(&client, &kind.resource(), ""),
+                watcher::Config::default(),
+                Unwatchable::Relist,
+                move |event| {
+                    let change = match event {
+                        Event::Update(Update::Listing) => Some(Change::Listing),
+                        Event::Update(Update::Put(stored)) => stored.object().ok().map(Change::Applied),
+                        Event::Update(Update::Delete(stored)) => stored.object().ok().map(Change::Deleted),
+                        Event::Update(Update::Listed) => Some(Change::Listed),
+                        Event::Failed(error) => Some(Change::Failed(error)),
+                        Event::Missing => None,
+                    };
+                    change.map(|change| sender.send((name.clone(), change)));
+                },
+            )))
         };
         let task = spawn(for_each_member(self.members.clone(), start, move |name| {
             drop(left.send((name.to_owned(), Change::Left)))

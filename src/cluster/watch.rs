@@ -27,8 +27,22 @@ pub(crate) enum Event {
     Failed(String),
 }
 
+/// What to do about a kind that may be listed, but not watched.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unwatchable {
+    /// List it again and again, which keeps a cache nearly fresh.
+    Relist,
+    /// Stay failed until it may be. Another listing would make it look as if all were well.
+    Wait,
+}
+
 /// Hands every change of the selected objects to `on`, until it is dropped.
-pub(crate) async fn follow(api: Api<Stored>, selection: watcher::Config, mut on: impl FnMut(Event)) {
+pub(crate) async fn follow(
+    api: Api<Stored>,
+    selection: watcher::Config,
+    unwatchable: Unwatchable,
+    mut on: impl FnMut(Event),
+) {
     let config = selection.page_size(PAGE).timeout(WATCH_SECONDS);
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
     loop {
@@ -50,8 +64,9 @@ pub(crate) async fn follow(api: Api<Stored>, selection: watcher::Config, mut on:
                     on(Event::Update(Update::Listed));
                     break;
                 }
-                // Another listing would succeed, and so hide that what was listed cannot be kept fresh.
-                Err(watcher::Error::WatchStartFailed(mut error)) if code(&error) == Some(403) => {
+                Err(watcher::Error::WatchStartFailed(mut error))
+                    if unwatchable == Unwatchable::Wait && code(&error) == Some(403) =>
+                {
                     let (label_selector, field_selector) =
                         (config.label_selector.clone(), config.field_selector.clone());
                     let trial = WatchParams { label_selector, field_selector, ..WatchParams::default() };
@@ -81,7 +96,7 @@ pub(crate) fn watch(
     selection: watcher::Config,
     mut on: impl FnMut(Update) + Send + 'static,
 ) -> Task {
-    spawn(follow(api(client, &kind.resource(), namespace), selection, move |event| match event {
+    spawn(follow(api(client, &kind.resource(), namespace), selection, Unwatchable::Relist, move |event| match event {
         Event::Update(update) => on(update),
         Event::Missing => {}
         Event::Failed(error) => report(kind, &error),
@@ -101,6 +116,7 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
                 spawn(follow(
                     api(&client, &kind.resource(), ""),
                     watcher::Config::default(),
+                    Unwatchable::Relist,
                     move |event| match event {
                         Event::Update(update) => {
                             if matches!(update, Update::Put(_)) && std::mem::take(&mut is_missing) {

@@ -95,7 +95,9 @@ impl Cache {
     }
 
     pub fn is_synced(&self, kind: Kind) -> bool {
-        self.offline || self.read(kind, |shelf| shelf.synced)
+        // The last listing of a kind may have landed just as it was given up on.
+        let is_wanted = self.wanted.borrow().contains(&kind);
+        self.offline || (is_wanted && self.read(kind, |shelf| shelf.synced))
     }
 
     /// Whether `get` and `list` can answer for this kind.
@@ -268,5 +270,22 @@ impl Shelf {
             }
         }
         self.changes.send_replace(());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_that_was_given_up_on_holds_nothing_up_and_answers_nothing() {
+        let cache = Cache::default();
+        cache.want(Kind::POOL);
+        cache.want(Kind::SECRET);
+        cache.update(Kind::POOL, Update::Listed);
+        assert_eq!(cache.pending(), [Kind::SECRET]);
+        cache.forget_pending();
+        cache.update(Kind::SECRET, Update::Listed);
+        assert_eq!((cache.pending(), cache.holds(Kind::POOL), cache.holds(Kind::SECRET)), (vec![], true, false));
     }
 }

@@ -210,6 +210,17 @@ impl Manager {
             && !entry.exemptions.iter().any(|exemption| exemption.skips(pass.call, pod_of(subject, pass)))
     }
 
+    /// The containers that plugins add to this pod, or did add in the mutating phase.
+    fn injected<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Vec<&str> {
+        let has_run = |entry: &Entry| {
+            let maker = pass.blame.map(|_| pass.call.as_operator());
+            let mutation = Pass { call: maker.as_ref().unwrap_or(pass.call), phase: Phase::Mutate, ..*pass };
+            self.applies(entry, pass, subject) || self.applies(entry, &mutation, subject)
+        };
+        let injectors = self.entries.iter().filter(|entry| !entry.injects.is_empty() && entry.mode == Mode::Enforce);
+        injectors.filter(|entry| has_run(entry)).flat_map(|entry| &entry.injects).map(String::as_str).collect()
+    }
+
     /// One plugin's result, less what is exempt or inherited.
     async fn consult<S: Subject>(
         &self,
@@ -249,10 +260,7 @@ impl Manager {
         subject: &mut S,
     ) -> (Result<(), Error>, Output) {
         let edits = subject.edits().len();
-        let injectors = self.entries.iter().filter(|other| {
-            !other.injects.is_empty() && other.mode == Mode::Enforce && self.applies(other, pass, subject)
-        });
-        let injected: Vec<_> = injectors.flat_map(|other| &other.injects).map(String::as_str).collect();
+        let injected = self.injected(pass, subject);
         let mut cx = Context {
             call: pass.call,
             handle: &self.handle,
@@ -271,9 +279,12 @@ impl Manager {
 
         // Exemptions come first, so that a fault which they excuse does not cost the plugin its edits.
         if let Err(error) = &mut result
-            && !error.violations.is_empty()
+            && !(error.violations.is_empty() || entry.exemptions.is_empty())
         {
-            entry.excuse(&mut error.violations, pass.call, pod_of(subject, pass));
+            // Paths are into the object as the hook was given it.
+            let mut given = subject.clone();
+            given.undo(edits);
+            entry.excuse(&mut error.violations, pass.call, pod_of(&given, pass));
             if error.violations.is_empty() {
                 result = Ok(());
             }

@@ -35,6 +35,11 @@ impl Call {
             strict: false,
         }
     }
+
+    /// A pool's author does not create its pods, so what they are exempt from changes no pod's price.
+    pub(super) fn as_operator(&self) -> Self {
+        Self { user: User::default(), ..self.clone() }
+    }
 }
 
 /// The most replicas that a plugin has room for.

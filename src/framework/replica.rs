@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use super::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass};
 use crate::{
-    admission::User,
     api::{ContainerKind, Kind, Pod, Pool},
     json::{Object, Path, Segment, entries, items, text},
     resources::{PodCost, PodResources},
@@ -90,7 +89,7 @@ impl Manager {
     /// The pod of a pool that is in the cluster, whatever today's plugins make of it.
     async fn stored_replica(&self, call: &Call, pool: &Pool, image: Image) -> Result<Option<Replica>, Error> {
         let Some(mut pod) = scratch(pool, &call.namespace, image) else { return Ok(None) };
-        let maker = as_operator(call);
+        let maker = call.as_operator();
         let pass = Pass { pool: Some(pool), ..Pass::new(&maker, Phase::Mutate, Hook::CreatePod, None) };
         self.default_resources(call, &mut pod);
         match self.converge(&pass, &mut pod, &mut Notes::default()).await {
@@ -113,7 +112,7 @@ impl Manager {
         let pass =
             Pass { pool: Some(pool), blame: Some(&blame), ..Pass::new(call, Phase::Mutate, Hook::CreatePod, old) };
         self.default_resources(call, &mut pod);
-        self.converge(&Pass { call: &as_operator(call), ..pass }, &mut pod, notes).await?;
+        self.converge(&Pass { call: &call.as_operator(), ..pass }, &mut pod, notes).await?;
         let mut replica = match self.finish(call, pod.clone()).await {
             Ok(replica) => replica,
             Err(error) => {
@@ -179,11 +178,6 @@ impl Manager {
             }
         }
     }
-}
-
-/// The pool's author does not create its pods, so what they are exempt from changes no pod's price.
-fn as_operator(call: &Call) -> Call {
-    Call { user: User::default(), ..call.clone() }
 }
 
 /// With pod-level limits, a missing pod-level request is the containers' total, or else the limit.

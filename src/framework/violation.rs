@@ -21,8 +21,8 @@ pub struct Violation {
 impl Violation {
     /// `check` is the name that exemptions use. `message` follows the path, and says what to change.
     ///
-    /// Point `path` at the offending value itself: two violations are the same when their check,
-    /// container, field and value are.
+    /// Point `path` at the offending value itself, in the object as the hook was given it: two
+    /// violations are the same when their check, container, field and value are.
     pub fn new(check: &'static str, path: impl Into<Path>, message: impl Into<String>) -> Self {
         Self { check, path: path.into(), message: message.into() }
     }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::{
     api::{Key, Stored, managed::Selection},
-    cluster::{self, Event, Task, discovery::Discovery},
+    cluster::{self, Event, Task, Unwatchable, discovery::Discovery},
     framework::Update,
 };
 
@@ -64,6 +64,7 @@ impl Cache {
         let task = cluster::spawn(cluster::follow(
             api,
             watcher::Config::default().labels(&labels).fields(&fields),
+            Unwatchable::Wait,
             move |event| {
                 fed.lock().take(event, &selection);
                 wake.send_replace(());

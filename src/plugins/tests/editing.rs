@@ -95,10 +95,23 @@ fn a_copy_of_a_sidecar_cannot_wait_behind_the_pods_own_code_or_hide_a_file() {
 
 #[test]
 fn an_exempt_fault_does_not_cost_a_pod_its_other_sidecars() {
-    let args = "{initContainers: [{name: s, image: s}, {name: t, image: t}]}";
-    let gate = Gate::new(&format!("[{{name: sidecar, args: {args}, exemptions: [{{checks: [sidecar]}}]}}]"));
-    let verdict = gate.create(&pod("containers: [{name: s, image: a}]"));
-    assert_eq!(verdict.admitted()["spec"]["initContainers"], json!([{"name": "t", "image": "t"}]));
+    let args = "{initContainers: [{name: t, image: t}], containers: [{name: s, image: s}]}";
+    let exempting = |exemption| Gate::new(&format!("[{{name: sidecar, args: {args}, exemptions: [{exemption}]}}]"));
+    let subject = pod("initContainers: [{name: s, image: own}]");
+    for exemption in ["{checks: [sidecar]}", "{images: [own]}"] {
+        let wanted = pod("initContainers: [{name: t, image: t}, {name: s, image: own}]");
+        assert_eq!(exempting(exemption).create(&subject).admitted(), &wanted);
+    }
+    exempting("{images: [t]}").create(&subject).invalid("spec.initContainers[0].name");
+}
+
+#[test]
+fn a_sidecar_that_a_pools_author_is_exempt_from_is_still_not_the_pods_own() {
+    let entry = |name| format!("name: sidecar, args: {{initContainers: [{{name: {name}, image: i}}]}}");
+    let gate = Gate::new(&format!("[{{{}}}, {{{}, exemptions: [{{users: [ann]}}]}}]", entry("a"), entry("b")));
+    let subject = crate::testing::pool(1, "containers: [{name: own, image: a}]");
+    let request = json!({"operation": "CREATE", "userInfo": {"username": "ann"}, "object": subject});
+    gate.request(&[crate::Phase::Validate], request).admitted();
 }
 
 #[test]
