@@ -29,15 +29,16 @@ impl<'a> Reference<'a> {
         };
         let (host, path) = name.split_once('/').filter(|(first, _)| names_host(first)).unwrap_or((HUB, name));
         let host = normal_host(host)?;
-        check_path(path)?;
+        let library = if host == HUB && !path.contains('/') { "/library/" } else { "/" };
+        let name = [host.as_str(), library, path].concat();
+        check_path(&name[host.len() + 1..])?;
         if !tag.is_none_or(is_tag) {
             return Err(ImageError("the tag must be 1 to 128 letters, digits, '_', '.' or '-'"));
         }
         if !digest.is_none_or(is_digest) {
             return Err(ImageError("the digest must be sha256: and 64 lower-case hex digits"));
         }
-        let library = if host == HUB && !path.contains('/') { "library/" } else { "" };
-        Ok(Self { name: [host.as_str(), "/", library, path].concat(), tag, digest })
+        Ok(Self { name, tag, digest })
     }
 }
 
@@ -184,6 +185,11 @@ mod tests {
         {
             assert!(Reference::parse(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn the_limit_on_a_path_counts_what_docker_hub_puts_before_it() {
+        assert_eq!([247, 248].map(|length| Reference::parse(&"a".repeat(length)).is_ok()), [true, false]);
     }
 
     #[test]
