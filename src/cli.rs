@@ -110,6 +110,15 @@ fn complain(message: &str) {
     output::note(&format!("error: {}", lines.join("\n")));
 }
 
+/// Input that could not be used outweighs a denial: what it held was never judged.
+fn exit_code(any_unusable: bool, any_denied: bool) -> u8 {
+    match (any_unusable, any_denied) {
+        (true, _) => UNUSABLE,
+        (false, true) => DENIED,
+        (false, false) => SUCCESS,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -117,14 +126,5 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         Cli::command().debug_assert();
-    }
-}
-
-/// Input that could not be used outweighs a denial: what it held was never judged.
-fn exit_code(any_unusable: bool, any_denied: bool) -> u8 {
-    match (any_unusable, any_denied) {
-        (true, _) => UNUSABLE,
-        (false, true) => DENIED,
-        (false, false) => SUCCESS,
     }
 }

@@ -1,5 +1,7 @@
 //! The few hundred bytes that are kept of each pod in a cluster.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::{PHASE_LABEL, POOL_LABEL, Stored};
@@ -12,7 +14,8 @@ pub struct PodSummary {
     pub(crate) pool: Option<Box<str>>,
     phase: Option<Box<str>>,
     node: Option<Box<str>>,
-    pub(crate) cost: PodCost,
+    /// Larger than all the rest, and the same for most pods of a pool, which share it.
+    pub(crate) cost: Arc<PodCost>,
 }
 
 impl PodSummary {
@@ -50,7 +53,7 @@ impl PodSummary {
             name: pod.name().into(),
             pool: label(POOL_LABEL),
             phase: label(PHASE_LABEL),
-            cost: spec.cost(),
+            cost: spec.cost().into(),
             node: spec.node_name.filter(|node| !node.is_empty()),
         }))
     }

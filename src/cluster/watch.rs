@@ -13,8 +13,8 @@ use crate::{
     metrics::METRICS,
 };
 
-/// A page is held whole while it is read: this many pods are a few megabytes.
-pub(super) const PAGE: u32 = 250;
+/// A page is held whole while it is read: this many pods are about a megabyte.
+pub(super) const PAGE: u32 = 100;
 /// A connection that died in silence is noticed soon after this.
 const WATCH_SECONDS: u32 = 60;
 

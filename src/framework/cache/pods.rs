@@ -51,9 +51,16 @@ impl PodIndex {
         if let Some(old) = self.pods.remove(&key) {
             self.unlink(&key.0, &old);
         }
-        let Some(pod) = summary.map(Arc::new) else { return };
-        if let Some(pool) = &pod.pool {
-            self.by_pool.entry((key.0.clone(), pool.to_string())).or_default().insert(pod.name().into(), pod.clone());
+        let Some(mut pod) = summary else { return };
+        let siblings = pod.pool.as_ref().map(|pool| self.by_pool.entry((key.0.clone(), pool.to_string())).or_default());
+        if let Some(alike) =
+            siblings.as_ref().and_then(|pods| pods.values().next()).filter(|first| first.cost == pod.cost)
+        {
+            pod.cost = alike.cost.clone();
+        }
+        let pod = Arc::new(pod);
+        if let Some(siblings) = siblings {
+            siblings.insert(pod.name().into(), pod.clone());
         }
         if let Some(node) = pod.node() {
             self.by_node.entry(node.into()).or_default().add(&pod);
