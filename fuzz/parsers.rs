@@ -4,7 +4,7 @@
 #![no_main]
 #![allow(dead_code, unused_imports, reason = "only the parsers of these modules are used")]
 
-#[path = "../../src"]
+#[path = "../src"]
 mod source {
     pub mod admission;
     pub mod json;
