@@ -111,6 +111,18 @@ fn serve_names_what_keeps_it_from_starting() {
 }
 
 #[test]
+fn a_flag_that_would_be_ignored_is_refused() {
+    for (line, expected) in [
+        ("serve --webhook-owner poolgate", "need --webhook-url or --webhook-service"),
+        ("scan --objects examples/cluster --context a", "--objects stands in for a cluster"),
+        ("scan --objects examples/cluster --all-clusters", "--all-clusters needs a cluster"),
+        ("render examples/managed/network-policy.yaml --input a --context a", "--input stands in for a cluster"),
+    ] {
+        holds(poolgate(&line.split(' ').collect::<Vec<_>>()).failed(2), expected).unwrap();
+    }
+}
+
+#[test]
 fn render_prints_one_document_for_each_trigger_of_an_input_file() {
     let template = "local l = import 'espejote.libsonnet'; \
         {apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'c'}, data: {seen: std.toString([l.triggerName(), l.triggerData(), std.length(l.context().a), import 'lib/x/k'])}}";
