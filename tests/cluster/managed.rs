@@ -137,6 +137,8 @@ fn each_failure_has_its_type_and_changes_nothing_that_it_may_not() {
     };
     grant("list");
     ends_in(&site, &cases[2].0, "DependencyConfigurationError", "cannot watch resource \"secrets\"");
+    // Longer than two back-offs of a watch: a new listing would succeed, and clear the error.
+    throughout(7, || equal(text(&site.get(&cases[2].0).unwrap()["status"]["status"]), "DependencyConfigurationError"));
     grant("watch");
     ends_in(&site, &cases[2].0, "Ready", "");
 }
