@@ -150,7 +150,7 @@ async fn start(
     let (waiting, waiting_for) = watch::channel(Some("the API server"));
     let ops =
         Ops { waiting_for, leaving: shutdown.leaving.clone(), cache: cache.clone(), background: background.clone() };
-    let mut tasks = vec![cluster::spawn(server::listen(ops_listener, None, ops, Default::default()))];
+    let mut tasks = vec![cluster::spawn(server::listen(ops_listener, None, ops.router(), Default::default()))];
     if let Some(client) = &client {
         require_namespace(client, &settings.namespace).await?;
         tasks.push(behind(Box::pin(cluster::fill(client.clone(), cache.clone(), cluster::report))));
@@ -166,7 +166,7 @@ async fn start(
     waiting.send_replace(Some("the caches"));
     cache.synced().await;
     let reviews = Reviews::new(manager.clone(), admissions.clone(), shutdown.leaving.clone());
-    let server = cluster::spawn(server::listen(listener, Some(tls), reviews, shutdown.closing.clone()));
+    let server = cluster::spawn(server::listen(listener, Some(tls), reviews.router(), shutdown.closing.clone()));
     waiting.send_replace(None);
     tracing::info!(%address, %ops_address, plugins = ?*manager.borrow(), "ready");
     if settings.welcome {

@@ -1,11 +1,8 @@
-//! HTTPS for reviews, and plain HTTP for probes and metrics.
-//!
-//! There are seven routes, so each site is a `match` on the path, straight on hyper.
+//! Two axum routers: one for reviews, on rustls, and one in plain HTTP for probes and metrics.
 
 mod body;
 mod listener;
 mod ops;
-mod reply;
 mod reviews;
 
 pub(crate) use listener::{Shutdown, listen};

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http_body_util::BodyExt;
-use hyper::{
-    StatusCode,
-    body::{Body, Incoming},
+use axum::{
+    body::{Body, HttpBody},
+    http::StatusCode,
 };
+use http_body_util::BodyExt;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
@@ -28,7 +28,7 @@ pub(super) enum BodyError {
     #[error("the body did not arrive within {} s", READ.as_secs())]
     Slow,
     #[error("the body could not be read: {0}")]
-    Broken(hyper::Error),
+    Broken(axum::Error),
 }
 
 impl BodyError {
@@ -58,7 +58,7 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub async fn read(&self, mut body: Incoming) -> Result<Buffered, BodyError> {
+    pub async fn read(&self, mut body: Body) -> Result<Buffered, BodyError> {
         let result = timeout(READ, self.collect(&mut body)).await.unwrap_or(Err(BodyError::Slow));
         if matches!(result, Err(BodyError::TooLarge | BodyError::Busy)) {
             // Closing with data unread resets the connection, and the client would miss the answer.
@@ -68,7 +68,7 @@ impl Budget {
     }
 
     /// Bytes are charged as they arrive, so a client that only announces a large body holds nothing.
-    async fn collect(&self, body: &mut Incoming) -> Result<Buffered, BodyError> {
+    async fn collect(&self, body: &mut Body) -> Result<Buffered, BodyError> {
         let announced = usize::try_from(body.size_hint().lower())
             .ok()
             .filter(|&size| size <= MAX_BODY)

@@ -1,10 +1,15 @@
-//! Accepts connections, within bounds, and lets them go gently.
+//! Accepts connections for a router, and drains them on shutdown.
+//!
+//! `axum::serve` has no limits on connections, handshakes or headers, so the accept loop is ours.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufReader},
@@ -15,7 +20,6 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::reply::Reply;
 use crate::metrics::METRICS;
 
 const MAX_CONNECTIONS: u32 = 2048;
@@ -28,11 +32,6 @@ const MAX_HEADERS: usize = 64 * 1024;
 const DRAIN: Duration = Duration::from_secs(30);
 /// One TLS record. rustls alone would read it in five system calls.
 const READ_AHEAD: usize = 17 * 1024;
-
-/// What answers the requests of one listener.
-pub(crate) trait Site: Send + Sync + 'static {
-    fn answer(&self, request: Request<Incoming>) -> impl Future<Output = Reply> + Send;
-}
 
 /// The two steps of a stop.
 #[derive(Clone, Default)]
@@ -47,16 +46,16 @@ pub(crate) struct Shutdown {
 pub(crate) async fn listen(
     listener: TcpListener,
     tls: Option<watch::Receiver<Arc<ServerConfig>>>,
-    site: impl Site,
+    router: Router,
     closing: CancellationToken,
 ) {
-    let (site, slots) = (Arc::new(site), Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         match (accepted, slots.clone().try_acquire_owned()) {
             (Ok((stream, _)), Ok(slot)) => {
                 let tls = tls.as_ref().map(|latest| latest.borrow().clone());
                 // Each connection waits on a token of its own, so that they share no lock.
-                let connection = connect(stream, tls, site.clone(), closing.child_token());
+                let connection = connect(stream, tls, router.clone(), closing.child_token());
                 tokio::spawn(async move {
                     connection.await;
                     drop(slot);
@@ -75,11 +74,11 @@ pub(crate) async fn listen(
     }
 }
 
-async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, site: Arc<impl Site>, closing: CancellationToken) {
+async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router, closing: CancellationToken) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, &*site, closing).await };
+    let Some(tls) = tls else { return serve_http(stream, router, closing).await };
     match timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(BufReader::with_capacity(READ_AHEAD, stream))).await {
-        Ok(Ok(stream)) => converse(stream, &*site, closing).await,
+        Ok(Ok(stream)) => serve_http(stream, router, closing).await,
         Ok(Err(error)) => {
             tracing::debug!(%error, "a handshake failed");
             refuse("handshake-failed");
@@ -88,10 +87,10 @@ async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, site: Arc<im
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, site: &impl Site, closing: CancellationToken) {
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, closing: CancellationToken) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADERS).writev(false);
-    let service = service_fn(|request| site.answer(request).map(Ok::<_, Infallible>));
+    let service = TowerToHyperService::new(router);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();

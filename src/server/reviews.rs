@@ -2,10 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hyper::{
-    Method, Request, StatusCode,
-    body::Incoming,
-    header::{CONNECTION, HeaderValue},
+use axum::{
+    Router,
+    extract::{Path, Request, State},
+    http::{
+        HeaderValue, StatusCode,
+        header::{CONNECTION, CONTENT_TYPE},
+    },
+    response::{IntoResponse, Response as Reply},
+    routing::post,
 };
 use tokio::{
     sync::{Semaphore, watch},
@@ -13,11 +18,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    body::{Budget, Buffered},
-    listener::Site,
-    reply::{self, Reply},
-};
+use super::body::{Budget, Buffered};
 use crate::{
     admission::{Response, Review, printable},
     api::{Key, duration},
@@ -32,6 +33,8 @@ use crate::{
 const LARGE: usize = 256 << 10;
 /// How many large bodies are parsed at once. Each can take many times its size in memory.
 const LARGE_AT_ONCE: usize = 2;
+
+const NOT_FOUND: (StatusCode, &str) = (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate\n");
 
 pub(crate) struct Reviews {
     engine: Arc<Engine>,
@@ -52,21 +55,6 @@ enum Endpoint {
 }
 
 impl Endpoint {
-    /// Names are DNS names, so there is nothing to percent-decode.
-    fn at(path: &str) -> Option<Self> {
-        let mut segments = path.strip_prefix('/')?.split('/');
-        match [(); 4].map(|()| segments.next()) {
-            [Some("mutate"), None, ..] => Some(Self::Hooks(Phase::Mutate)),
-            [Some("validate"), None, ..] => Some(Self::Hooks(Phase::Validate)),
-            [_, Some(""), ..] | [_, _, Some(""), _] => None,
-            [Some("dynamic"), Some(namespace), Some(name), None] => {
-                Some(Self::Admission((namespace.into(), name.into())))
-            }
-            [Some("dynamic-cluster"), Some(name), None, _] => Some(Self::Admission((String::new(), name.into()))),
-            _ => None,
-        }
-    }
-
     fn label(&self) -> &'static str {
         match self {
             Self::Hooks(Phase::Mutate) => "mutate",
@@ -77,14 +65,39 @@ impl Endpoint {
     }
 }
 
-impl Site for Reviews {
-    async fn answer(&self, request: Request<Incoming>) -> Reply {
-        let Some(endpoint) = Endpoint::at(request.uri().path()) else {
-            return reply::line(StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate");
-        };
-        if request.method() != Method::POST {
-            return reply::wrong_method("POST");
-        }
+async fn mutate(State(reviews): State<Arc<Reviews>>, request: Request) -> Reply {
+    reviews.serve(Endpoint::Hooks(Phase::Mutate), request).await
+}
+
+async fn validate(State(reviews): State<Arc<Reviews>>, request: Request) -> Reply {
+    reviews.serve(Endpoint::Hooks(Phase::Validate), request).await
+}
+
+async fn admission(State(reviews): State<Arc<Reviews>>, Path((namespace, name)): Path<Key>, request: Request) -> Reply {
+    // An empty namespace would name a ClusterAdmission.
+    if namespace.is_empty() {
+        return NOT_FOUND.into_response();
+    }
+    reviews.serve(Endpoint::Admission((namespace, name)), request).await
+}
+
+async fn cluster_admission(State(reviews): State<Arc<Reviews>>, Path(name): Path<String>, request: Request) -> Reply {
+    reviews.serve(Endpoint::Admission((String::new(), name)), request).await
+}
+
+impl Reviews {
+    pub fn router(self) -> Router {
+        Router::new()
+            .route("/mutate", post(mutate))
+            .route("/validate", post(validate))
+            .route("/dynamic/{namespace}/{name}", post(admission))
+            .route("/dynamic-cluster/{name}", post(cluster_admission))
+            .method_not_allowed_fallback((StatusCode::METHOD_NOT_ALLOWED, "this path takes only POST\n"))
+            .fallback(NOT_FOUND)
+            .with_state(Arc::new(self))
+    }
+
+    async fn serve(&self, endpoint: Endpoint, request: Request) -> Reply {
         let (started, label) = (Instant::now(), endpoint.label());
         let deadline = started + budget(request.uri().query());
         let mut reply = match self.budget.read(request.into_body()).await {
@@ -98,9 +111,7 @@ impl Site for Reviews {
         METRICS.request_duration.get_or_create(&[("endpoint", label)]).observe(started.elapsed().as_secs_f64());
         reply
     }
-}
 
-impl Reviews {
     pub fn new(
         manager: watch::Receiver<Arc<Manager>>,
         admissions: Arc<Admissions>,
@@ -156,7 +167,7 @@ async fn answer(engine: &Engine, endpoint: &Endpoint, body: &Buffered, deadline:
         Endpoint::Admission(key) => (Box::pin(engine.admissions.judge(key, &review, deadline)).await, Notes::default()),
     };
     record(endpoint, &review, &response, &notes);
-    reply::ok("application/json", response.to_json(&review.envelope))
+    ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], response.to_json(&review.envelope)).into_response()
 }
 
 /// Messages quote the object's fields, so they are not logged.
@@ -212,31 +223,5 @@ fn reject(endpoint: &'static str, status: StatusCode, why: &dyn std::fmt::Displa
     };
     METRICS.requests.get_or_create(&[("endpoint", endpoint), ("result", "rejected"), ("reason", reason)]).inc();
     tracing::warn!(endpoint, verdict = "rejected", reason, "not a review");
-    reply::line(status, &printable(&why.to_string(), 1024))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_whole_paths_are_routes() {
-        let label = |path| Endpoint::at(path).map(|endpoint| endpoint.label());
-        let routes = ["/mutate", "/validate", "/dynamic/a/b", "/dynamic-cluster/b"];
-        assert_eq!(routes.map(label), ["mutate", "validate", "dynamic", "dynamic-cluster"].map(Some));
-        for path in [
-            "",
-            "*",
-            "/",
-            "/mutate/",
-            "/dynamic/b",
-            "/dynamic//b",
-            "/dynamic/a/",
-            "/dynamic/a/b/c",
-            "/dynamic-cluster/",
-            "/dynamic-cluster/a/b",
-        ] {
-            assert_eq!(label(path), None, "{path}");
-        }
-    }
+    (status, format!("{}\n", printable(&why.to_string(), 1024))).into_response()
 }

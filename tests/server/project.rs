@@ -16,6 +16,21 @@ fn files(folder: &Path) -> Vec<PathBuf> {
     entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
+/// The code of each file in `src`, without its comments and tests.
+fn sources() -> BTreeMap<String, String> {
+    let mut sources = BTreeMap::new();
+    for file in files(&repo("src")) {
+        let name = file.strip_prefix(repo("src")).unwrap().to_string_lossy().into_owned();
+        if name.contains("test") || !name.ends_with(".rs") {
+            continue;
+        }
+        let source = fs::read_to_string(&file).unwrap();
+        let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        sources.insert(name, code.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect());
+    }
+    sources
+}
+
 /// The top-level modules that `source` names after `crate::`.
 fn imports(source: &str) -> BTreeSet<&str> {
     let word = |text: &'_ str| text.trim_start().find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0);
@@ -44,15 +59,11 @@ fn imports(source: &str) -> BTreeSet<&str> {
 fn imports_point_down_the_layers() {
     let rank: BTreeMap<_, _> = ORDER.split(' ').zip(0..).collect();
     let mut checked = 0;
-    for file in files(&repo("src")) {
-        let relative = file.strip_prefix(repo("src")).unwrap().to_string_lossy().into_owned();
+    for (relative, code) in sources() {
         let module = relative.split(['/', '.']).next().unwrap();
-        if ["lib", "main", "testing"].contains(&module) || relative.contains("tests") || !relative.ends_with(".rs") {
+        if ["lib", "main"].contains(&module) {
             continue;
         }
-        let source = fs::read_to_string(&file).unwrap();
-        let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        let code: String = code.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect();
         for import in imports(&code) {
             assert!(rank[import] <= rank[module], "{relative} imports {import}");
             checked += 1;
@@ -127,5 +138,31 @@ fn links_in_the_docs_lead_to_files() {
         {
             assert!(page.with_file_name(link).exists() || link.is_empty(), "{}: {link}", page.display());
         }
+    }
+}
+
+#[test]
+fn the_crates_of_the_design_each_do_their_job() {
+    let manifest = fs::read_to_string(repo("Cargo.toml")).unwrap();
+    let dependencies = manifest.split("\n[dependencies]\n").nth(1).unwrap().split("\n[").next().unwrap();
+    let source: String = sources().into_values().collect();
+    for (name, uses) in [
+        ("axum", ["axum::", "Router::new()"]),
+        ("rustls", ["rustls::", "ServerConfig::builder"]),
+        ("tokio-rustls", ["tokio_rustls::", "TlsAcceptor::from"]),
+        ("kube", ["kube::", "watcher(api"]),
+        ("k8s-openapi", ["k8s_openapi::", "Api<Lease>"]),
+        ("serde_json", ["serde_json::Deserializer", "serde_json::to_vec"]),
+        ("json-patch", ["json_patch::Patch", "json_patch::patch"]),
+        ("tracing", ["tracing::info!", "tracing::warn!"]),
+    ] {
+        holds(format!("\n{dependencies}"), &format!("\n{name} = ")).unwrap();
+        assert!(uses.iter().all(|item| source.contains(item)), "{name} no longer does its job: {uses:?}");
+    }
+    for listener in ["server/reviews.rs", "server/ops.rs"] {
+        holds(&sources()[listener], "Router::new()").unwrap();
+    }
+    for entry in ["Cargo.toml", "src", "certs", "manifests", "tests"] {
+        assert!(repo(entry).exists(), "{entry}");
     }
 }
