@@ -1,13 +1,11 @@
 //! Reads YAML and JSON files the way kubectl does, and remembers the line of every field.
 
-mod encoding;
 mod files;
 mod scalar;
 mod yaml;
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, fmt, sync::Arc};
 
-pub(crate) use encoding::decode;
 pub(crate) use files::{read_file, read_objects};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
@@ -74,9 +72,25 @@ impl Document {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the text is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8")]
+pub(crate) struct NotText {
+    line: usize,
+}
+
+/// UTF-8, or what a byte order mark says. Neither YAML nor JSON allows a NUL.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed || text.contains('\0') {
+        let line = text.lines().take_while(|line| !line.contains(['\0', char::REPLACEMENT_CHARACTER])).count() + 1;
+        return Err(NotText { line });
+    }
+    Ok(text)
+}
+
 /// The documents in the bytes of a file. Empty ones are left out.
 pub(crate) fn documents(file: &str, bytes: &[u8]) -> Result<Vec<Document>, FileError> {
-    let text = decode(bytes).map_err(|error| FileError::new(file, error.line, error.reason))?;
+    let text = decode(bytes).map_err(|error| FileError::new(file, Some(error.line), error))?;
     let yaml = yaml::parse(&text);
     // JSON is nearly YAML, but for surrogate pairs and for documents with nothing between them.
     let parsed = match (json_documents(&text), yaml) {

@@ -58,6 +58,17 @@ fn files_as_people_save_them_give_the_same_value() {
 }
 
 #[test]
+fn utf16_with_no_byte_order_mark_and_utf32_are_refused_with_the_cause() {
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| "a: 1\n".encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let utf32 = "\u{feff}a: 1\n".chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+    let cut_short = vec![0xff, 0xfe, b'a'];
+    for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), utf32, cut_short] {
+        let expected = "f: line 1: the text is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8";
+        assert_eq!(read(bytes).unwrap_err(), expected);
+    }
+}
+
+#[test]
 fn anchors_and_merge_keys_are_followed() {
     let value = &read("p: &p {a: 1, b: 1}\nq: &q {b: 2, c: 2}\nr: {<<: [*p, *q], a: 3}").unwrap()[0];
     assert_eq!(value["r"], json!({"a": 3, "b": 1, "c": 2}));

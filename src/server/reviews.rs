@@ -154,7 +154,7 @@ fn budget(query: Option<&str>) -> Duration {
 async fn answer(engine: &Engine, endpoint: &Endpoint, body: &Buffered, deadline: Instant) -> Reply {
     let text = match manifest::decode(&body.bytes) {
         Ok(text) => text,
-        Err(error) => return reject(endpoint.label(), StatusCode::BAD_REQUEST, &error.reason),
+        Err(error) => return reject(endpoint.label(), StatusCode::BAD_REQUEST, &error),
     };
     let manager = engine.manager.borrow().clone();
     let judges_pods = matches!(endpoint, Endpoint::Hooks(phase) if manager.hooks.has(*phase, Hook::CreatePod));
