@@ -22,6 +22,7 @@ mod source {
 
 use std::sync::LazyLock;
 
+use serde_json::Value;
 use source::{
     admission::{Response, Review},
     api::{self, duration, image},
@@ -32,29 +33,58 @@ use source::{
 
 static PARSER: LazyLock<fn(&str)> = LazyLock::new(|| match std::env::var("PARSER").as_deref() {
     Ok("review") => review,
+    Ok("document") => document,
     Ok("quantity") => quantity,
     Ok("duration") => duration,
     Ok("image") => image,
     Ok("import") => import,
-    _ => panic!("set PARSER to review, quantity, duration, image or import"),
+    _ => panic!("set PARSER to review, document, quantity, duration, image or import"),
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(&String::from_utf8_lossy(bytes)));
 
-/// Whatever has a uid gets an answer that is JSON and carries that uid, and a pod that is parsed in one
-/// pass is the pod that two would give.
+/// Whatever has a uid gets an answer that is JSON and carries that uid, and an object that is parsed in
+/// one pass is the object that two would give.
 fn review(text: &str) {
-    let (direct, review) = (Review::parse_for_hooks(text), Review::parse(text));
+    let (direct, review) = (Review::parse_whole(text), Review::parse(text));
     assert_eq!(direct.is_ok(), review.is_ok());
     let (Ok(direct), Ok(review)) = (direct, review) else { return };
-    if let Some((pod, _)) = direct.request.ok().and_then(|request| request.parsed.into_inner()) {
-        assert_eq!(pod, json::parse(review.request.as_ref().unwrap().object.unwrap().get()).unwrap());
+    let review = review.with_parsed_objects();
+    let object = review.request.ok().and_then(|request| request.object);
+    if let Some(Ok(pod)) = direct.request.ok().and_then(|request| request.object) {
+        assert_eq!(pod.view(), object.as_ref().unwrap().as_ref().unwrap().view());
     }
-    let object = review.request.as_ref().ok().and_then(|request| request.object);
-    let warnings =
-        object.and_then(|object| json::parse(object.get()).err()).map(|error| error.to_string()).into_iter().collect();
+    let warnings = object.and_then(Result::err).map(|error| error.to_string()).into_iter().collect();
     let answer = Response { warnings, ..Response::default() }.to_json(&review.envelope);
-    assert_eq!(serde_json::from_slice::<serde_json::Value>(&answer).unwrap()["response"]["uid"], review.envelope.uid);
+    assert_eq!(serde_json::from_slice::<Value>(&answer).unwrap()["response"]["uid"], review.envelope.uid);
+}
+
+/// A flat document holds what `Value` does, and its edits make a patch that gives the same result. The
+/// first line is the document, and each later one an edit: a pointer, a space, and a value.
+fn document(text: &str) {
+    let mut lines = text.lines();
+    let first = lines.next().unwrap_or_default();
+    let (Ok(document), Ok(mut value)) = (json::parse(first), serde_json::from_str::<Value>(first)) else { return };
+    value.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+    assert_eq!(Value::from(document.view()), value);
+
+    let mut object = json::Object::of(document);
+    for (pointer, new) in lines.filter_map(|line| line.split_once(' ')) {
+        let path = pointer.split('/').fold(json::Path::default(), |path, step| match step.parse() {
+            Ok(index) => path.index(index),
+            Err(_) => path.key(step.to_owned()),
+        });
+        match serde_json::from_str::<Value>(new) {
+            Ok(Value::Array(items)) => object.insert(path, items.len(), items),
+            Ok(new) => object.set(path, new),
+            Err(_) => object.remove(path),
+        };
+    }
+    let mut patched = value.clone();
+    json_patch::patch(&mut patched, &Vec::from_iter(object.edits().iter().map(json::Edit::operation))).unwrap();
+    assert_eq!(&patched, object.json());
+    object.undo(0);
+    assert_eq!((&Value::from(object.view()), object.json()), (&value, &value));
 }
 
 /// What is stored reads back, and is never less than what was asked for.

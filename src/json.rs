@@ -1,14 +1,20 @@
 //! JSON as the API server sent it: bounded parsing, paths, and edits that become a patch.
 
+mod document;
+mod flat;
 mod object;
 mod parse;
 mod path;
+mod quote;
+mod serde;
 
+pub(crate) use document::{Json, JsonBuf, Type};
 pub(crate) use object::Edit;
 pub use object::Object;
-pub(crate) use parse::{Bounded, MAX_DEPTH, MAX_VALUES, Unreadable, parse};
+pub(crate) use parse::{MAX_DEPTH, MAX_VALUES, Unreadable, parse};
 pub use path::Path;
 pub(crate) use path::Segment;
+pub(crate) use quote::{clip, quote};
 use serde_json::Value;
 
 /// The items of a list. Anything else has none.
@@ -26,36 +32,15 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// What a message calls the type of this value.
-pub(crate) fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "a boolean",
-        Value::Number(_) => "a number",
-        Value::String(_) => "a string",
-        Value::Array(_) => "a list",
-        Value::Object(_) => "an object",
-    }
-}
-
-/// The first `limit` bytes of `text`, or a little less to end on a whole character.
-pub(crate) fn clip(text: &str, limit: usize) -> &str {
-    &text[..text.floor_char_boundary(limit)]
-}
-
-/// A value as a message quotes it: JSON, cut short when it is long.
-pub(crate) fn quote(value: &Value) -> String {
-    const LIMIT: usize = 200;
-    let text = value.to_string();
-    if text.len() <= LIMIT { text } else { format!("{}...", clip(&text, LIMIT)) }
-}
-
 /// For an optional list whose absence means "any". A key whose items have all been commented out is
 /// null, and must not come to mean that.
 pub(crate) fn not_null<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
 where
-    D: serde::Deserializer<'de>,
-    T: serde::Deserialize<'de>,
+    D: ::serde::Deserializer<'de>,
+    T: ::serde::Deserialize<'de>,
 {
     T::deserialize(deserializer).map(Some)
 }
+
+#[cfg(test)]
+mod tests;

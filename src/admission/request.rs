@@ -1,15 +1,14 @@
-//! Reads a review's envelope. The objects in it stay unparsed text, but for pods on their way to hooks.
+//! Reads a review, with its objects parsed for hooks, or left as text for a Jsonnet worker.
 //!
 //! Invariant: once a uid can be read, the caller gets an [`Envelope`] to answer in, whatever else
 //! is wrong.
 
 use std::borrow::Cow;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use crate::json::{Bounded, clip};
+use crate::json::{self, JsonBuf, Unreadable, clip};
 
 const V1: &str = "admission.k8s.io/v1";
 const V1BETA1: &str = "admission.k8s.io/v1beta1";
@@ -35,10 +34,10 @@ pub(crate) struct Envelope {
 }
 
 #[derive(Debug)]
-pub(crate) struct Review<'a> {
+pub(crate) struct Review<'a, O = &'a RawValue> {
     pub envelope: Envelope,
     /// The request, or what is wrong with it.
-    pub request: Result<Request<'a>, String>,
+    pub request: Result<Request<'a, O>, String>,
     /// The whole review, as it was written.
     pub text: &'a str,
 }
@@ -65,10 +64,10 @@ pub(crate) struct Request<'a, O = &'a RawValue> {
     pub dry_run: bool,
     pub object: Option<O>,
     pub old_object: Option<O>,
-    /// After [`Review::parse_for_hooks`], the two objects may be here in place of their text.
-    #[serde(skip)]
-    pub parsed: Mutex<Option<(Value, Option<Value>)>>,
 }
+
+/// An object of a review, or why it is past the parser's limits.
+pub(crate) type Parsed = Result<JsonBuf, Unreadable>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -132,55 +131,69 @@ struct Outer<R> {
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
-struct UidOnly {
-    #[serde(default)]
-    uid: Value,
+struct UidOnly<'a> {
+    #[serde(borrow)]
+    uid: Option<&'a RawValue>,
 }
 
 impl<'a> Review<'a> {
-    /// As [`Self::parse`], but a pod that the API server sent is parsed in the same pass as the
-    /// envelope. Keeping an object as text scans it twice, which is a quarter of a review's cost.
-    pub fn parse_for_hooks(text: &'a str) -> Result<Self, NotAReview> {
-        Self::parse_pod(text).map_or_else(|| Self::parse(text), Ok)
-    }
-
-    /// `None` for all that is unusual, which the other way then explains.
-    fn parse_pod(text: &'a str) -> Option<Self> {
-        clip(text, 512).contains(r#""resource":"pods""#).then_some(())?;
-        let outer: Outer<Request<'a, Bounded>> = serde_json::from_str(text).ok()?;
-        let envelope = outer.envelope(&outer.request.uid).ok()?;
-        let read = outer.request;
-        let Bounded(object) = read.object.filter(|object| object.0.is_object() && read.resource.resource == "pods")?;
-        let request = Request {
-            uid: read.uid,
-            operation: read.operation,
-            kind: read.kind,
-            resource: read.resource,
-            sub_resource: read.sub_resource,
-            name: read.name,
-            namespace: read.namespace,
-            user_info: read.user_info,
-            dry_run: read.dry_run,
-            object: None,
-            old_object: None,
-            parsed: Mutex::new(Some((object, read.old_object.map(|Bounded(old)| old)))),
-        };
-        Some(Self { envelope, request: Ok(request), text })
-    }
-
     pub fn parse(text: &'a str) -> Result<Self, NotAReview> {
         if let Ok(outer) = serde_json::from_str::<Outer<Request<'a>>>(text) {
             let envelope = outer.envelope(&outer.request.uid)?;
             return Ok(Self { envelope, request: Ok(outer.request), text });
         }
         // The slow way round, only to save the uid and to name the field at fault.
-        let outer: Outer<UidOnly> = serde_json::from_str(text).map_err(|error| NotAReview::Syntax(describe(&error)))?;
-        let envelope = outer.envelope(outer.request.uid.as_str().unwrap_or_default())?;
+        let outer: Outer<UidOnly<'a>> =
+            serde_json::from_str(text).map_err(|error| NotAReview::Syntax(describe(&error)))?;
+        let uid: Option<String> = outer.request.uid.and_then(|uid| serde_json::from_str(uid.get()).ok());
+        let envelope = outer.envelope(&uid.unwrap_or_default())?;
         let mut deserializer = serde_json::Deserializer::from_str(text);
         let request = serde_path_to_error::deserialize::<_, Outer<Request<'a>>>(&mut deserializer)
             .map(|outer| outer.request)
             .map_err(|error| format!("{}: {}", error.path(), describe(error.inner())));
         Ok(Self { envelope, request, text })
+    }
+
+    pub fn with_parsed_objects(self) -> Review<'a, Parsed> {
+        let request = self.request.map(|request| request.map_objects(|text| json::parse(text.get())));
+        Review { envelope: self.envelope, request, text: self.text }
+    }
+}
+
+impl<'a> Review<'a, Parsed> {
+    /// Parses the objects in the same pass as the envelope, since keeping them as text scans them twice.
+    pub fn parse_whole(text: &'a str) -> Result<Self, NotAReview> {
+        let Ok(outer) = serde_json::from_str::<Outer<Request<'a, JsonBuf>>>(text) else {
+            return Review::parse(text).map(Review::with_parsed_objects);
+        };
+        let envelope = outer.envelope(&outer.request.uid)?;
+        Ok(Self { envelope, request: Ok(outer.request.map_objects(Ok)), text })
+    }
+
+    /// The object and the old object as they were written, for the rare review that needs a second look.
+    pub fn object_texts(&self) -> [Option<&'a RawValue>; 2] {
+        match Review::parse(self.text).map(|review| review.request) {
+            Ok(Ok(request)) => [request.object, request.old_object],
+            _ => [None, None],
+        }
+    }
+}
+
+impl<'a, O> Request<'a, O> {
+    fn map_objects<T>(self, convert: impl Fn(O) -> T) -> Request<'a, T> {
+        Request {
+            uid: self.uid,
+            operation: self.operation,
+            kind: self.kind,
+            resource: self.resource,
+            sub_resource: self.sub_resource,
+            name: self.name,
+            namespace: self.namespace,
+            user_info: self.user_info,
+            dry_run: self.dry_run,
+            object: self.object.map(&convert),
+            old_object: self.old_object.map(&convert),
+        }
     }
 }
 
@@ -225,18 +238,16 @@ mod tests {
     #[test]
     fn both_ways_of_parsing_give_the_same_pod() {
         let text = include_str!("../../tests/fixtures/reviews/pod-update-image.validate.json");
-        let text = serde_json::from_str::<Value>(text).unwrap().to_string().replacen(
-            '{',
-            r#"{"hint":{"resource":"pods"},"#,
-            1,
-        );
-        let (fast, slow) =
-            (Review::parse_for_hooks(&text).unwrap().request.unwrap(), Review::parse(&text).unwrap().request.unwrap());
-        let parse = |raw: Option<&RawValue>| crate::json::parse(raw.unwrap().get()).unwrap();
-        assert_eq!(fast.parsed.into_inner(), Some((parse(slow.object), Some(parse(slow.old_object)))));
+        let objects = |review: Review<'_, Parsed>| {
+            let request = review.request.unwrap();
+            format!("{:?}", [request.object.unwrap(), request.old_object.unwrap()])
+        };
+        let in_two_passes = Review::parse(text).unwrap().with_parsed_objects();
+        assert_eq!(objects(Review::parse_whole(text).unwrap()), objects(in_two_passes));
 
-        let deep = text.replacen(r#""spec":{"#, &format!(r#""spec":{{"x":{}{},"#, "[".repeat(101), "]".repeat(101)), 1);
-        assert!(Review::parse_for_hooks(&deep).unwrap().request.unwrap().object.is_some());
+        let deep =
+            text.replacen(r#""containers""#, &format!(r#""x":{}{},"containers""#, "[".repeat(101), "]".repeat(101)), 1);
+        assert!(objects(Review::parse_whole(&deep).unwrap()).contains("nested more than 100 levels"));
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! A pod under review, and the one walk over its three lists of containers.
 
-use std::ops::{Deref, DerefMut};
+use std::{
+    fmt,
+    ops::{Deref, DerefMut},
+};
 
 use serde_json::Value;
 
-use crate::json::{Object, Path, Segment, items, text};
+use crate::json::{Json, Object, Path, Segment};
 
 /// A pod. It dereferences to [`Object`], which reads and edits its JSON.
 #[derive(Clone, Debug)]
@@ -23,11 +26,12 @@ pub enum ContainerKind {
 }
 
 /// A view of one container.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Container<'a> {
+    pod: &'a Object,
     kind: ContainerKind,
     index: usize,
-    json: &'a Value,
+    json: Json<'a>,
 }
 
 impl ContainerKind {
@@ -48,19 +52,28 @@ impl Pod {
         &self.json()["spec"]
     }
 
+    pub(crate) fn spec_view(&self) -> Json<'_> {
+        self.view().get("spec")
+    }
+
     /// Every container: init, then app, then ephemeral.
     pub fn containers(&self) -> impl Iterator<Item = Container<'_>> {
-        let spec = self.spec();
+        let spec = self.spec_view();
         ContainerKind::ALL.into_iter().flat_map(move |kind| {
-            items(&spec[kind.field()]).iter().enumerate().map(move |(index, json)| Container { kind, index, json })
+            spec.get(kind.field()).items().enumerate().map(move |(index, json)| Container {
+                pod: &self.0,
+                kind,
+                index,
+                json,
+            })
         })
     }
 
     /// The ephemeral containers that `old` did not have, which are all that an update may edit.
     /// The API server only ever appends them.
     pub(crate) fn added_containers(&self, old: &Pod) -> impl Iterator<Item = Container<'_>> {
-        let known = items(&old.spec()["ephemeralContainers"]);
-        let known: std::collections::HashSet<_> = known.iter().map(|json| text(&json["name"]).to_owned()).collect();
+        let known = old.spec_view().get("ephemeralContainers").items();
+        let known: std::collections::HashSet<_> = known.map(|json| json.get("name").text().to_owned()).collect();
         self.containers()
             .filter(move |container| container.kind == ContainerKind::Ephemeral && !known.contains(container.name()))
     }
@@ -71,11 +84,12 @@ impl Pod {
             return None;
         };
         let kind = ContainerKind::ALL.into_iter().find(|kind| spec == "spec" && kind.field() == list)?;
-        Some(Container { kind, index: *index, json: self.spec()[kind.field()].get(index)? })
+        let json = self.spec_view().get(kind.field()).step(&Segment::Index(*index))?;
+        Some(Container { pod: &self.0, kind, index: *index, json })
     }
 
     pub(crate) fn runtime_class(&self) -> Option<&str> {
-        self.spec()["runtimeClassName"].as_str().filter(|name| !name.is_empty())
+        self.spec_view().get("runtimeClassName").as_str().filter(|name| !name.is_empty())
     }
 }
 
@@ -87,22 +101,36 @@ impl<'a> Container<'a> {
 
     /// Its JSON. Indexing an absent field gives null.
     pub fn json(&self) -> &'a Value {
+        &self.pod.json()["spec"][self.kind.field()][self.index]
+    }
+
+    pub(crate) fn view(&self) -> Json<'a> {
         self.json
     }
 
     /// Its name.
     pub fn name(&self) -> &'a str {
-        text(&self.json["name"])
+        self.json.get("name").text()
     }
 
     /// Its image, as written.
     pub fn image(&self) -> &'a str {
-        text(&self.json["image"])
+        self.json.get("image").text()
     }
 
     /// Its place in the pod, such as `spec.containers[0]`.
     pub fn path(&self) -> Path {
         Path::from("spec").key(self.kind.field()).index(self.index)
+    }
+}
+
+impl fmt::Debug for Container<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Container")
+            .field("kind", &self.kind)
+            .field("index", &self.index)
+            .field("json", &self.json)
+            .finish()
     }
 }
 

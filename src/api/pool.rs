@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use serde_json::{Value, json};
 
 use super::{Kind, Pod};
-use crate::json::{Object, Path, entries, items};
+use crate::json::{Json, JsonBuf, Object};
 
 /// On a pod, the name of its pool.
 pub(crate) const POOL_LABEL: &str = "agentbox.navix.sh/sandbox-pool";
@@ -26,29 +26,37 @@ impl Pool {
 
     /// `spec.replicas`, or 0 when that is absent or negative.
     pub fn replicas(&self) -> u32 {
-        self.spec()["replicas"].as_u64().map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
+        self.spec_view().get("replicas").as_u64().map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
+    }
+
+    pub(crate) fn spec_view(&self) -> Json<'_> {
+        self.view().get("spec")
+    }
+
+    pub(crate) fn template(&self) -> Json<'_> {
+        self.spec_view().get("template")
     }
 
     pub(crate) fn with_replicas(&self, replicas: u32) -> Self {
-        let mut pool = Self::from(self.json().clone());
+        let mut pool = Self(Object::of(self.view().to_buf()));
         pool.set("spec.replicas", replicas);
         pool.take_edits();
         pool
     }
 
     pub(crate) fn has_controller(&self) -> bool {
-        items(&self.json()["metadata"]["ownerReferences"]).iter().any(|owner| owner["controller"] == true)
+        self.metadata().get("ownerReferences").items().any(|owner| owner.get("controller") == true)
     }
 
     pub(crate) fn idle_image(&self) -> Option<&str> {
-        self.spec()["idleImage"].as_str().filter(|image| !image.is_empty())
+        self.spec_view().get("idleImage").as_str().filter(|image| !image.is_empty())
     }
 
     /// Whether both pools make the same pods.
     pub(crate) fn same_pods_as(&self, other: &Self) -> bool {
-        self.spec()["template"] == other.spec()["template"]
+        self.template() == other.template()
             && self.idle_image() == other.idle_image()
-            && self.json()["metadata"]["labels"] == other.json()["metadata"]["labels"]
+            && self.metadata().get("labels") == other.metadata().get("labels")
     }
 
     fn own_name(&self) -> &str {
@@ -68,26 +76,32 @@ impl Pool {
 
     /// The pod that the template describes, with the labels and owner that a pool gives its pods.
     pub(crate) fn pod(&self, namespace: &str) -> Option<Pod> {
-        let template = &self.spec()["template"];
-        template.is_object().then_some(())?;
-        let (name, owner) = (self.own_name(), self.owner_reference());
-        let mut pod = Pod::from(json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"generateName": format!("{name}-"), "namespace": namespace, "ownerReferences": [owner]},
-            "spec": template["spec"],
-        }));
-        for field in ["labels", "annotations", "finalizers"] {
-            pod.set(Path::from("metadata").key(field), template["metadata"][field].clone());
+        let template = self.template();
+        if !template.is_object() {
+            return None;
         }
-        let label = |key: String| Path::from("metadata.labels").key(key);
-        for (key, value) in entries(&self.json()["metadata"]["labels"]) {
-            pod.set(label(key.clone()), value.clone());
+        let name = self.own_name();
+        let given = template.get("metadata");
+        let inherited = given.get("labels").entries().chain(self.metadata().get("labels").entries());
+        let labels = inherited.map(|(key, value)| (key, value.to_buf()));
+        let mut metadata = vec![
+            ("generateName", format!("{name}-").as_str().into()),
+            ("namespace", namespace.into()),
+            ("ownerReferences", JsonBuf::from(&json!([self.owner_reference()]))),
+            ("labels", JsonBuf::object(labels.chain([(POOL_LABEL, name.into()), (PHASE_LABEL, "idle".into())]))),
+        ];
+        for field in ["annotations", "finalizers"] {
+            if !given.get(field).is_null() {
+                metadata.push((field, given.get(field).to_buf()));
+            }
         }
-        pod.set(label(POOL_LABEL.into()), name);
-        pod.set(label(PHASE_LABEL.into()), "idle");
-        pod.take_edits();
-        Some(pod)
+        let pod = JsonBuf::object([
+            ("apiVersion", "v1".into()),
+            ("kind", "Pod".into()),
+            ("metadata", JsonBuf::object(metadata)),
+            ("spec", template.get("spec").to_buf()),
+        ]);
+        Some(Object::of(pod).into())
     }
 }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Pool, selector::Labels, typed};
-use crate::json::Path;
+use crate::json::{Json, JsonBuf, Path};
 
 /// The value of `spec.managedBy` that hands a pool to the controller.
 pub(crate) const MANAGED_BY: &str = "poolgate.dev/pools";
@@ -63,7 +63,7 @@ pub(crate) struct Hold {
 
 impl Rollout {
     pub fn of(pool: &Pool) -> Result<Self, (Path, String)> {
-        let spec = pool.spec();
+        let spec = pool.spec_view();
         let mut rollout: Self = if spec.is_null() {
             Self::default()
         } else {
@@ -84,10 +84,10 @@ impl Rollout {
                 "must be 0 with the type InPlaceOnly, which replaces no pod".into(),
             ));
         }
-        if rollout.managed_by == MANAGED_BY && spec["template"].is_null() {
+        if rollout.managed_by == MANAGED_BY && spec.get("template").is_null() {
             return Err(("spec.template".into(), format!("is required when managedBy is {MANAGED_BY}")));
         }
-        strategy.max_unavailable = strategy.max_unavailable.or_else(|| Share::from_json(&spec["maxUnavailable"]));
+        strategy.max_unavailable = strategy.max_unavailable.or_else(|| Share::from_json(spec.get("maxUnavailable")));
         Ok(rollout)
     }
 }
@@ -117,16 +117,13 @@ impl Share {
         }
     }
 
-    pub fn from_json(value: &Value) -> Option<Self> {
-        match value {
-            Value::Number(count) => i32::try_from(count.as_i64()?).ok()?.try_into().ok().map(Self::Count),
-            Value::String(text) => {
-                let digits =
-                    text.strip_suffix('%').filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
-                digits.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent)
-            }
-            _ => None,
+    pub fn from_json(value: Json<'_>) -> Option<Self> {
+        if let Some(count) = value.as_i64() {
+            return i32::try_from(count).ok()?.try_into().ok().map(Self::Count);
         }
+        let digits =
+            value.text().strip_suffix('%').filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+        digits.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent)
     }
 }
 
@@ -134,6 +131,7 @@ impl TryFrom<Value> for Share {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        Self::from_json(&value).ok_or_else(|| format!("{} {}", crate::json::quote(&value), Self::RULE))
+        Self::from_json(JsonBuf::from(&value).view())
+            .ok_or_else(|| format!("{} {}", crate::json::quote(&value), Self::RULE))
     }
 }

@@ -5,10 +5,8 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
-
 use crate::{
-    json::{self, Path, Segment},
+    json::{self, Json, Path, Segment, Type},
     resources::Quantity,
 };
 
@@ -115,27 +113,29 @@ pub(crate) const POOL: Shape =
 /// Pricing and packing take time for each resource, on each node.
 const MAX_RESOURCES: usize = 64;
 
-fn has_too_many_resources(spec: &Value) -> bool {
-    let owners = || json::items(&spec["containers"]).iter().chain(json::items(&spec["initContainers"])).chain([spec]);
+fn has_too_many_resources(spec: Json<'_>) -> bool {
+    let owners = || spec.get("containers").items().chain(spec.get("initContainers").items()).chain([spec]);
     let lists = || {
         owners()
-            .map(|owner| &owner["resources"])
-            .flat_map(|own| [&own["requests"], &own["limits"]])
-            .chain([&spec["overhead"]])
+            .map(|owner| owner.get("resources"))
+            .flat_map(|own| [own.get("requests"), own.get("limits")])
+            .chain([spec.get("overhead")])
     };
-    let names = || lists().flat_map(json::entries).map(|(name, _)| name);
+    let names = || lists().flat_map(Json::entries).map(|(name, _)| name);
     names().nth(MAX_RESOURCES).is_some() && names().collect::<HashSet<_>>().len() > MAX_RESOURCES
 }
 
 impl Shape {
     /// Every mistyped field of `value`, and what is wrong with it.
-    pub fn check(self, value: &Value) -> Vec<(Path, String)> {
+    pub fn check(self, value: Json<'_>) -> Vec<(Path, String)> {
         let mut faults = Vec::new();
         self.walk(value, &mut faults);
         for (path, _) in &mut faults {
             path.0.reverse();
         }
-        for (path, spec) in [("spec", &value["spec"]), ("spec.template.spec", &value["spec"]["template"]["spec"])] {
+        for (path, spec) in
+            [("spec", value.get("spec")), ("spec.template.spec", value.get("spec").get("template").get("spec"))]
+        {
             if has_too_many_resources(spec) {
                 faults.push((path.into(), format!("must not name more than {MAX_RESOURCES} different resources")));
             }
@@ -144,27 +144,27 @@ impl Shape {
     }
 
     /// Paths are built backwards, on the way out, so that a sound object allocates nothing.
-    fn walk(self, value: &Value, faults: &mut Vec<(Path, String)>) {
-        let mut descend = |shape: Self, value: &Value, segment: &dyn Fn() -> Segment| {
+    fn walk(self, value: Json<'_>, faults: &mut Vec<(Path, String)>) {
+        let mut descend = |shape: Self, value: Json<'_>, segment: &dyn Fn() -> Segment| {
             let known = faults.len();
             shape.walk(value, faults);
             faults[known..].iter_mut().for_each(|(path, _)| path.0.push(segment()));
         };
-        match (self, value) {
-            (Fields(fields), Value::Object(map)) => {
-                for (key, value) in map.iter().filter(|(_, value)| !value.is_null()) {
-                    if let Some(&(name, shape)) = fields.iter().find(|(name, _)| name == key) {
+        match self {
+            Fields(fields) if value.is_object() => {
+                for (key, value) in value.entries().filter(|(_, value)| !value.is_null()) {
+                    if let Some(&(name, shape)) = fields.iter().find(|(name, _)| *name == key) {
                         descend(shape, value, &|| Segment::Key(name.into()));
                     }
                 }
             }
-            (Map(shape), Value::Object(map)) => {
-                for (key, value) in map.iter().filter(|(_, value)| !value.is_null()) {
-                    descend(*shape, value, &|| Segment::Key(key.clone().into()));
+            Map(shape) if value.is_object() => {
+                for (key, value) in value.entries().filter(|(_, value)| !value.is_null()) {
+                    descend(*shape, value, &|| Segment::Key(key.to_owned().into()));
                 }
             }
-            (List(shape), Value::Array(items)) => {
-                for (index, item) in items.iter().enumerate() {
+            List(shape) if value.is_list() => {
+                for (index, item) in value.items().enumerate() {
                     descend(*shape, item, &|| Segment::Index(index));
                 }
             }
@@ -172,14 +172,14 @@ impl Shape {
         }
     }
 
-    fn fault(self, value: &Value) -> Option<String> {
-        let expected = match (self, value) {
-            (Text, Value::String(_)) | (Bool, Value::Bool(_)) => return None,
-            (Integer, Value::Number(number)) if number.is_i64() => return None,
-            (Count, Value::Number(number)) if number.as_u64().is_some_and(|count| i32::try_from(count).is_ok()) => {
+    fn fault(self, value: Json<'_>) -> Option<String> {
+        let expected = match (self, value.r#type()) {
+            (Text, Type::String(_)) | (Bool, Type::Bool(_)) => return None,
+            (Integer, Type::Number(number)) if number.is_i64() => return None,
+            (Count, Type::Number(number)) if number.as_u64().is_some_and(|count| i32::try_from(count).is_ok()) => {
                 return None;
             }
-            (Count, Value::Number(number)) => {
+            (Count, Type::Number(number)) => {
                 return Some(format!("must be a whole number from 0 to {}, not {number}", i32::MAX));
             }
             (Amount, _) => {
@@ -191,6 +191,6 @@ impl Shape {
             (List(_), _) => "a list",
             (Map(_) | Fields(_), _) => "an object",
         };
-        Some(format!("must be {expected}, not {}", json::type_name(value)))
+        Some(format!("must be {expected}, not {}", value.type_name()))
     }
 }

@@ -21,7 +21,7 @@ pub(crate) type Key = (String, String);
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
     meta: Box<ObjectMeta>,
-    raw: Box<RawValue>,
+    raw: Arc<RawValue>,
     decoded: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -49,7 +49,7 @@ impl Stored {
         let Meta { name, namespace, uid, resource_version, generation, labels } =
             serde_json::from_str::<Head>(raw.get())?.metadata;
         let meta = ObjectMeta { name, namespace, uid, resource_version, generation, labels, ..ObjectMeta::default() };
-        Ok(Self { meta: meta.into(), raw, decoded: OnceLock::new() })
+        Ok(Self { meta: meta.into(), raw: raw.into(), decoded: OnceLock::new() })
     }
 
     pub fn name(&self) -> &str {
@@ -88,7 +88,7 @@ impl Stored {
 
     /// Parses the text, without `metadata.managedFields`.
     pub fn object(&self) -> Result<Object, Unreadable> {
-        json::parse(self.text()).map(Object::new)
+        json::parse(self.text()).map(Object::of)
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
@@ -99,20 +99,17 @@ impl Stored {
         })
     }
 
+    /// Any pool, whatever limits it is past. It is parsed only if it is read, and the cache keeps none of that.
+    pub fn pool(&self) -> Pool {
+        Object::unparsed(self.raw.clone()).into()
+    }
+
     /// As [`Self::parse`], but parsed only once.
     pub fn decode<T: DeserializeOwned + Send + Sync + 'static>(&self) -> Result<Arc<T>, String> {
-        self.remember(Self::parse)
-    }
-
-    pub fn pool(&self) -> Result<Arc<Pool>, Unreadable> {
-        self.remember(|stored| stored.object().map(Pool::from))
-    }
-
-    fn remember<T: Send + Sync + 'static, E>(&self, make: impl FnOnce(&Self) -> Result<T, E>) -> Result<Arc<T>, E> {
         if let Some(known) = self.decoded.get().and_then(|known| known.clone().downcast().ok()) {
             return Ok(known);
         }
-        let made = Arc::new(make(self)?);
+        let made = Arc::new(self.parse::<T>()?);
         self.decoded.get_or_init(|| made.clone());
         Ok(made)
     }

@@ -1,12 +1,12 @@
 //! Checks JSON against Kubernetes' own types, where a full check is worth its cost.
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::json::{Path, clip, entries, items};
 
 /// The first mistyped field, if `value` is not a `T`. Unknown fields pass.
-pub(crate) fn check<T: DeserializeOwned>(value: &Value) -> Result<T, (Path, String)> {
+pub(crate) fn check<'a, T: DeserializeOwned>(value: impl Deserializer<'a>) -> Result<T, (Path, String)> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| (Path::of_error(&error), clip(&error.inner().to_string(), 200).to_owned()))
 }

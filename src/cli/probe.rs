@@ -15,6 +15,7 @@ use crate::{
     api::{Kind, Pool, is_dns_name, shape},
     app::offline,
     framework::{Call, DEFAULT_TIMEOUT, Mode, Notes, Probe, Registry},
+    json::JsonBuf,
 };
 
 #[derive(clap::Args)]
@@ -74,7 +75,7 @@ impl Args {
             .iter()
             .filter(|document| document.value["kind"] == Kind::POOL.name)
         {
-            if let Some((path, fault)) = shape::POOL.check(&document.value).first() {
+            if let Some((path, fault)) = shape::POOL.check(JsonBuf::from(&document.value).view()).first() {
                 return Err(document.error(path, fault).into());
             }
             pools.push(Pool::from(offline::complete(document, namespace)?));

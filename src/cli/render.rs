@@ -156,7 +156,8 @@ impl Args {
     }
 }
 
-fn shown(Item { mut object, delete, .. }: Item, namespace: &str) -> Value {
+fn shown(Item { object, delete, .. }: Item, namespace: &str) -> Value {
+    let mut object = Value::from(object.view());
     if !is_cluster_scoped(text(&object["kind"])) && text(&object["metadata"]["namespace"]).is_empty() {
         object["metadata"]["namespace"] = namespace.into();
     }

@@ -72,8 +72,10 @@ impl Trial<'_> {
             return Ok(());
         }
         let body = review.to_string();
-        let (mut response, notes) =
-            self.manager.judge(phase, &Review::parse(&body)?, Instant::now() + DEFAULT_TIMEOUT, self.existing).await;
+        let (mut response, notes) = self
+            .manager
+            .judge(phase, &Review::parse_whole(&body)?, Instant::now() + DEFAULT_TIMEOUT, self.existing)
+            .await;
         let audited = notes.objections.into_iter().filter(|objection| objection.mode == Mode::Audit);
         response.warnings.extend(audited.map(|objection| format!("(audit) {}", objection.message)));
         outcome.take(response, review)

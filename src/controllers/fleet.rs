@@ -41,9 +41,8 @@ impl Elsewhere for Rooms {
         for (name, (member, manager)) in members {
             let cache = manager.handle().cache();
             if is_usable(&member, cache) && Instant::now() < call.deadline {
-                let there =
-                    cache.get(Kind::POOL, &call.namespace, pool.meta("name")).and_then(|stored| stored.pool().ok());
-                let probe = manager.probe_change(&call, pool, there.as_deref()).await;
+                let there = cache.get(Kind::POOL, &call.namespace, pool.meta("name")).map(|stored| stored.pool());
+                let probe = manager.probe_change(&call, pool, there.as_ref()).await;
                 if probe.refusal.as_ref().is_none_or(|refusal| refusal.is_shortage()) {
                     room.push((name, probe.room()));
                 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{Call, Error, Manager, Mode, Notes, Phase, Refusal, verdict::ENGINE};
 use crate::{
-    admission::{Denial, Operation, Reason, Request, Response, Review},
+    admission::{Denial, Operation, Parsed, Reason, Request, Response, Review},
     api::Kind,
     json::{Edit, clip},
 };
@@ -30,7 +30,7 @@ impl Manager {
     /// Answers an AdmissionReview as the server would. The error is for one that has no uid.
     pub async fn review(&self, phase: Phase, review: &Value) -> Result<Value, Error> {
         let body = review.to_string();
-        let review = Review::parse(&body).map_err(|error| Error::invalid_spec(error.to_string()))?;
+        let review = Review::parse_whole(&body).map_err(|error| Error::invalid_spec(error.to_string()))?;
         let (response, _) = self.judge(phase, &review, Instant::now() + DEFAULT_TIMEOUT, false).await;
         serde_json::from_slice(&response.to_json(&review.envelope)).map_err(|error| Error::internal(error.to_string()))
     }
@@ -39,7 +39,7 @@ impl Manager {
     pub(crate) async fn judge(
         &self,
         phase: Phase,
-        review: &Review<'_>,
+        review: &Review<'_, Parsed>,
         deadline: Instant,
         existing: bool,
     ) -> (Response, Notes) {
@@ -48,7 +48,7 @@ impl Manager {
             Ok(request) => request,
             Err(problem) => return (Response::denied(Reason::InvalidSpec, format!("poolgate: {problem}")), notes),
         };
-        let Some(target) = target(request) else { return (Response::default(), notes) };
+        let Some(target) = target(review, request) else { return (Response::default(), notes) };
         let call = Call {
             namespace: request.namespace.clone(),
             user: request.user_info.clone(),
@@ -58,10 +58,10 @@ impl Manager {
             strict: false,
         };
         let result = match target {
-            Target::Pod => self.judge_pod(call, phase, request, &mut notes).await,
+            Target::Pod => self.judge_pod(call, phase, review, request, &mut notes).await,
             // Boxed, so that the far more common pod reviews do not carry these large futures.
-            Target::Pool => Box::pin(self.judge_pool(call, phase, request, &mut notes)).await,
-            Target::Scale => Box::pin(self.judge_scale(call, phase, request, &mut notes)).await,
+            Target::Pool => Box::pin(self.judge_pool(call, phase, review, request, &mut notes)).await,
+            Target::Scale => Box::pin(self.judge_scale(call, phase, review, request, &mut notes)).await,
         };
         let result = match result {
             Err(refusal) if refusal.plugin == ENGINE => {
@@ -73,7 +73,7 @@ impl Manager {
     }
 }
 
-fn target(request: &Request<'_>) -> Option<Target> {
+fn target(review: &Review<'_, Parsed>, request: &Request<'_, Parsed>) -> Option<Target> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Head {
@@ -92,7 +92,8 @@ fn target(request: &Request<'_>) -> Option<Target> {
         ("", "SandboxPool") if is_pool(&request.kind.group) => "SandboxPool",
         // A review typed by hand may say what it is about only in the object.
         ("", "") => {
-            let text = request.object.or(request.old_object).map_or("", |raw| raw.get());
+            let [object, old_object] = review.object_texts();
+            let text = object.or(old_object).map_or("", |raw| raw.get());
             let Head { api_version, kind } = serde_json::from_str(text).unwrap_or_default();
             match (api_version.split_once('/').map_or("", |(group, _)| group), kind.as_str()) {
                 (group, "SandboxPool") if is_pool(group) => "SandboxPool",
@@ -118,7 +119,8 @@ fn respond(result: Result<Vec<Edit>, Refusal>, notes: &mut Notes) -> Response {
     match result {
         Ok(edits) if edits.is_empty() => {}
         Ok(edits) => {
-            response.patch = serde_json::to_string(&edits).ok();
+            let patch = json_patch::Patch(edits.iter().map(Edit::operation).collect());
+            response.patch = serde_json::to_string(&patch).ok();
             response.audit.insert("edited-by", notes.edited.join(","));
         }
         Err(refusal) => {

@@ -169,7 +169,7 @@ impl Manager {
 
 /// For a pool that no review brought, and whose replicas are about to be replaced.
 pub(super) fn check_types(pool: &Pool) -> Result<(), Refusal> {
-    let faults = shape::POOL.check(pool.with_replicas(0).json()).into_iter();
+    let faults = shape::POOL.check(pool.with_replicas(0).view()).into_iter();
     Error::violations(faults.map(|(path, fault)| Violation::new("type", path, fault))).map_err(Refusal::own)
 }
 

@@ -9,12 +9,12 @@ use std::{
 };
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass};
 use crate::{
     api::{ContainerKind, Kind, Pod, Pool},
-    json::{Object, Path, Segment, entries, items, text},
+    json::{Json, JsonBuf, Object, Path, Segment},
     resources::{PodCost, PodResources},
 };
 
@@ -117,7 +117,7 @@ impl Manager {
             Ok(replica) => replica,
             Err(error) => {
                 self.settle(Refusal::own(error), Mode::Enforce, notes)?;
-                Replica { cost: cost(pod.spec()), pod }
+                Replica { cost: cost(pod.spec_view()), pod }
             }
         };
         self.run(&Pass { phase: Phase::Validate, ..pass }, &mut replica.pod, notes).await?;
@@ -137,30 +137,30 @@ impl Manager {
         if let Some(name) = pod.runtime_class()
             && let Some(class) = self.handle.get(Kind::RUNTIME_CLASS, "", name).await?
         {
-            let class = class.json();
-            pod.set("spec.overhead", class["overhead"]["podFixed"].clone());
-            fill_all(&mut pod, &"spec.nodeSelector".into(), &class["scheduling"]["nodeSelector"]);
-            for toleration in items(&class["scheduling"]["tolerations"]) {
-                pod.push("spec.tolerations", toleration.clone());
+            let scheduling = class.view().get("scheduling");
+            pod.set("spec.overhead", class.view().get("overhead").get("podFixed"));
+            fill_all(&mut pod, &"spec.nodeSelector".into(), scheduling.get("nodeSelector"));
+            for toleration in scheduling.get("tolerations").items() {
+                pod.push("spec.tolerations", toleration);
             }
         }
         pod.take_edits();
-        Ok(Replica { cost: cost(pod.spec()), pod })
+        Ok(Replica { cost: cost(pod.spec_view()), pod })
     }
 
     fn default_resources(&self, call: &Call, pod: &mut Pod) {
         let containers = pod.containers().filter(|container| container.kind() != ContainerKind::Ephemeral);
         let paths: Vec<_> = containers.map(|container| container.path().key("resources")).collect();
         for path in &paths {
-            let limits = pod.get(path)["limits"].clone();
-            fill_all(pod, &path.clone().key("requests"), &limits);
+            let limits = pod.at(path).get("limits").to_buf();
+            fill_all(pod, &path.clone().key("requests"), limits.view());
         }
         default_pod_level_requests(pod);
 
         let ranges = self.handle.cache().list(Kind::LIMIT_RANGE, Some(&call.namespace));
         for range in ranges.iter().filter_map(|range| range.object().ok()) {
-            let limits = items(&range.json()["spec"]["limits"]).iter().rev();
-            for item in limits.filter(|item| item["type"] == "Container") {
+            let limits = range.view().get("spec").get("limits").items().rev();
+            for item in limits.filter(|item| item.get("type") == "Container") {
                 // The fallbacks are what the API server fills in when it stores a LimitRange.
                 let sources = [
                     ("limits", "default"),
@@ -172,7 +172,7 @@ impl Manager {
                 ];
                 for (list, source) in sources {
                     for path in &paths {
-                        fill_all(pod, &path.clone().key(list), &item[source]);
+                        fill_all(pod, &path.clone().key(list), item.get(source));
                     }
                 }
             }
@@ -182,25 +182,29 @@ impl Manager {
 
 /// With pod-level limits, a missing pod-level request is the containers' total, or else the limit.
 fn default_pod_level_requests(pod: &mut Pod) {
-    let limits = pod.spec()["resources"]["limits"].clone();
-    if entries(&limits).next().is_none() {
+    let limits = pod.spec_view().get("resources").get("limits").to_buf();
+    if limits.view().is_empty() {
         return;
     }
-    let total = cost(&json!({"containers": pod.spec()["containers"], "initContainers": pod.spec()["initContainers"]}));
+    let containers =
+        JsonBuf::object(["containers", "initContainers"].map(|list| (list, pod.spec_view().get(list).to_buf())));
+    let total = cost(containers.view());
     for name in ["cpu", "memory"] {
         pod.fill(Path::from("spec.resources.requests").key(name), json!(total.requests.get(name)));
     }
-    fill_all(pod, &"spec.resources.requests".into(), &limits);
+    fill_all(pod, &"spec.resources.requests".into(), limits.view());
 }
 
-fn fill_all(pod: &mut Pod, map: &Path, values: &Value) {
-    for (key, value) in entries(values) {
-        pod.fill(map.clone().key(key.clone()), value.clone());
+fn fill_all(pod: &mut Pod, map: &Path, values: Json<'_>) {
+    for (key, value) in values.entries() {
+        if pod.at(map).get(key).is_null() {
+            pod.set_json(map.clone().key(key.to_owned()), value.to_buf());
+        }
     }
 }
 
 /// A template with a quantity that cannot be read makes no pod, and so costs nothing.
-fn cost(spec: &Value) -> PodCost {
+fn cost(spec: Json<'_>) -> PodCost {
     PodResources::deserialize(spec).map(|resources| resources.cost()).unwrap_or_default()
 }
 
@@ -219,17 +223,17 @@ fn first_image() -> Path {
 /// Rewrites paths in the scratch pod as paths in the pool. Hooks add and remove containers and
 /// volumes, so those are found again by name.
 fn blame(violations: &mut [Violation], pod: &Object, pool: &Pool, image: Image) {
-    let template = &pool.spec()["template"]["spec"];
+    let template = pool.template().get("spec");
     let mut positions = HashMap::new();
     for list in ["initContainers", "containers", "ephemeralContainers", "volumes"] {
-        for (index, item) in items(&template[list]).iter().enumerate().rev() {
-            positions.insert((list, text(&item["name"])), index);
+        for (index, item) in template.get(list).items().enumerate().rev() {
+            positions.insert((list, item.get("name").text()), index);
         }
     }
     for Violation { path, message, .. } in violations {
         if let [Segment::Key(_), Segment::Key(list), Segment::Index(index), ..] = path.0.as_mut_slice()
-            && let Some(name) = pod.json()["spec"][list.as_ref()][*index]["name"].as_str()
-            && template[list.as_ref()][*index]["name"] != name
+            && let Some(name) = pod.view().get("spec").get(list).item(*index).get("name").as_str()
+            && template.get(list).item(*index).get("name") != name
         {
             match positions.get(&(list.as_ref(), name)) {
                 Some(position) => *index = *position,

@@ -29,7 +29,7 @@ impl Violation {
 
     pub(super) fn missing(edit: Edit) -> Self {
         let message = match &edit.after {
-            Some(value) => format!("must be {}; /mutate would have set it", json::quote(value)),
+            Some(value) => format!("must be {}; /mutate would have set it", json::quote(value.view())),
             None => "must be removed; /mutate would have removed it".to_owned(),
         };
         Self::new(MISSING_EDIT, edit.path, message)
@@ -43,7 +43,7 @@ impl Violation {
             // A container whose image changes is judged afresh.
             container: container.map(|container| (container.name().to_owned(), container.image().to_owned())),
             field: self.path.0.iter().filter(|segment| matches!(segment, Segment::Key(_))).cloned().collect(),
-            value: object.get(&self.path).to_string(),
+            value: serde_json::to_string(&object.at(&self.path)).unwrap_or_default(),
         }
     }
 }

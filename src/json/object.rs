@@ -5,14 +5,21 @@
 
 use std::{
     collections::BTreeMap,
-    mem,
-    sync::atomic::{AtomicU64, Ordering},
+    fmt, mem,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use serde::{Serialize, Serializer, ser::SerializeMap};
-use serde_json::{Map, Value};
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
+use serde_json::{Value, value::RawValue};
 
-use super::{Path, Segment, entries, text};
+use super::{
+    document::{Json, JsonBuf},
+    parse::parse_stored,
+    path::{Path, Segment},
+};
 
 /// A Kubernetes object. Read it as JSON; change it with the methods here, which build the patch.
 ///
@@ -29,9 +36,12 @@ use super::{Path, Segment, entries, text};
 /// assert!(!object.fill(Path::from("metadata.labels").key("team"), "red"));
 /// assert_eq!(object.label("team"), Some("blue"));
 /// ```
-#[derive(Clone, Debug)]
 pub struct Object {
-    json: Value,
+    document: OnceLock<JsonBuf>,
+    /// What `document` is parsed from when it is first read.
+    text: Option<Arc<RawValue>>,
+    /// Built only for a caller of [`Self::json`], and from then on kept in step.
+    tree: OnceLock<Value>,
     edits: Vec<Edit>,
     origin: u64,
 }
@@ -40,27 +50,28 @@ pub struct Object {
 #[derive(Clone, Debug)]
 pub(crate) struct Edit {
     pub path: Path,
-    pub before: Option<Value>,
-    pub after: Option<Value>,
+    pub before: Option<JsonBuf>,
+    pub after: Option<JsonBuf>,
 }
 
 impl Object {
     /// An object with no edits yet.
     pub fn new(json: Value) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { json, edits: Vec::new(), origin: MADE.fetch_add(1, Ordering::Relaxed) }
+        let object = Self::of(JsonBuf::from(&json));
+        Self { tree: json.into(), ..object }
     }
 
     /// The object with every edit so far. Indexing an absent field gives null.
     pub fn json(&self) -> &Value {
-        &self.json
+        self.tree.get_or_init(|| self.view().into())
     }
 
     /// The value at `path`, or null.
     pub fn get(&self, path: &Path) -> &Value {
-        let mut segments = path.0.iter();
-        let found = segments.try_fold(&self.json, |parent, segment| segment.of(parent));
-        found.unwrap_or(&Value::Null)
+        path.0.iter().fold(self.json(), |parent, segment| match segment {
+            Segment::Key(key) => &parent[key.as_ref()],
+            Segment::Index(index) => &parent[index],
+        })
     }
 
     /// `metadata.name`, which is absent while a `generateName` is still to be filled in.
@@ -70,49 +81,28 @@ impl Object {
 
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.json["metadata"]["labels"][key].as_str()
+        self.metadata().get("labels").get(key).as_str()
     }
 
     /// The value of one annotation.
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.json["metadata"]["annotations"][key].as_str()
+        self.metadata().get("annotations").get(key).as_str()
     }
 
     /// Sets the value at `path`, creating the parents that are absent or null.
     pub fn set(&mut self, path: impl Into<Path>, value: impl Into<Value>) -> bool {
-        let (mut path, mut value) = (path.into(), value.into());
-        if *self.get(&path) == value {
-            return false;
-        }
-        while let Some(last) = path.0.pop() {
-            match (last, self.get(&path)) {
-                (Segment::Key(key), Value::Null) => {
-                    value = Value::Object(Map::from_iter([(key.into_owned(), value)]));
-                }
-                (Segment::Key(_), parent) if !parent.is_object() => return false,
-                (last @ Segment::Index(_), parent) if last.of(parent).is_none() => return false,
-                (last, _) => {
-                    path.0.push(last);
-                    return self.edit(path, Change::Put(value));
-                }
-            }
-        }
-        false
+        self.set_json(path.into(), JsonBuf::from(&value.into()))
     }
 
     /// Sets the value at `path` only if it is absent or null.
     pub fn fill(&mut self, path: impl Into<Path>, value: impl Into<Value>) -> bool {
         let path = path.into();
-        self.get(&path).is_null() && self.set(path, value)
+        self.at(&path).is_null() && self.set(path, value)
     }
 
     /// Inserts into the list at `list`, which is created if absent. An index past the end appends.
     pub fn insert(&mut self, list: impl Into<Path>, index: usize, value: impl Into<Value>) -> bool {
-        let list = list.into();
-        match self.get(&list).as_array().map(Vec::len) {
-            Some(len) => self.edit(list.index(index.min(len)), Change::Insert(value.into())),
-            None => self.set(list, vec![value.into()]),
-        }
+        self.insert_json(list.into(), index, JsonBuf::from(&value.into()))
     }
 
     /// Appends to the list at `list`, which is created if absent.
@@ -122,12 +112,45 @@ impl Object {
 
     /// Removes the field or list item at `path`.
     pub fn remove(&mut self, path: impl Into<Path>) -> bool {
-        self.edit(path.into(), Change::Remove)
+        let path = path.into();
+        match self.view().find(&path) {
+            Some(before) if !path.is_root() => self.record(Edit { before: Some(before.to_buf()), after: None, path }),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn of(document: JsonBuf) -> Self {
+        Self::with(document.into(), None)
+    }
+
+    /// An object that costs nothing unless it is read.
+    pub(crate) fn unparsed(text: Arc<RawValue>) -> Self {
+        Self::with(OnceLock::new(), Some(text))
+    }
+
+    fn with(document: OnceLock<JsonBuf>, text: Option<Arc<RawValue>>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let origin = MADE.fetch_add(1, Ordering::Relaxed);
+        Self { document, text, tree: OnceLock::new(), edits: Vec::new(), origin }
+    }
+
+    /// How built-in code reads the object: it builds no tree.
+    pub(crate) fn view(&self) -> Json<'_> {
+        let parse = || self.text.as_ref().and_then(|text| parse_stored(text.get()).ok()).unwrap_or_default();
+        self.document.get_or_init(parse).view()
+    }
+
+    pub(crate) fn at(&self, path: &Path) -> Json<'_> {
+        self.view().at(path)
+    }
+
+    pub(crate) fn metadata(&self) -> Json<'_> {
+        self.view().get("metadata")
     }
 
     /// A string field of `metadata`, empty when absent.
     pub(crate) fn meta(&self, field: &str) -> &str {
-        text(&self.json["metadata"][field])
+        self.metadata().get(field).text()
     }
 
     pub(crate) fn namespace(&self) -> &str {
@@ -135,7 +158,48 @@ impl Object {
     }
 
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
-        entries(&self.json["metadata"]["labels"]).map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
+        let labels = self.metadata().get("labels").entries();
+        labels.map(|(key, value)| (key.to_owned(), value.text().to_owned())).collect()
+    }
+
+    /// As [`Self::set`], for a value that need not be copied.
+    pub(crate) fn set_json(&mut self, mut path: Path, mut value: JsonBuf) -> bool {
+        let mut parent = self.view();
+        let mut depth = 0;
+        while let Some(segment) = path.0.get(depth)
+            && let Some(child) = parent.step(segment)
+        {
+            parent = child;
+            depth += 1;
+        }
+        let current = if depth == path.0.len() { parent } else { Json::NULL };
+        if current == value.view() {
+            return false;
+        }
+
+        // The edit replaces the last value on the path, or else adds a field to it.
+        let before = if depth == path.0.len() || parent.is_null() {
+            Some(parent.to_buf())
+        } else if parent.is_object() && matches!(path.0[depth], Segment::Key(_)) {
+            depth += 1;
+            None
+        } else {
+            return false;
+        };
+        for segment in path.0.drain(depth..).rev() {
+            let Segment::Key(key) = segment else { return false };
+            value = JsonBuf::object([(key.as_ref(), value)]);
+        }
+        !path.is_root() && self.record(Edit { path, before, after: Some(value) })
+    }
+
+    /// As [`Self::insert`], for a value that need not be copied.
+    pub(crate) fn insert_json(&mut self, list: Path, index: usize, value: JsonBuf) -> bool {
+        let items = self.at(&list);
+        if !items.is_list() {
+            return self.set_json(list, JsonBuf::list([value]));
+        }
+        self.record(Edit { path: list.index(index.min(items.len())), before: None, after: Some(value) })
     }
 
     /// The same for an object and its clones, and for no other.
@@ -154,163 +218,61 @@ impl Object {
     /// Undoes every edit after the first `keep`, and returns them in the order they were made.
     pub(crate) fn undo(&mut self, keep: usize) -> Vec<Edit> {
         let undone = self.edits.split_off(keep.min(self.edits.len()));
-        for edit in undone.iter().rev() {
-            let change = match (edit.before.clone(), &edit.after) {
-                (Some(before), Some(_)) => Change::Put(before),
-                (Some(before), None) => Change::Insert(before),
-                (None, _) => Change::Remove,
-            };
-            change.apply(&mut self.json, &edit.path);
+        for Edit { path, before, after } in undone.iter().rev().cloned() {
+            self.apply(&Edit { path, before: after, after: before });
         }
         undone
     }
 
-    fn edit(&mut self, path: Path, change: Change) -> bool {
-        let after = match &change {
-            Change::Put(value) | Change::Insert(value) => Some(value.clone()),
-            Change::Remove => None,
-        };
-        let before = change.apply(&mut self.json, &path);
-        let changed = before.is_some() || after.is_some();
-        if changed {
-            self.edits.push(Edit { path, before, after });
-        }
-        changed
+    fn record(&mut self, edit: Edit) -> bool {
+        self.apply(&edit);
+        self.edits.push(edit);
+        true
     }
-}
 
-enum Change {
-    Put(Value),
-    Insert(Value),
-    Remove,
-}
-
-impl Change {
-    /// Returns the value that was replaced or removed.
-    fn apply(self, root: &mut Value, path: &Path) -> Option<Value> {
-        let (last, parents) = path.0.split_last()?;
-        let parent = parents.iter().try_fold(root, |at, step| step.of_mut(at))?;
-        match (parent, last, self) {
-            (Value::Object(map), Segment::Key(key), Self::Remove) => map.remove(key.as_ref()),
-            (Value::Object(map), Segment::Key(key), Self::Put(value) | Self::Insert(value)) => {
-                map.insert(key.to_string(), value)
+    /// An edit is made from what was read, so the document has been parsed by now.
+    fn apply(&mut self, edit: &Edit) {
+        if let Some(document) = self.document.get_mut() {
+            match (&edit.before, edit.after.clone()) {
+                (None, Some(value)) => document.insert(&edit.path, value),
+                (Some(_), Some(value)) => document.replace(&edit.path, value),
+                (_, None) => document.remove(&edit.path),
             }
-            (Value::Array(list), &Segment::Index(index), change) => match change {
-                Self::Put(value) => Some(mem::replace(list.get_mut(index)?, value)),
-                Self::Remove => (index < list.len()).then(|| list.remove(index)),
-                Self::Insert(value) => {
-                    list.insert(index.min(list.len()), value);
-                    None
-                }
-            },
-            _ => None,
+        }
+        if let Some(tree) = self.tree.get_mut()
+            && json_patch::patch_unsafe(tree, &[edit.operation()]).is_err()
+        {
+            self.tree.take();
         }
     }
 }
 
-impl Serialize for Edit {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let op = match (&self.before, &self.after) {
-            (None, _) => "add",
-            (Some(_), Some(_)) => "replace",
-            (Some(_), None) => "remove",
-        };
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("op", op)?;
-        map.serialize_entry("path", &self.path.pointer())?;
-        if let Some(value) = &self.after {
-            map.serialize_entry("value", value)?;
+/// A clone leaves the tree behind, which is the only part that is costly to copy.
+impl Clone for Object {
+    fn clone(&self) -> Self {
+        Self {
+            document: self.document.clone(),
+            text: self.text.clone(),
+            tree: OnceLock::new(),
+            edits: self.edits.clone(),
+            origin: self.origin,
         }
-        map.end()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use serde_json::json;
-
-    use super::*;
-    use crate::testing::seeded;
-
-    fn label(key: &'static str) -> Path {
-        Path::from("metadata.annotations").key(key)
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Object").field("json", &self.view()).field("edits", &self.edits).finish()
     }
+}
 
-    #[test]
-    fn a_parent_is_created_only_when_absent_or_null() {
-        let whole = "/metadata/annotations";
-        for (metadata, op, path) in [
-            (json!({}), "add", whole),
-            (json!({"annotations": null}), "replace", whole),
-            (json!({"annotations": {}}), "add", "/metadata/annotations/a"),
-            (json!({"annotations": {"b": "1"}}), "add", "/metadata/annotations/a"),
-        ] {
-            let mut object = Object::new(json!({"metadata": metadata}));
-            object.set(label("a"), "x");
-            let patch = json!(object.edits());
-            assert_eq!((&patch[0]["op"], &patch[0]["path"]), (&json!(op), &json!(path)));
-            assert_eq!(object.edits().len(), 1);
-        }
-    }
-
-    #[test]
-    fn a_parent_of_another_type_is_never_replaced() {
-        let mut object = Object::new(json!({"containers": [{"name": "a"}], "name": "a"}));
-        assert!(!object.fill("containers.0.image", "x") && !object.set("name.first", "x"));
-        assert!(object.edits().is_empty());
-    }
-
-    #[test]
-    fn keys_are_escaped_in_pointers() {
-        for (key, escaped) in [("example.com/a", "example.com~1a"), ("a~b", "a~0b"), ("~1", "~01")] {
-            assert_eq!(label(key).pointer(), format!("/metadata/annotations/{escaped}"));
-        }
-    }
-
-    fn values() -> impl Strategy<Value = Value> {
-        let leaf = prop_oneof![Just(Value::Null), (0..3).prop_map(Value::from)];
-        leaf.prop_recursive(3, 24, 3, |inner| {
-            prop_oneof![
-                prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
-                prop::collection::btree_map("[a~/]", inner, 0..3).prop_map(|map| json!(map)),
-            ]
-        })
-    }
-
-    fn paths() -> impl Strategy<Value = Path> {
-        let segment = prop_oneof![
-            3 => "[a~/]".prop_map(|key| Segment::Key(key.into())),
-            1 => (0..3_usize).prop_map(Segment::Index),
-        ];
-        prop::collection::vec(segment, 0..4).prop_map(Path)
-    }
-
-    proptest! {
-        #![proptest_config(seeded(1000))]
-        #[test]
-        fn any_edits_make_a_patch_that_applies_and_can_be_undone(
-            start in values(),
-            steps in prop::collection::vec((0..4, paths(), values()), 0..8),
-        ) {
-            let start = json!({"a": start});
-            let mut object = Object::new(start.clone());
-            for (kind, path, value) in steps {
-                let edits = object.edits().len();
-                let changed = match kind {
-                    0 => object.set(path, value),
-                    1 => object.fill(path, value),
-                    2 => object.insert(path, 1, value),
-                    _ => object.remove(path),
-                };
-                prop_assert_eq!(object.edits().len() - edits, usize::from(changed));
-            }
-            let patch: json_patch::Patch = serde_json::from_value(json!(object.edits())).unwrap();
-            let mut patched = start.clone();
-            json_patch::patch(&mut patched, &patch).unwrap();
-            prop_assert_eq!(&patched, object.json());
-            object.undo(0);
-            prop_assert_eq!(&start, object.json());
+impl Edit {
+    pub fn operation(&self) -> PatchOperation {
+        let path = PointerBuf::parse(self.path.pointer()).unwrap_or_default();
+        match (&self.before, &self.after) {
+            (None, Some(value)) => PatchOperation::Add(AddOperation { path, value: value.view().into() }),
+            (Some(_), Some(value)) => PatchOperation::Replace(ReplaceOperation { path, value: value.view().into() }),
+            (_, None) => PatchOperation::Remove(RemoveOperation { path }),
         }
     }
 }

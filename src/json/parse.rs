@@ -5,143 +5,208 @@
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
 
-use super::{Path, Segment};
+use super::{
+    document::JsonBuf,
+    flat::{Flat, Node, Slot, Span},
+    path::{Path, Segment},
+};
 
 /// Real pods nest about 10 deep. This stays under serde_json's own limit of 128.
 pub(crate) const MAX_DEPTH: usize = 100;
-/// A parsed value takes up to 640 bytes however short its text, so size alone bounds nothing.
+/// A value of two bytes takes twenty when it is parsed, so the size of the text is too loose a bound.
 pub(crate) const MAX_VALUES: usize = 200_000;
+/// Room for an ordinary pod, so that parsing it moves nothing.
+const ORDINARY_TEXT: usize = 4096;
+const ORDINARY_VALUES: usize = 256;
 
 /// Why an object could not be parsed, and where.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{path}: {reason}")]
 pub(crate) struct Unreadable {
     pub path: Path,
     pub reason: String,
 }
 
-pub(crate) fn parse(text: &str) -> Result<Value, Unreadable> {
-    let mut state = State { values: 0, trail: Vec::new() };
-    let mut deserializer = serde_json::Deserializer::from_str(text);
-    let root = Node { state: &mut state, depth: 0, is_metadata: false };
-    let parsed = root.deserialize(&mut deserializer);
-    parsed.and_then(|value| deserializer.end().map(|()| value)).map_err(|error| {
-        // The first few steps say where to look; a hundred would hide the reason.
-        let path = Path(state.trail.into_iter().rev().take(10).collect());
-        let message = error.to_string();
-        let reason = message.split(" at line ").next().unwrap_or_default().to_owned();
-        Unreadable { path, reason }
-    })
+pub(crate) fn parse(text: &str) -> Result<JsonBuf, Unreadable> {
+    parse_within(text, MAX_VALUES)
+}
+
+pub(crate) fn parse_within(text: &str, max_values: usize) -> Result<JsonBuf, Unreadable> {
+    Parser::new(text.len(), max_values).parse(text)
+}
+
+/// For what the API server has stored, which is bounded already and must be counted whatever it holds.
+/// What is nested too deep reads as null: no field of a pod is that deep.
+pub(crate) fn parse_stored(text: &str) -> Result<JsonBuf, Unreadable> {
+    Parser { skips_deep_values: true, ..Parser::new(text.len(), usize::MAX) }.parse(text)
 }
 
 /// As [`parse`] gives it, for an object inside a larger document. An error does not say where.
-#[derive(Debug)]
-pub(crate) struct Bounded(pub Value);
-
-impl<'de> de::Deserialize<'de> for Bounded {
+impl<'de> de::Deserialize<'de> for JsonBuf {
     fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let state = &mut State { values: 0, trail: Vec::new() };
-        Node { state, depth: 0, is_metadata: false }.deserialize(deserializer).map(Self)
+        let mut parser = Parser::new(ORDINARY_TEXT, MAX_VALUES);
+        let root = parser.root().deserialize(deserializer)?;
+        Ok(Self::parsed(parser.flat, root))
     }
 }
 
-struct State {
+struct Parser {
+    flat: Flat,
+    /// The children so far of each list and object that is still open.
+    open: Vec<Node>,
     values: usize,
+    max_values: usize,
+    skips_deep_values: bool,
     /// Filled only on an error, innermost step first.
     trail: Vec<Segment>,
 }
 
-struct Node<'a> {
-    state: &'a mut State,
+impl Parser {
+    fn new(text_size: usize, max_values: usize) -> Self {
+        let flat = Flat { text: String::with_capacity(text_size), nodes: Vec::with_capacity(ORDINARY_VALUES) };
+        Self { flat, open: Vec::with_capacity(64), values: 0, max_values, skips_deep_values: false, trail: Vec::new() }
+    }
+
+    fn root(&mut self) -> AnyValue<'_> {
+        AnyValue { parser: self, depth: 0, is_metadata: false }
+    }
+
+    fn parse(mut self, text: &str) -> Result<JsonBuf, Unreadable> {
+        let mut deserializer = serde_json::Deserializer::from_str(text);
+        let root = self.root().deserialize(&mut deserializer);
+        match root.and_then(|root| deserializer.end().map(|()| root)) {
+            Ok(root) => Ok(JsonBuf::parsed(self.flat, root)),
+            Err(error) => {
+                // The first few steps say where to look; a hundred would hide the reason.
+                let path = Path(self.trail.into_iter().rev().take(10).collect());
+                let message = error.to_string();
+                let reason = message.split(" at line ").next().unwrap_or_default().to_owned();
+                Err(Unreadable { path, reason })
+            }
+        }
+    }
+}
+
+struct AnyValue<'a> {
+    parser: &'a mut Parser,
     depth: usize,
     is_metadata: bool,
 }
 
-impl Node<'_> {
-    fn child(&mut self, is_metadata: bool) -> Node<'_> {
-        Node { state: self.state, depth: self.depth + 1, is_metadata }
+impl AnyValue<'_> {
+    fn child(&mut self, is_metadata: bool) -> AnyValue<'_> {
+        AnyValue { parser: self.parser, depth: self.depth + 1, is_metadata }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Node<'_> {
-    type Value = Value;
+impl<'de> DeserializeSeed<'de> for AnyValue<'_> {
+    type Value = Slot;
 
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        self.state.values += 1;
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Slot, D::Error> {
+        self.parser.values += 1;
+        if self.depth > MAX_DEPTH && self.parser.skips_deep_values {
+            return deserializer.deserialize_ignored_any(IgnoredAny).map(|_| Slot::Null);
+        }
         if self.depth > MAX_DEPTH {
             return Err(de::Error::custom(format!("is nested more than {MAX_DEPTH} levels deep")));
         }
-        if self.state.values > MAX_VALUES {
-            return Err(de::Error::custom(format!("takes the object past {MAX_VALUES} values")));
+        if self.parser.values > self.parser.max_values {
+            return Err(de::Error::custom(format!("takes the object past {} values", self.parser.max_values)));
         }
         deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Node<'_> {
-    type Value = Value;
+impl<'de> Visitor<'de> for AnyValue<'_> {
+    type Value = Slot;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("any JSON value")
     }
 
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
+    fn visit_unit<E>(self) -> Result<Slot, E> {
+        Ok(Slot::Null)
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_bool<E>(self, value: bool) -> Result<Slot, E> {
+        Ok(Slot::Bool(value))
     }
 
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_i64<E>(self, value: i64) -> Result<Slot, E> {
+        Ok(Slot::Signed(value.to_ne_bytes()))
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_u64<E>(self, value: u64) -> Result<Slot, E> {
+        Ok(Slot::Unsigned(value.to_ne_bytes()))
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_f64<E>(self, value: f64) -> Result<Slot, E> {
+        Ok(Slot::Float(value.to_ne_bytes()))
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_str<E>(self, value: &str) -> Result<Slot, E> {
+        Ok(Slot::String(self.parser.flat.push_str(value)))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
-        let mut list = Vec::new();
-        loop {
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<Slot, A::Error> {
+        let first = self.parser.open.len();
+        for index in 0.. {
             match access.next_element_seed(self.child(false)) {
-                Ok(Some(item)) => list.push(item),
-                Ok(None) => return Ok(Value::Array(list)),
+                Ok(Some(value)) => self.parser.open.push(Node { key: Span::default(), value }),
+                Ok(None) => break,
                 Err(error) => {
-                    self.state.trail.push(Segment::Index(list.len()));
+                    self.parser.trail.push(Segment::Index(index));
                     return Err(error);
                 }
             }
         }
+        let list = self.parser.flat.push_list(&self.parser.open[first..]);
+        self.parser.open.truncate(first);
+        Ok(list)
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
-        let mut map = Map::new();
-        while let Some(key) = access.next_key::<String>()? {
-            if self.is_metadata && key == "managedFields" {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Slot, A::Error> {
+        let first = self.parser.open.len();
+        while let Some(key) = access.next_key_seed(Key(&mut self.parser.flat))? {
+            if self.is_metadata && self.parser.flat.str(key) == "managedFields" {
                 access.next_value::<IgnoredAny>()?;
                 continue;
             }
-            let is_metadata = self.depth == 0 && key == "metadata";
+            let is_metadata = self.depth == 0 && self.parser.flat.str(key) == "metadata";
             match access.next_value_seed(self.child(is_metadata)) {
-                Ok(value) => map.insert(key, value),
+                Ok(value) => self.parser.open.push(Node { key, value }),
                 Err(error) => {
-                    self.state.trail.push(Segment::Key(key.into()));
+                    self.parser.trail.push(Segment::Key(self.parser.flat.str(key).to_owned().into()));
                     return Err(error);
                 }
-            };
+            }
         }
-        Ok(Value::Object(map))
+        let object = self.parser.flat.push_object(&mut self.parser.open[first..]);
+        self.parser.open.truncate(first);
+        Ok(object)
+    }
+}
+
+struct Key<'a>(&'a mut Flat);
+
+impl<'de> DeserializeSeed<'de> for Key<'_> {
+    type Value = Span;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Span, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Key<'_> {
+    type Value = Span;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E>(self, key: &str) -> Result<Span, E> {
+        Ok(self.0.push_str(key))
     }
 }
 
@@ -166,6 +231,6 @@ mod tests {
     #[test]
     fn only_the_objects_own_managed_fields_are_skipped() {
         let value = parse(r#"{"metadata":{"managedFields":[1]},"spec":{"metadata":{"managedFields":2}}}"#).unwrap();
-        assert_eq!(value.to_string(), r#"{"metadata":{},"spec":{"metadata":{"managedFields":2}}}"#);
+        assert_eq!(format!("{value:?}"), r#"{"metadata":{},"spec":{"metadata":{"managedFields":2}}}"#);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use serde_json::Value;
+use super::quote::clip;
 
 /// The place of a field in an object.
 ///
@@ -75,22 +75,6 @@ impl Path {
     }
 }
 
-impl Segment {
-    pub(crate) fn of<'a>(&self, parent: &'a Value) -> Option<&'a Value> {
-        match self {
-            Self::Key(key) => parent.get(key.as_ref()),
-            Self::Index(index) => parent.get(index),
-        }
-    }
-
-    pub(super) fn of_mut<'a>(&self, parent: &'a mut Value) -> Option<&'a mut Value> {
-        match self {
-            Self::Key(key) => parent.get_mut(key.as_ref()),
-            Self::Index(index) => parent.get_mut(index),
-        }
-    }
-}
-
 /// Splits at dots. Use [`Path::key`] for a key that has dots of its own.
 impl From<&'static str> for Path {
     fn from(dotted: &'static str) -> Self {
@@ -108,10 +92,10 @@ impl fmt::Display for Path {
             match segment {
                 Segment::Index(index) => write!(f, "[{index}]")?,
                 Segment::Key(key) if key.is_empty() || !key.chars().all(is_plain) => {
-                    write!(f, "[{:?}]", super::clip(key, 320))?;
+                    write!(f, "[{:?}]", clip(key, 320))?;
                 }
-                Segment::Key(key) if position == 0 => f.write_str(super::clip(key, 320))?,
-                Segment::Key(key) => write!(f, ".{}", super::clip(key, 320))?,
+                Segment::Key(key) if position == 0 => f.write_str(clip(key, 320))?,
+                Segment::Key(key) => write!(f, ".{}", clip(key, 320))?,
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use super::sidecar::compare::is_closed;
 use crate::{
     api::{Container, ContainerKind, Pod, Pool, shape, typed},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Plugin},
-    json::{Path, Segment, entries},
+    json::{JsonBuf, Path, Segment, entries},
 };
 
 /// Objects whose fields exclude one another, and which are therefore filled whole or not at all.
@@ -36,7 +36,7 @@ struct Settings {
 /// One field to fill.
 struct Field {
     path: Path,
-    value: Value,
+    value: JsonBuf,
 }
 
 pub(super) struct Defaults {
@@ -51,15 +51,15 @@ impl Defaults {
         let under = |key| move |(path, message): (Path, String)| BuildError::new(Path::from(key).join(path), message);
         let first = |faults: Vec<(Path, String)>| faults.into_iter().next().map_or(Ok(()), Err);
         if !pod.is_null() {
-            first(shape::POD.check(&pod))
+            first(shape::POD.check(JsonBuf::from(&pod).view()))
                 .and_then(|()| typed::check_strictly::<core::Pod>(&pod))
                 .map_err(under("pod"))?;
         }
         if !pool.is_null() {
-            first(shape::POOL.check(&pool)).map_err(under("pool"))?;
+            first(shape::POOL.check(JsonBuf::from(&pool).view())).map_err(under("pool"))?;
         }
         if !container.is_null() {
-            first(shape::CONTAINER.check(&container))
+            first(shape::CONTAINER.check(JsonBuf::from(&container).view()))
                 .and_then(|()| typed::check_strictly::<core::Container>(&container))
                 .map_err(under("container"))?;
         }
@@ -77,7 +77,7 @@ impl Defaults {
                 "cannot have a default; use args.container, or the sidecar plugin".into(),
             )));
         }
-        if let Some(name) = conflicts::unpaired_resource(&container["resources"]) {
+        if let Some(name) = conflicts::unpaired_resource(JsonBuf::from(&container["resources"]).view()) {
             let path = Path::from("resources.requests").key(name.to_owned());
             return Err(under("container")((
                 path,
@@ -95,10 +95,11 @@ impl Defaults {
                     let is_off_limits = container.kind() != ContainerKind::Ephemeral
                         && cx.is_injected(container.name())
                         && is_closed(keys[0]);
-                    !is_off_limits && !conflicts::in_container(pod, container, &keys, value)
+                    !is_off_limits && !conflicts::in_container(pod, container, &keys, value.view())
                 };
-                if pod.container_at(&at).is_some_and(is_wanted) {
-                    pod.fill(at.clone().join(path.clone()), value.clone());
+                let is_absent = |container: &Container<'_>| container.view().at(path).is_null();
+                if pod.container_at(&at).filter(is_absent).is_some_and(is_wanted) {
+                    pod.set_json(at.clone().join(path.clone()), value.clone());
                 }
             }
         }
@@ -114,7 +115,7 @@ fn fields(defaults: &Value) -> Vec<Field> {
             leaves
                 .extend(fields(value).into_iter().map(|field| Field { path: path.clone().join(field.path), ..field }));
         } else {
-            leaves.push(Field { path, value: value.clone() });
+            leaves.push(Field { path, value: value.into() });
         }
     }
     leaves
@@ -149,9 +150,9 @@ impl Plugin for Defaults {
         }
         for Field { path, value } in &self.pod {
             let keys = keys(path);
-            let is_filled = pod.get(path).is_null()
-                && !conflicts::in_pod(pod, &keys, value)
-                && pod.set(path.clone(), value.clone());
+            let is_filled = pod.at(path).is_null()
+                && !conflicts::in_pod(pod, &keys, value.view())
+                && pod.set_json(path.clone(), value.clone());
             // The API server has derived these from having no class, and would refuse a mismatch.
             if is_filled && keys == ["spec", "priorityClassName"] {
                 pod.remove("spec.priority");
@@ -178,9 +179,9 @@ impl Plugin for Defaults {
             let keys = keys(path);
             // An owner would patch its spec back, and half a template is no template.
             let is_off_limits = (is_owned && keys.starts_with(&["spec"]))
-                || (keys.starts_with(&["spec", "template"]) && pool.spec()["template"].is_null());
+                || (keys.starts_with(&["spec", "template"]) && pool.template().is_null());
             if !is_off_limits {
-                pool.fill(path.clone(), value.clone());
+                pool.fill(path.clone(), value.view());
             }
         }
         Ok(())

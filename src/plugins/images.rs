@@ -9,7 +9,7 @@ use crate::{
         image::{Pattern, Reference},
     },
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
-    json::{Path, items, quote, text},
+    json::{Path, quote},
 };
 
 #[derive(Default, Deserialize)]
@@ -29,18 +29,17 @@ impl Images {
             self.check_image(container.image(), || container.path().key("image"), &mut violations);
         }
         for (index, volume) in
-            items(&pod.spec()["volumes"]).iter().enumerate().filter(|(_, volume)| !volume["image"].is_null())
+            pod.spec_view().get("volumes").items().enumerate().filter(|(_, volume)| !volume.get("image").is_null())
         {
             let path = || Path::from("spec.volumes").index(index).join("image.reference");
-            self.check_image(text(&volume["image"]["reference"]), path, &mut violations);
+            self.check_image(volume.get("image").get("reference").text(), path, &mut violations);
         }
         Error::violations(violations)
     }
 
     fn check_image(&self, written: &str, path: impl Fn() -> Path, violations: &mut Vec<Violation>) {
-        let mut report = |check, fault: &str| {
-            violations.push(Violation::new(check, path(), format!("{} {fault}", quote(&written.into()))))
-        };
+        let mut report =
+            |check, fault: &str| violations.push(Violation::new(check, path(), format!("{} {fault}", quote(written))));
         let image = match Reference::parse(written) {
             Ok(image) => image,
             Err(error) => return report("reference", &error.to_string()),

@@ -4,12 +4,11 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     api::{Container, Pod, Pool, is_dns_name},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Phase, Plugin, Violation},
-    json::{Path, items, quote, text},
+    json::{Json, Path, quote},
 };
 
 const RUNTIME_CLASS: &str = "runtime-class";
@@ -39,20 +38,21 @@ impl Isolation {
 
 /// The volumes that hold a token, with their indices.
 fn token_volumes(pod: &Pod) -> impl Iterator<Item = (usize, &str)> {
-    let has_token = |volume: &Value| {
-        items(&volume["projected"]["sources"]).iter().any(|source| !source["serviceAccountToken"].is_null())
+    let has_token = |volume: Json<'_>| {
+        volume.get("projected").get("sources").items().any(|source| !source.get("serviceAccountToken").is_null())
     };
-    items(&pod.spec()["volumes"])
-        .iter()
+    pod.spec_view()
+        .get("volumes")
+        .items()
         .enumerate()
-        .filter(move |(_, volume)| has_token(volume))
-        .map(|(index, volume)| (index, text(&volume["name"])))
+        .filter(move |(_, volume)| has_token(*volume))
+        .map(|(index, volume)| (index, volume.get("name").text()))
 }
 
 fn mounts_of<'a>(container: Container<'a>, volumes: &'a HashSet<&str>) -> impl Iterator<Item = Path> {
-    let mounts = items(&container.json()["volumeMounts"]).iter().enumerate();
+    let mounts = container.view().get("volumeMounts").items().enumerate();
     mounts
-        .filter(|(_, mount)| volumes.contains(text(&mount["name"])))
+        .filter(|(_, mount)| volumes.contains(mount.get("name").text()))
         .map(move |(index, _)| container.path().key("volumeMounts").index(index))
 }
 
@@ -97,7 +97,7 @@ impl Plugin for Isolation {
             pod.set("spec.runtimeClassName", default.as_str());
         }
         if !self.service_account_token {
-            if pod.spec()["automountServiceAccountToken"] == true && cx.phase() == Phase::Mutate {
+            if pod.spec_view().get("automountServiceAccountToken") == true && cx.phase() == Phase::Mutate {
                 cx.warn("automountServiceAccountToken is turned off: sandbox pods get no token");
             }
             remove_automatic_token(pod);
@@ -130,7 +130,7 @@ impl Plugin for Isolation {
 impl Isolation {
     fn foreign_class(&self, pod: &Pod) -> Option<Violation> {
         let class = pod.runtime_class().filter(|_| !self.runtime_classes.is_empty())?;
-        let message = || format!("{}, not {}", self.class_rule(), quote(&class.into()));
+        let message = || format!("{}, not {}", self.class_rule(), quote(class));
         self.runtime_classes
             .iter()
             .all(|allowed| allowed != class)

@@ -19,12 +19,11 @@ mod volume_types;
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     api::{Container, Pod, Pool},
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
-    json::Path,
+    json::{Json, Path},
 };
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]
@@ -61,7 +60,7 @@ const CHECKS: [(&str, Level, Check); 16] = [
 struct Subject<'a> {
     pod: &'a Pod,
     level: Level,
-    spec: &'a Value,
+    spec: Json<'a>,
     shared: Security<'a>,
     containers: Vec<(Container<'a>, Security<'a>)>,
 }
@@ -69,7 +68,7 @@ struct Subject<'a> {
 /// The `securityContext` of the pod, or of one container.
 #[derive(Clone, Copy)]
 struct Security<'a> {
-    json: &'a Value,
+    json: Json<'a>,
     owner: Option<Container<'a>>,
 }
 
@@ -90,7 +89,7 @@ impl<'a> Subject<'a> {
 
     /// Whether the restricted rules for fields that only Linux has apply.
     fn is_restricted_linux(&self) -> bool {
-        self.level == Level::Restricted && self.spec["os"]["name"] != "windows"
+        self.level == Level::Restricted && self.spec.get("os").get("name") != "windows"
     }
 }
 
@@ -113,16 +112,16 @@ pub(super) struct PodSecurity {
 
 impl PodSecurity {
     fn check(&self, pod: &Pod) -> Result<(), Error> {
-        let spec = pod.spec();
+        let spec = pod.spec_view();
         let containers = pod
             .containers()
-            .map(|own| (own, Security { json: &own.json()["securityContext"], owner: Some(own) }))
+            .map(|own| (own, Security { json: own.view().get("securityContext"), owner: Some(own) }))
             .collect();
         let subject = Subject {
             pod,
             level: self.level,
             spec,
-            shared: Security { json: &spec["securityContext"], owner: None },
+            shared: Security { json: spec.get("securityContext"), owner: None },
             containers,
         };
         let mut report = Report { check: "", violations: Vec::new() };

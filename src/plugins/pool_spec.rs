@@ -5,12 +5,11 @@ mod template;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::PersistentVolumeClaimTemplate;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     api::{Pool, Share, duration, is_dns_label, rollout::Rollout, typed},
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
-    json::{Path, items, quote, text},
+    json::{Json, Path, quote},
 };
 
 /// The pool's name becomes a label value on its pods.
@@ -24,7 +23,7 @@ pub(super) struct PoolSpec {
 
 impl PoolSpec {
     fn check(&self, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
-        let (spec, mut violations) = (pool.spec(), Vec::new());
+        let (spec, mut violations) = (pool.spec_view(), Vec::new());
         let mut report = |check, path: Path, message: String| violations.push(Violation::new(check, path, message));
         let field = |name| Path::from("spec").key(name);
 
@@ -33,7 +32,7 @@ impl PoolSpec {
         if let Some(ceiling) = self.max_replicas.filter(|&ceiling| rises && pool.replicas() > ceiling) {
             report("replicas", field("replicas"), format!("must be at most {ceiling}, not {}", pool.replicas()));
         }
-        if spec["replicas"].is_null() {
+        if spec.get("replicas").is_null() {
             report("replicas", field("replicas"), "is required".into());
         }
         if let Some(length) = pool.name().map(str::len).filter(|&length| length > MAX_NAME) {
@@ -43,17 +42,18 @@ impl PoolSpec {
                 format!("must have at most {MAX_NAME} characters, not {length}: it becomes a label value"),
             );
         }
-        for name in ["defaultStartupTimeout", "defaultIdleTimeout"].into_iter().filter(|name| !spec[name].is_null()) {
-            if let Err(error) = duration::parse(text(&spec[name])) {
-                report("duration", field(name), format!("{} {error}", quote(&spec[name])));
+        for name in ["defaultStartupTimeout", "defaultIdleTimeout"].into_iter().filter(|name| !spec.get(name).is_null())
+        {
+            if let Err(error) = duration::parse(spec.get(name).text()) {
+                report("duration", field(name), format!("{} {error}", quote(spec.get(name))));
             }
         }
         if let Some(value) =
-            Some(&spec["maxUnavailable"]).filter(|value| !value.is_null() && Share::from_json(value).is_none())
+            Some(spec.get("maxUnavailable")).filter(|value| !value.is_null() && Share::from_json(*value).is_none())
         {
             report("max-unavailable", field("maxUnavailable"), format!("{} {}", quote(value), Share::RULE));
         }
-        let policy = &spec["podCreationImagePolicy"];
+        let policy = spec.get("podCreationImagePolicy");
         if !policy.is_null() && !matches!(policy.as_str(), Some("" | "IdleImage" | "PoolDefaultImage")) {
             report(
                 "image-policy",
@@ -64,17 +64,17 @@ impl PoolSpec {
         if let Err((path, fault)) = Rollout::of(pool) {
             report("rollout", path, fault);
         }
-        check_claims(&spec["volumeClaimTemplates"], &mut violations);
-        template::check(&spec["template"], &mut violations);
+        check_claims(spec.get("volumeClaimTemplates"), &mut violations);
+        template::check(spec.get("template"), &mut violations);
         Error::violations(violations)
     }
 }
 
-fn check_claims(claims: &Value, violations: &mut Vec<Violation>) {
+fn check_claims(claims: Json<'_>, violations: &mut Vec<Violation>) {
     let mut names = std::collections::HashSet::new();
-    for (index, claim) in items(claims).iter().enumerate() {
+    for (index, claim) in claims.items().enumerate() {
         let at = Path::from("spec.volumeClaimTemplates").index(index);
-        let name = text(&claim["metadata"]["name"]);
+        let name = claim.get("metadata").get("name").text();
         if let Err((path, fault)) = typed::check::<PersistentVolumeClaimTemplate>(claim) {
             violations.push(Violation::new("rollout", at.join(path), fault));
         } else if !is_dns_label(name) || !names.insert(name) {

@@ -5,7 +5,6 @@
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::unset;
 use crate::{
@@ -15,7 +14,7 @@ use crate::{
         selector::{Operator, Requirement},
     },
     framework::{Context, Error, Handle, Hook, Hooks, Plugin},
-    json::{entries, items, text},
+    json::Json,
     resources::{PodCost, Quantity, ResourceList},
 };
 
@@ -69,38 +68,42 @@ impl Spec {
 }
 
 fn in_scope(pod: &Pod, scope: &str, operator: Operator, values: &[String]) -> bool {
-    let spec = pod.spec();
+    let spec = pod.spec_view();
     match scope {
-        "Terminating" => !spec["activeDeadlineSeconds"].is_null(),
-        "NotTerminating" => spec["activeDeadlineSeconds"].is_null(),
+        "Terminating" => !spec.get("activeDeadlineSeconds").is_null(),
+        "NotTerminating" => spec.get("activeDeadlineSeconds").is_null(),
         "BestEffort" => is_best_effort(pod),
         "NotBestEffort" => !is_best_effort(pod),
         "PriorityClass" => {
-            let class = Some(text(&spec["priorityClassName"])).filter(|class| !class.is_empty());
+            let class = Some(spec.get("priorityClassName").text()).filter(|class| !class.is_empty());
             Requirement { key: String::new(), operator, values: values.to_vec() }.holds(class)
         }
-        "CrossNamespacePodAffinity" => crosses_namespaces(&spec["affinity"]),
+        "CrossNamespacePodAffinity" => crosses_namespaces(spec.get("affinity")),
         _ => false,
     }
 }
 
 fn is_best_effort(pod: &Pod) -> bool {
-    let all = pod.containers().map(|container| &container.json()["resources"]).chain([&pod.spec()["resources"]]);
-    let amounts = all.flat_map(|resources| entries(&resources["requests"]).chain(entries(&resources["limits"])));
+    let all =
+        pod.containers().map(|container| container.view().get("resources")).chain([pod.spec_view().get("resources")]);
+    let amounts =
+        all.flat_map(|resources| resources.get("requests").entries().chain(resources.get("limits").entries()));
     amounts
         .filter(|(name, _)| *name == "cpu" || *name == "memory")
         .all(|(_, amount)| Quantity::from_json(amount) == Ok(Quantity::ZERO))
 }
 
-fn crosses_namespaces(affinity: &Value) -> bool {
+fn crosses_namespaces(affinity: Json<'_>) -> bool {
     ["podAffinity", "podAntiAffinity"].into_iter().any(|kind| {
-        let required = items(&affinity[kind]["requiredDuringSchedulingIgnoredDuringExecution"]).iter();
-        let preferred = items(&affinity[kind]["preferredDuringSchedulingIgnoredDuringExecution"])
-            .iter()
-            .map(|term| &term["podAffinityTerm"]);
+        let required = affinity.get(kind).get("requiredDuringSchedulingIgnoredDuringExecution").items();
+        let preferred = affinity
+            .get(kind)
+            .get("preferredDuringSchedulingIgnoredDuringExecution")
+            .items()
+            .map(|term| term.get("podAffinityTerm"));
         required
             .chain(preferred)
-            .any(|term| !items(&term["namespaces"]).is_empty() || !term["namespaceSelector"].is_null())
+            .any(|term| !term.get("namespaces").is_empty() || !term.get("namespaceSelector").is_null())
     })
 }
 

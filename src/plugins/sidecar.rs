@@ -14,52 +14,66 @@ use serde_json::{Value, json};
 use crate::{
     api::{ContainerKind, Pod, Pool, shape, typed},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Phase, Plugin, Violation},
-    json::{Path, items, quote, text},
+    json::{Json, JsonBuf, Path, quote, text},
 };
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Sidecar {
+struct Settings {
     init_containers: Vec<Value>,
     containers: Vec<Value>,
     volumes: Vec<Value>,
-    /// For the pod's own containers, as is `env`.
     volume_mounts: Vec<Value>,
     env: Vec<Value>,
 }
 
+pub(super) struct Sidecar {
+    init_containers: Vec<JsonBuf>,
+    containers: Vec<JsonBuf>,
+    volumes: Vec<JsonBuf>,
+    /// For the pod's own containers, as is `env`.
+    volume_mounts: Vec<JsonBuf>,
+    env: Vec<JsonBuf>,
+}
+
 impl Sidecar {
     pub fn new(args: &Args) -> Result<Self, BuildError> {
-        let sidecar: Self = args.parse()?;
-        check::<core::Container>("initContainers", &sidecar.init_containers, &["name", "image"], &[])?;
-        check::<core::Container>("containers", &sidecar.containers, &["name", "image"], &sidecar.init_containers)?;
-        check::<core::Volume>("volumes", &sidecar.volumes, &["name"], &[])?;
-        check::<core::VolumeMount>("volumeMounts", &sidecar.volume_mounts, &["mountPath", "name"], &[])?;
-        check::<core::EnvVar>("env", &sidecar.env, &["name"], &[])?;
-        let pod = json!({"spec": {"initContainers": sidecar.init_containers, "containers": sidecar.containers}});
-        match shape::POD.check(&pod).into_iter().next() {
+        let Settings { init_containers, containers, volumes, volume_mounts, env } = args.parse()?;
+        let sidecar = Self {
+            init_containers: check::<core::Container>("initContainers", &init_containers, &["name", "image"], &[])?,
+            containers: check::<core::Container>("containers", &containers, &["name", "image"], &init_containers)?,
+            volumes: check::<core::Volume>("volumes", &volumes, &["name"], &[])?,
+            volume_mounts: check::<core::VolumeMount>("volumeMounts", &volume_mounts, &["mountPath", "name"], &[])?,
+            env: check::<core::EnvVar>("env", &env, &["name"], &[])?,
+        };
+        let pod = JsonBuf::from(&json!({"spec": {"initContainers": init_containers, "containers": containers}}));
+        match shape::POD.check(pod.view()).into_iter().next() {
             Some((path, fault)) => Err(BuildError::new(Path(path.0[1..].to_vec()), fault)),
             None => Ok(sidecar),
         }
     }
 
-    fn sidecars(&self) -> impl Iterator<Item = (ContainerKind, &Value)> {
-        let init = self.init_containers.iter().map(|container| (ContainerKind::Init, container));
-        init.chain(self.containers.iter().map(|container| (ContainerKind::App, container)))
+    fn sidecars(&self) -> impl Iterator<Item = (ContainerKind, Json<'_>)> {
+        let init = self.init_containers.iter().map(|container| (ContainerKind::Init, container.view()));
+        init.chain(self.containers.iter().map(|container| (ContainerKind::App, container.view())))
     }
 
-    /// Gives one of the pod's own containers its env entries and mounts.
-    fn equip(&self, pod: &mut Pod, container: &Path, kind: ContainerKind) {
-        for entry in &self.env {
-            ensure(pod, container.clone().key("env"), "name", entry, usize::MAX, satisfies);
-        }
-        for mount in &self.volume_mounts {
-            let has_volume = items(&pod.spec()["volumes"]).iter().any(|volume| volume["name"] == mount["name"]);
-            // The API server allows no subPath in an ephemeral container.
-            let is_allowed =
-                kind != ContainerKind::Ephemeral || (mount["subPath"].is_null() && mount["subPathExpr"].is_null());
-            if has_volume && is_allowed {
-                ensure(pod, container.clone().key("volumeMounts"), "mountPath", mount, usize::MAX, satisfies);
+    /// Gives the pod's own containers their env entries and mounts.
+    fn equip(&self, pod: &mut Pod, containers: Vec<(Path, ContainerKind)>) {
+        let volumes = pod.spec_view().get("volumes");
+        let has_volume =
+            |mount: &&JsonBuf| volumes.items().any(|volume| volume.get("name") == mount.view().get("name"));
+        let mounts: Vec<_> = self.volume_mounts.iter().filter(has_volume).collect();
+        for (container, kind) in containers {
+            for entry in &self.env {
+                ensure(pod, container.clone().key("env"), "name", entry, usize::MAX, satisfies);
+            }
+            for mount in &mounts {
+                // The API server allows no subPath in an ephemeral container.
+                let has_sub_path = ["subPath", "subPathExpr"].iter().any(|field| !mount.view().get(field).is_null());
+                if kind != ContainerKind::Ephemeral || !has_sub_path {
+                    ensure(pod, container.clone().key("volumeMounts"), "mountPath", mount, usize::MAX, satisfies);
+                }
             }
         }
     }
@@ -71,7 +85,7 @@ fn check<T: DeserializeOwned + Serialize>(
     wanted: &[Value],
     required: &[&'static str],
     taken: &[Value],
-) -> Result<(), BuildError> {
+) -> Result<Vec<JsonBuf>, BuildError> {
     for (index, item) in wanted.iter().enumerate() {
         let fault = |path: Path, message: String| BuildError::new(Path::from(list).index(index).join(path), message);
         typed::check_strictly::<T>(item).map_err(|(path, message)| fault(path, message))?;
@@ -83,7 +97,7 @@ fn check<T: DeserializeOwned + Serialize>(
             return Err(fault(key.into(), format!("{} is given twice", quote(&item[key]))));
         }
     }
-    Ok(())
+    Ok(wanted.iter().map(JsonBuf::from).collect())
 }
 
 /// Makes every item of `list` that has the key of `wanted` agree with it, or inserts it at `place`.
@@ -92,17 +106,17 @@ fn ensure(
     pod: &mut Pod,
     list: Path,
     key: &str,
-    wanted: &Value,
+    wanted: &JsonBuf,
     place: usize,
-    agrees: fn(&Value, &Value) -> bool,
+    agrees: fn(Json<'_>, Json<'_>) -> bool,
 ) -> usize {
-    let namesakes = items(pod.get(&list)).iter().enumerate().filter(|(_, item)| item[key] == wanted[key]);
-    let found: Vec<_> = namesakes.map(|(index, item)| (index, agrees(item, wanted))).collect();
+    let namesakes = pod.at(&list).items().enumerate().filter(|(_, item)| item.get(key) == wanted.view().get(key));
+    let found: Vec<_> = namesakes.map(|(index, item)| (index, agrees(item, wanted.view()))).collect();
     for &(index, _) in found.iter().filter(|(_, agrees)| !agrees) {
-        pod.set(list.clone().index(index), wanted.clone());
+        pod.set_json(list.clone().index(index), wanted.clone());
     }
     found.first().map(|(index, _)| *index).unwrap_or_else(|| {
-        pod.insert(list, place, wanted.clone());
+        pod.insert_json(list, place, wanted.clone());
         place
     })
 }
@@ -120,7 +134,7 @@ impl Plugin for Sidecar {
     }
 
     fn injected_containers(&self) -> Vec<String> {
-        self.sidecars().map(|(_, container)| text(&container["name"]).to_owned()).collect()
+        self.sidecars().map(|(_, container)| container.get("name").text().to_owned()).collect()
     }
 
     fn checks(&self) -> Vec<&'static str> {
@@ -131,30 +145,30 @@ impl Plugin for Sidecar {
         for volume in &self.volumes {
             ensure(pod, "spec.volumes".into(), "name", volume, usize::MAX, satisfies);
         }
-        let is_own = |name: &str| !cx.is_injected(name) && self.sidecars().all(|(_, wanted)| wanted["name"] != name);
+        let is_own =
+            |name: &str| !cx.is_injected(name) && self.sidecars().all(|(_, wanted)| wanted.get("name") != name);
         let own = pod.containers().filter(|own| is_own(own.name()));
-        for (path, kind) in own.map(|own| (own.path(), own.kind())).collect::<Vec<_>>() {
-            self.equip(pod, &path, kind);
-        }
+        let own = own.map(|own| (own.path(), own.kind())).collect();
+        self.equip(pod, own);
         let misplaced = pod
             .containers()
-            .filter(|own| self.sidecars().any(|(kind, wanted)| kind != own.kind() && wanted["name"] == own.name()));
+            .filter(|own| self.sidecars().any(|(kind, wanted)| kind != own.kind() && wanted.get("name") == own.name()));
         let (taken, violations): (Vec<_>, Vec<_>) = misplaced
             .map(|own| {
                 let message = format!("{:?} is the name of a sidecar; rename this container", own.name());
-                (own.json()["name"].clone(), Violation::new("sidecar", own.path().key("name"), message))
+                (own.name().to_owned(), Violation::new("sidecar", own.path().key("name"), message))
             })
             .unzip();
-        let is_free = |wanted: &&Value| !taken.contains(&wanted["name"]);
+        let is_free = |wanted: &&JsonBuf| taken.iter().all(|name| wanted.view().get("name").text() != name);
 
         // Init containers go first, so that a proxy is up before the pod's own code runs.
         let (list, mut place) = (Path::from("spec.initContainers"), 0);
         for container in self.init_containers.iter().filter(is_free) {
             let mut index = ensure(pod, list.clone(), "name", container, place, is_container);
-            if items(pod.get(&list)).iter().take(index).any(|earlier| is_own(text(&earlier["name"]))) {
-                let late = pod.get(&list)[index].clone();
+            if pod.at(&list).items().take(index).any(|earlier| is_own(earlier.get("name").text())) {
+                let late = pod.at(&list).item(index).to_buf();
                 pod.remove(list.clone().index(index));
-                pod.insert(list.clone(), place, late);
+                pod.insert_json(list.clone(), place, late);
                 index = place;
             }
             place = place.max(index + 1);
@@ -172,24 +186,24 @@ impl Plugin for Sidecar {
         old: &Pod,
         _: Option<&Pool>,
     ) -> Result<(), Error> {
-        for path in pod.added_containers(old).map(|added| added.path()).collect::<Vec<_>>() {
-            self.equip(pod, &path, ContainerKind::Ephemeral);
-        }
+        let added = pod.added_containers(old).map(|added| (added.path(), added.kind())).collect();
+        self.equip(pod, added);
         if cx.phase() == Phase::Mutate {
             return Ok(());
         }
         // An update can change nothing else of a container.
         let mut violations = Vec::new();
         for (_, wanted) in self.sidecars() {
-            let named = |pod| Pod::containers(pod).find(|own| wanted["name"] == own.name());
+            let named = |pod| Pod::containers(pod).find(|own| wanted.get("name") == own.name());
             let Some(now) = named(pod) else { continue };
-            let before = named(old).map_or(&Value::Null, |before| before.json());
+            let before = named(old).map_or(Json::NULL, |before| before.view());
             for field in ["image", "resources"] {
-                if now.json()[field] != before[field] && !compare::field(field, &now.json()[field], &wanted[field]) {
+                let actual = now.view().get(field);
+                if actual != before.get(field) && !compare::field(field, actual, wanted.get(field)) {
                     violations.push(Violation::new(
                         "sidecar",
                         now.path().key(field),
-                        format!("must be {} in this sidecar", quote(&wanted[field])),
+                        format!("must be {} in this sidecar", quote(wanted.get(field))),
                     ));
                 }
             }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use crate::{
     api::{ContainerKind, Pod, Pool},
     framework::Violation,
-    json::{Path, entries, items, text},
+    json::Path,
 };
 
 pub(super) const CHECK: &str = "unset-resource";
@@ -20,11 +20,11 @@ pub(super) fn violations<'a>(
     kinds: &[ContainerKind],
 ) -> Vec<Violation> {
     let mut violations = Vec::new();
-    let pod_level = &pod.spec()["resources"];
-    let has_pod_level = entries(&pod_level["requests"]).chain(entries(&pod_level["limits"])).next().is_some();
-    let template = &pool.spec()["template"]["spec"];
+    let pod_level = pod.spec_view().get("resources");
+    let has_pod_level = pod_level.get("requests").entries().chain(pod_level.get("limits").entries()).next().is_some();
+    let template = pool.spec_view().get("template").get("spec");
     let listed = |kind: &ContainerKind| {
-        items(&template[kind.field()]).iter().enumerate().map(|(index, own)| (text(&own["name"]), index))
+        template.get(kind.field()).items().enumerate().map(|(index, own)| (own.get("name").text(), index))
     };
     let positions: HashMap<_, _> = kinds.iter().flat_map(listed).collect();
     for key in keys {
@@ -36,11 +36,12 @@ pub(super) fn violations<'a>(
             _ => continue,
         };
         // ResourceQuota asks nothing of a pod with any pod-level resources; a hard limit must.
-        if !pod_level[list][name].is_null() || (has_pod_level && kinds.contains(&ContainerKind::Init)) {
+        if !pod_level.get(list).get(name).is_null() || (has_pod_level && kinds.contains(&ContainerKind::Init)) {
             continue;
         }
-        for container in
-            pod.containers().filter(|own| kinds.contains(&own.kind()) && own.json()["resources"][list][name].is_null())
+        for container in pod
+            .containers()
+            .filter(|own| kinds.contains(&own.kind()) && own.view().get("resources").get(list).get(name).is_null())
         {
             let field = container.kind().field();
             let at = Path::from("spec.template.spec").key(field);

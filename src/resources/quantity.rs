@@ -9,6 +9,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
+use crate::json::{Json, JsonBuf, Type, quote};
+
 const ONE: i128 = 1_000_000_000;
 const MILLI: i128 = ONE / 1000;
 /// 8Ei, where Kubernetes caps a quantity.
@@ -37,10 +39,10 @@ pub(crate) enum QuantityError {
 impl Quantity {
     pub const ZERO: Self = Self(0);
 
-    pub fn from_json(value: &Value) -> Result<Self, QuantityError> {
-        match value {
-            Value::String(text) => text.trim().parse(),
-            Value::Number(number) => number.to_string().parse(),
+    pub fn from_json(value: Json<'_>) -> Result<Self, QuantityError> {
+        match value.r#type() {
+            Type::String(text) => text.trim().parse(),
+            Type::Number(number) => number.to_string().parse(),
             _ => Err(QuantityError::Syntax),
         }
     }
@@ -167,8 +169,8 @@ impl Serialize for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = Value::deserialize(deserializer)?;
-        Self::from_json(&value).map_err(|error| de::Error::custom(format!("{} {error}", crate::json::quote(&value))))
+        let value = JsonBuf::from(&Value::deserialize(deserializer)?);
+        Self::from_json(value.view()).map_err(|error| de::Error::custom(format!("{} {error}", quote(value.view()))))
     }
 }
 

@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::body::{Budget, Buffered};
 use crate::{
-    admission::{Response, Review, printable},
+    admission::{NotAReview, Response, Review, printable},
     api::{Key, duration},
-    framework::{DEFAULT_TIMEOUT, Hook, Manager, Mode, Notes, Phase},
+    framework::{DEFAULT_TIMEOUT, Manager, Mode, Notes, Phase},
     json::clip,
     jsonnet::Admissions,
     manifest,
@@ -156,22 +156,33 @@ async fn answer(engine: &Engine, endpoint: &Endpoint, body: &Buffered, deadline:
         Ok(text) => text,
         Err(error) => return reject(endpoint.label(), StatusCode::BAD_REQUEST, &error),
     };
+    let answered = match endpoint {
+        Endpoint::Hooks(phase) => run_hooks(engine, *phase, &text, deadline).await,
+        Endpoint::Admission(key) => Box::pin(run_admission(engine, key, &text, deadline)).await,
+    };
+    match answered {
+        Ok(json) => ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], json).into_response(),
+        Err(error) => reject(endpoint.label(), StatusCode::BAD_REQUEST, &error),
+    }
+}
+
+async fn run_hooks(engine: &Engine, phase: Phase, text: &str, deadline: Instant) -> Result<Vec<u8>, NotAReview> {
+    let review = Review::parse_whole(text)?;
     let manager = engine.manager.borrow().clone();
-    let judges_pods = matches!(endpoint, Endpoint::Hooks(phase) if manager.hooks.has(*phase, Hook::CreatePod));
-    let review = match if judges_pods { Review::parse_for_hooks(&text) } else { Review::parse(&text) } {
-        Ok(review) => review,
-        Err(error) => return reject(endpoint.label(), StatusCode::BAD_REQUEST, &error),
-    };
-    let (response, notes) = match endpoint {
-        Endpoint::Hooks(phase) => manager.judge(*phase, &review, deadline, false).await,
-        Endpoint::Admission(key) => (Box::pin(engine.admissions.judge(key, &review, deadline)).await, Notes::default()),
-    };
-    record(endpoint, &review, &response, &notes);
-    ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], response.to_json(&review.envelope)).into_response()
+    let (response, notes) = manager.judge(phase, &review, deadline, false).await;
+    record(&Endpoint::Hooks(phase), &review, &response, &notes);
+    Ok(response.to_json(&review.envelope))
+}
+
+async fn run_admission(engine: &Engine, key: &Key, text: &str, deadline: Instant) -> Result<Vec<u8>, NotAReview> {
+    let review = Review::parse(text)?;
+    let response = engine.admissions.judge(key, &review, deadline).await;
+    record(&Endpoint::Admission(key.clone()), &review, &response, &Notes::default());
+    Ok(response.to_json(&review.envelope))
 }
 
 /// Messages quote the object's fields, so they are not logged.
-fn record(endpoint: &Endpoint, review: &Review<'_>, response: &Response, notes: &Notes) {
+fn record<O>(endpoint: &Endpoint, review: &Review<'_, O>, response: &Response, notes: &Notes) {
     let (verdict, reason) = (response.result(), response.denial.as_ref().map(|denial| denial.reason.as_str()));
     METRICS
         .requests

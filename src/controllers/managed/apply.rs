@@ -10,7 +10,7 @@ use super::render::{Deletion, Item, Node, Options, Propagation};
 use crate::{
     api::managed::{ApplyOptions, FieldValidation},
     cluster::{self, discovery::Discovery},
-    json::{clip, text},
+    json::clip,
 };
 
 pub(super) struct Applier<'a> {
@@ -30,7 +30,8 @@ impl Applier<'_> {
             let mut failures = Vec::new();
             match node {
                 Node::Object(item) => {
-                    let (kind, name) = (text(&item.object["kind"]), text(&item.object["metadata"]["name"]));
+                    let kind = item.object.view().get("kind").text();
+                    let name = item.object.view().get("metadata").get("name").text();
                     failures.extend(self.write(item).await.err().map(|why| format!("{kind} {name}: {why}")));
                 }
                 Node::Group { abort, children } => {
@@ -47,9 +48,11 @@ impl Applier<'_> {
     }
 
     async fn write(&self, Item { object, delete, options }: &Item) -> Result<(), String> {
+        let object = object.view();
         let (resource, is_namespaced) =
-            self.discovery.resolve(text(&object["apiVersion"]), text(&object["kind"])).await?;
-        let (name, given) = (text(&object["metadata"]["name"]), text(&object["metadata"]["namespace"]));
+            self.discovery.resolve(object.get("apiVersion").text(), object.get("kind").text()).await?;
+        let name = object.get("metadata").get("name").text();
+        let given = object.get("metadata").get("namespace").text();
         let namespace = if given.is_empty() { self.namespace } else { given };
         let api = cluster::api(self.client, &resource, if is_namespaced { namespace } else { "" });
         let result = match delete {

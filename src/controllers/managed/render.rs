@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Fault, FaultType};
 use crate::{
     api::{Stored, is_path_segment, managed::FieldValidation},
-    json::{self, Path, text},
+    json::{self, Json, JsonBuf, Path},
     jsonnet::{Libraries, Task, Workers},
 };
 
@@ -56,7 +56,7 @@ pub(crate) enum Node {
 
 #[derive(Debug)]
 pub(crate) struct Item {
-    pub object: Value,
+    pub object: JsonBuf,
     pub delete: Option<Deletion>,
     pub options: Options,
 }
@@ -105,48 +105,42 @@ pub(crate) async fn render(
         .map_err(|error| FaultType::Template.of(error))?;
     let value = json::parse(&output.json).map_err(|error| FaultType::TemplateReturn.of(error))?;
     Ok((
-        Node::read(value, false, "result".into()).map_err(|fault| FaultType::TemplateReturn.of(fault))?,
+        Node::read(value.view(), false, "result".into()).map_err(|fault| FaultType::TemplateReturn.of(fault))?,
         output.read_trigger,
     ))
 }
 
 impl Node {
-    fn read(value: Value, abort: bool, at: Path) -> Result<Self, String> {
-        let mut object = match value {
-            Value::Null => return Ok(Self::Group { abort, children: Vec::new() }),
-            Value::Array(list) => {
-                let children = list
-                    .into_iter()
-                    .enumerate()
-                    .map(|(index, child)| Self::read(child, abort, at.clone().index(index)));
-                return Ok(Self::Group { abort, children: children.collect::<Result<_, _>>()? });
-            }
-            Value::Object(object) => object,
-            other => return Err(format!("{at}: must be an object, null or a list, not {}", json::type_name(&other))),
-        };
-        if let Some(children) = object.remove(GROUP) {
-            let policy = object.get("errorPolicy").map_or("", text);
-            return Self::read(children, if policy.is_empty() { abort } else { policy == "Abort" }, at);
+    fn read(value: Json<'_>, abort: bool, at: Path) -> Result<Self, String> {
+        if value.is_null() || value.is_list() {
+            let children = value.items().enumerate().filter(|(_, child)| !child.is_null());
+            let children = children.map(|(index, child)| Self::read(child, abort, at.clone().index(index)));
+            return Ok(Self::Group { abort, children: children.collect::<Result<_, _>>()? });
         }
-        let marker = |what, error| format!("{at}: {what}: {error}");
-        let delete = object
-            .remove(DELETE)
-            .map(serde_json::from_value)
-            .transpose()
-            .map_err(|error| marker("markForDelete", error))?;
-        let options = object
-            .remove(OPTIONS)
-            .map(serde_json::from_value)
-            .transpose()
-            .map_err(|error| marker("applyOptions", error))?;
-        let object = Value::Object(object);
-        let metadata = &object["metadata"];
-        if [&object["apiVersion"], &object["kind"], &metadata["name"]].into_iter().any(|field| text(field).is_empty()) {
+        if !value.is_object() {
+            return Err(format!("{at}: must be an object, null or a list, not {}", value.type_name()));
+        }
+        if !value.get(GROUP).is_null() {
+            let policy = value.get("errorPolicy").text();
+            return Self::read(value.get(GROUP), if policy.is_empty() { abort } else { policy == "Abort" }, at);
+        }
+        let delete = Option::deserialize(value.get(DELETE)).map_err(|error| format!("{at}: markForDelete: {error}"))?;
+        let options =
+            Option::deserialize(value.get(OPTIONS)).map_err(|error| format!("{at}: applyOptions: {error}"))?;
+        let metadata = value.get("metadata");
+        if [value.get("apiVersion"), value.get("kind"), metadata.get("name")]
+            .iter()
+            .any(|field| field.text().is_empty())
+        {
             return Err(format!("{at}: needs an apiVersion, a kind and a metadata.name"));
         }
-        if let Some(field) = ["name", "namespace"].into_iter().find(|field| !is_path_segment(text(&metadata[field]))) {
-            return Err(format!("{at}: {} cannot be a {field}", json::quote(&metadata[field])));
+        for field in ["name", "namespace"] {
+            if !is_path_segment(metadata.get(field).text()) {
+                return Err(format!("{at}: {} cannot be a {field}", json::quote(metadata.get(field))));
+            }
         }
+        let fields = value.entries().filter(|(key, _)| ![DELETE, OPTIONS].contains(key));
+        let object = JsonBuf::object(fields.map(|(key, field)| (key, field.to_buf())));
         Ok(Self::Object(Box::new(Item { object, delete, options: options.unwrap_or_default() })))
     }
 

@@ -87,7 +87,7 @@ impl Reconciler {
             self.pause = None;
             self.backoff.reset();
         }
-        let rollout = match shape::POOL.check(pool.json()).into_iter().next().map_or_else(|| Rollout::of(&pool), Err) {
+        let rollout = match shape::POOL.check(pool.view()).into_iter().next().map_or_else(|| Rollout::of(&pool), Err) {
             Ok(rollout) => rollout,
             Err((path, fault)) => {
                 let conditions =

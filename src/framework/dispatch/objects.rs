@@ -4,13 +4,13 @@
 //! finalizers removed, however deep or mistyped it is.
 
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{json, value::RawValue};
 
 use crate::{
-    admission::{Operation, Request},
+    admission::{Operation, Parsed, Request, Review},
     api::{selector::Labels, shape::Shape},
     framework::{Call, Error, Refusal, Violation, violation::Inherited},
-    json::{self, Object},
+    json::Object,
 };
 
 pub(super) struct Objects<T> {
@@ -20,39 +20,41 @@ pub(super) struct Objects<T> {
 
 /// The objects of a CREATE or UPDATE, or `None` for a harmless update of one that cannot be read.
 pub(super) fn read<T: From<Object>>(
-    request: &Request<'_>,
+    review: &Review<'_, Parsed>,
+    request: &Request<'_, Parsed>,
     shape: Shape,
     call: &mut Call,
 ) -> Result<Option<Objects<T>>, Refusal> {
-    let parsed = request.parsed.lock().take();
-    let Some((new, old)) = parsed.map_or_else(|| parse(request), |parsed| Ok(Some(parsed)))? else { return Ok(None) };
-    let old = old.filter(|old| old.is_object() && request.operation == Operation::Update).map(Object::new);
-    let new = Object::new(new);
-    let old = old.or_else(|| (request.operation == Operation::Update).then(|| blank(&new, request.old_object)));
+    let invalid = |message: String| Err(Refusal::own(Error::invalid_spec(message)));
+    let is_update = request.operation == Operation::Update;
+    let new = match &request.object {
+        None => return invalid("request.object: is required".into()),
+        Some(Ok(new)) if new.view().is_object() => Object::of(new.clone()),
+        Some(Ok(other)) => {
+            return invalid(format!("request.object: must be an object, not {}", other.view().type_name()));
+        }
+        Some(Err(_)) if is_update && matches!(request.old_object, Some(Err(_))) && is_harmless(review) => {
+            return Ok(None);
+        }
+        Some(Err(error)) => return invalid(error.to_string()),
+    };
+    let old = match &request.old_object {
+        _ if !is_update => None,
+        Some(Ok(old)) if old.view().is_object() => Some(Object::of(old.clone())),
+        _ => Some(blank(&new, review.object_texts()[1])),
+    };
     settle_namespace(call, &new);
 
     let faults = |object: &Object| -> Vec<_> {
-        shape.check(object.json()).into_iter().map(|(path, fault)| Violation::new("type", path, fault)).collect()
+        shape.check(object.view()).into_iter().map(|(path, fault)| Violation::new("type", path, fault)).collect()
     };
     let mut violations = faults(&new);
-    let replicas = |object: &Object| object.json()["spec"]["replicas"].as_u64();
+    let replicas = |object: &Object| object.view().get("spec").get("replicas").as_u64();
     if let Some(old) = old.as_ref().filter(|old| !violations.is_empty() && replicas(&new) <= replicas(old)) {
         Inherited::new(&faults(old), old, None).excuse(&mut violations, &new, None);
     }
     Error::violations(violations).map_err(Refusal::own)?;
     Ok(Some(Objects { new: new.into(), old: old.map(Into::into) }))
-}
-
-fn parse(request: &Request<'_>) -> Result<Option<(Value, Option<Value>)>, Refusal> {
-    let invalid = |message: String| Err(Refusal::own(Error::invalid_spec(message)));
-    let Some(raw) = request.object else { return invalid("request.object: is required".into()) };
-    let old = request.old_object.filter(|_| request.operation == Operation::Update);
-    match json::parse(raw.get()) {
-        Ok(new) if new.is_object() => Ok(Some((new, old.and_then(|old| json::parse(old.get()).ok())))),
-        Ok(other) => invalid(format!("request.object: must be an object, not {}", json::type_name(&other))),
-        Err(_) if old.is_some_and(|old| json::parse(old.get()).is_err() && is_harmless(raw, old)) => Ok(None),
-        Err(error) => invalid(error.to_string()),
-    }
 }
 
 /// The request's namespace wins. Only a review typed by hand lacks one.
@@ -86,7 +88,8 @@ struct Shallow<'a> {
 }
 
 /// Whether the labels and the spec are the same text as before, but for fewer replicas.
-fn is_harmless(new: &RawValue, old: &RawValue) -> bool {
+fn is_harmless(review: &Review<'_, Parsed>) -> bool {
+    let [Some(new), Some(old)] = review.object_texts() else { return false };
     let parts = |raw| {
         let Shallow { metadata, mut spec } = serde_json::from_str(RawValue::get(raw)).ok()?;
         let replicas: u64 = spec.remove("replicas").map_or(Some(0), |replicas| replicas.get().parse().ok())?;

@@ -1,10 +1,8 @@
 //! Reviews of pods and of their subresources.
 
-use std::sync::Arc;
-
 use super::objects::{self, Objects};
 use crate::{
-    admission::{Operation, Request},
+    admission::{Operation, Parsed, Request, Review},
     api::{Kind, POOL_LABEL, Pod, Pool, shape},
     framework::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass},
     json::{Edit, Path},
@@ -15,7 +13,8 @@ impl Manager {
         &self,
         mut call: Call,
         phase: Phase,
-        request: &Request<'_>,
+        review: &Review<'_, Parsed>,
+        request: &Request<'_, Parsed>,
         notes: &mut Notes,
     ) -> Result<Vec<Edit>, Refusal> {
         let hook = match request.operation {
@@ -26,7 +25,7 @@ impl Manager {
         if hook == Hook::CreatePod && !self.hooks.has(phase, hook) {
             return Ok(Vec::new());
         }
-        let Some(Objects::<Pod> { new: mut pod, old }) = objects::read(request, shape::POD, &mut call)? else {
+        let Some(Objects::<Pod> { new: mut pod, old }) = objects::read(review, request, shape::POD, &mut call)? else {
             return Ok(Vec::new());
         };
         let (label, old_label) = (pod.label(POOL_LABEL), old.as_ref().and_then(|old| old.label(POOL_LABEL)));
@@ -45,7 +44,7 @@ impl Manager {
             Ok(pool) => pool,
             Err(error) => self.settle(Refusal::own(error), Mode::Enforce, notes).map(|()| None)?,
         };
-        let pass = Pass { inherits, pool: pool.as_deref(), ..Pass::new(&call, phase, hook, old.as_ref()) };
+        let pass = Pass { inherits, pool: pool.as_ref(), ..Pass::new(&call, phase, hook, old.as_ref()) };
         self.converge(&pass, &mut pod, notes).await?;
         if phase == Phase::Validate && old.is_some() && !inherits {
             self.run(&Pass { hook: Hook::CreatePod, old: None, ..pass }, &mut pod, notes).await?;
@@ -53,9 +52,9 @@ impl Manager {
         Ok(pod.take_edits())
     }
 
-    async fn pool_of(&self, call: &Call, label: Option<&str>) -> Result<Option<Arc<Pool>>, Error> {
+    async fn pool_of(&self, call: &Call, label: Option<&str>) -> Result<Option<Pool>, Error> {
         let Some(name) = label else { return Ok(None) };
         let stored = self.handle.stored(Kind::POOL, &call.namespace, name).await?;
-        Ok(stored.and_then(|stored| stored.pool().ok()))
+        Ok(stored.map(|stored| stored.pool()))
     }
 }

@@ -4,14 +4,14 @@ use serde_json::json;
 
 use super::objects::{self, Objects};
 use crate::{
-    admission::{Operation, Request},
+    admission::{Operation, Parsed, Request, Review},
     api::{FIT_ANNOTATION, Kind, Pool, quota::Claim, shape},
     framework::{
         Call, Error, Hook, LedgerError, Manager, Mode, Notes, Phase, Refusal,
         chain::Pass,
         probe::{check_types, floor},
     },
-    json::{self, Edit, Object},
+    json::{Edit, Object},
 };
 
 impl Manager {
@@ -19,18 +19,19 @@ impl Manager {
         &self,
         mut call: Call,
         phase: Phase,
-        request: &Request<'_>,
+        review: &Review<'_, Parsed>,
+        request: &Request<'_, Parsed>,
         notes: &mut Notes,
     ) -> Result<Vec<Edit>, Refusal> {
         if request.operation == Operation::Delete {
-            let raw = request.old_object.or(request.object).filter(|_| self.hooks.has(phase, Hook::DeletePool));
-            if let Some(mut pool) = raw.and_then(|raw| json::parse(raw.get()).ok()).map(Pool::from) {
+            if let Some(Ok(deleted)) = request.old_object.as_ref().or(request.object.as_ref()) {
+                let mut pool = Pool::from(Object::of(deleted.clone()));
                 objects::settle_namespace(&mut call, &pool);
                 self.run(&Pass::new(&call, phase, Hook::DeletePool, None), &mut pool, notes).await?;
             }
             return Ok(Vec::new());
         }
-        let Some(Objects { new: mut pool, old }) = objects::read(request, shape::POOL, &mut call)? else {
+        let Some(Objects { new: mut pool, old }) = objects::read(review, request, shape::POOL, &mut call)? else {
             return Ok(Vec::new());
         };
         self.admit_pool(&call, phase, &mut pool, old.as_ref(), notes).await?;
@@ -42,11 +43,12 @@ impl Manager {
         &self,
         mut call: Call,
         phase: Phase,
-        request: &Request<'_>,
+        review: &Review<'_, Parsed>,
+        request: &Request<'_, Parsed>,
         notes: &mut Notes,
     ) -> Result<Vec<Edit>, Refusal> {
         let Some(Objects::<Pool> { new: mut scale, old: Some(old_scale) }) =
-            objects::read(request, shape::POOL, &mut call)?
+            objects::read(review, request, shape::POOL, &mut call)?
         else {
             return Ok(Vec::new());
         };

@@ -1,10 +1,8 @@
 //! The nodes that a pod may run on, by its node name, selector, required affinity and tolerations.
 
-use serde_json::Value;
-
 use crate::{
     api::{NodeSummary, Pod},
-    json::{entries, items, text},
+    json::Json,
 };
 
 /// Read out of the pod once, because it is then tried on thousands of nodes.
@@ -35,23 +33,23 @@ struct Toleration<'a> {
 
 impl<'a> Placement<'a> {
     pub fn of(pod: &'a Pod) -> Self {
-        let spec = pod.spec();
-        let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        let term = |term: &'a Value| {
+        let spec = pod.spec_view();
+        let required = spec.get("affinity").get("nodeAffinity").get("requiredDuringSchedulingIgnoredDuringExecution");
+        let term = |term: Json<'a>| {
             let labels =
-                items(&term["matchExpressions"]).iter().map(|json| Requirement::new(Some(text(&json["key"])), json));
-            labels.chain(items(&term["matchFields"]).iter().map(|json| Requirement::new(None, json))).collect()
+                term.get("matchExpressions").items().map(|json| Requirement::new(Some(json.get("key").text()), json));
+            labels.chain(term.get("matchFields").items().map(|json| Requirement::new(None, json))).collect()
         };
-        let toleration = |json: &'a Value| Toleration {
-            key: text(&json["key"]),
-            value: (json["operator"] != "Exists").then(|| text(&json["value"])),
-            effect: text(&json["effect"]),
+        let toleration = |json: Json<'a>| Toleration {
+            key: json.get("key").text(),
+            value: (json.get("operator") != "Exists").then(|| json.get("value").text()),
+            effect: json.get("effect").text(),
         };
         Self {
-            node_name: text(&spec["nodeName"]),
-            selector: entries(&spec["nodeSelector"]).map(|(key, value)| (key.as_str(), text(value))).collect(),
-            terms: (!required.is_null()).then(|| items(&required["nodeSelectorTerms"]).iter().map(term).collect()),
-            tolerations: items(&spec["tolerations"]).iter().map(toleration).collect(),
+            node_name: spec.get("nodeName").text(),
+            selector: spec.get("nodeSelector").entries().map(|(key, value)| (key, value.text())).collect(),
+            terms: (!required.is_null()).then(|| required.get("nodeSelectorTerms").items().map(term).collect()),
+            tolerations: spec.get("tolerations").items().map(toleration).collect(),
         }
     }
 
@@ -73,8 +71,12 @@ impl<'a> Placement<'a> {
 }
 
 impl<'a> Requirement<'a> {
-    fn new(label: Option<&'a str>, json: &'a Value) -> Self {
-        Self { label, operator: text(&json["operator"]), values: items(&json["values"]).iter().map(text).collect() }
+    fn new(label: Option<&'a str>, json: Json<'a>) -> Self {
+        Self {
+            label,
+            operator: json.get("operator").text(),
+            values: json.get("values").items().map(Json::text).collect(),
+        }
     }
 
     fn holds(&self, name: &str, node: &NodeSummary) -> bool {

@@ -4,7 +4,7 @@
 //! Restricted: `add` holds only NET_BIND_SERVICE, and `drop` holds ALL.
 
 use super::{Report, Subject};
-use crate::json::{items, quote, text};
+use crate::json::quote;
 
 const BASELINE: &[&str] = &[
     "AUDIT_WRITE",
@@ -27,13 +27,13 @@ pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
     let is_restricted = subject.is_restricted_linux();
     let allowed = if is_restricted { RESTRICTED } else { BASELINE };
     for security in subject.of_containers() {
-        let capabilities = &security.json["capabilities"];
-        for (index, added) in items(&capabilities["add"]).iter().enumerate() {
-            if !allowed.contains(&text(added)) {
+        let capabilities = security.json.get("capabilities");
+        for (index, added) in capabilities.get("add").items().enumerate() {
+            if !allowed.contains(&added.text()) {
                 report.add(security.path("capabilities.add").index(index), format!("must not add {}", quote(added)));
             }
         }
-        if is_restricted && !items(&capabilities["drop"]).iter().any(|dropped| dropped == "ALL") {
+        if is_restricted && !capabilities.get("drop").items().any(|dropped| dropped == "ALL") {
             report.add(security.path("capabilities.drop"), "must include \"ALL\"");
         }
     }

@@ -1,11 +1,11 @@
 //! `spec.volumes[*].hostPath`: absent.
 
 use super::{Report, Subject};
-use crate::json::{Path, items};
+use crate::json::Path;
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
-    for (index, volume) in items(&subject.spec["volumes"]).iter().enumerate() {
-        if !volume["hostPath"].is_null() {
+    for (index, volume) in subject.spec.get("volumes").items().enumerate() {
+        if !volume.get("hostPath").is_null() {
             report.add(
                 Path::from("spec.volumes").index(index).key("hostPath"),
                 "must not be used; use an emptyDir or a claim",

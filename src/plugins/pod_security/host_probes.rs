@@ -2,21 +2,20 @@
 //! or empty. The kubelet makes these requests, from the node's network.
 
 use super::{Report, Subject};
-use crate::json::text;
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
     for (container, _) in &subject.containers {
-        let json = container.json();
+        let json = container.view();
         let handlers = [
-            ("livenessProbe", &json["livenessProbe"]),
-            ("readinessProbe", &json["readinessProbe"]),
-            ("startupProbe", &json["startupProbe"]),
-            ("lifecycle.postStart", &json["lifecycle"]["postStart"]),
-            ("lifecycle.preStop", &json["lifecycle"]["preStop"]),
+            ("livenessProbe", json.get("livenessProbe")),
+            ("readinessProbe", json.get("readinessProbe")),
+            ("startupProbe", json.get("startupProbe")),
+            ("lifecycle.postStart", json.get("lifecycle").get("postStart")),
+            ("lifecycle.preStop", json.get("lifecycle").get("preStop")),
         ];
         for (field, handler) in handlers {
             for action in
-                ["httpGet", "tcpSocket"].into_iter().filter(|action| !text(&handler[action]["host"]).is_empty())
+                ["httpGet", "tcpSocket"].into_iter().filter(|action| !handler.get(action).get("host").text().is_empty())
             {
                 report.add(container.path().join(field).key(action).key("host"), "must not be set");
             }

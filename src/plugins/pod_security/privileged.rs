@@ -3,7 +3,7 @@
 use super::{Report, Subject};
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
-    for security in subject.of_containers().filter(|security| security.json["privileged"] == true) {
+    for security in subject.of_containers().filter(|security| security.json.get("privileged") == true) {
         report.add(security.path("privileged"), "must not be true");
     }
 }

@@ -3,9 +3,9 @@
 use super::{Report, Subject};
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
-    let needs_own = subject.shared.json["runAsNonRoot"].is_null();
+    let needs_own = subject.shared.json.get("runAsNonRoot").is_null();
     for security in subject.of_pod_and_containers() {
-        match security.json["runAsNonRoot"].as_bool() {
+        match security.json.get("runAsNonRoot").as_bool() {
             Some(false) => report.add(security.path("runAsNonRoot"), "must be true"),
             None if needs_own && security.owner.is_some() => {
                 report.add(security.path("runAsNonRoot"), "must be true, here or for the whole pod")

@@ -3,7 +3,7 @@
 use super::{Report, Subject};
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
-    for security in subject.of_pod_and_containers().filter(|security| security.json["runAsUser"] == 0) {
+    for security in subject.of_pod_and_containers().filter(|security| security.json.get("runAsUser") == 0) {
         report.add(security.path("runAsUser"), "must not be 0");
     }
 }

@@ -4,12 +4,11 @@
 //! or from the pod.
 
 use super::{Report, Subject};
-use crate::json::text;
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
-    let needs_own = subject.is_restricted_linux() && subject.shared.json["seccompProfile"].is_null();
+    let needs_own = subject.is_restricted_linux() && subject.shared.json.get("seccompProfile").is_null();
     for security in subject.of_pod_and_containers() {
-        let profile = &security.json["seccompProfile"];
+        let profile = security.json.get("seccompProfile");
         if profile.is_null() {
             if needs_own && security.owner.is_some() {
                 report.add(
@@ -17,7 +16,7 @@ pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
                     "must be RuntimeDefault or Localhost, here or for the whole pod",
                 );
             }
-        } else if !matches!(text(&profile["type"]), "RuntimeDefault" | "Localhost") {
+        } else if !matches!(profile.get("type").text(), "RuntimeDefault" | "Localhost") {
             report.add(security.path("seccompProfile.type"), "must be RuntimeDefault or Localhost");
         }
     }

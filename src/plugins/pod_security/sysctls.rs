@@ -1,7 +1,7 @@
 //! `spec.securityContext.sysctls[*].name`: only those that cannot affect another pod.
 
 use super::{Report, Subject};
-use crate::json::{items, quote, text};
+use crate::json::quote;
 
 const SAFE: [&str; 12] = [
     "kernel.shm_rmid_forced",
@@ -19,9 +19,12 @@ const SAFE: [&str; 12] = [
 ];
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
-    for (index, sysctl) in items(&subject.shared.json["sysctls"]).iter().enumerate() {
-        if !SAFE.contains(&text(&sysctl["name"])) {
-            report.add(subject.shared.path("sysctls").index(index), format!("must not set {}", quote(&sysctl["name"])));
+    for (index, sysctl) in subject.shared.json.get("sysctls").items().enumerate() {
+        if !SAFE.contains(&sysctl.get("name").text()) {
+            report.add(
+                subject.shared.path("sysctls").index(index),
+                format!("must not set {}", quote(sysctl.get("name"))),
+            );
         }
     }
 }

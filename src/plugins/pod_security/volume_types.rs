@@ -1,7 +1,7 @@
 //! `spec.volumes[*]`: only the types that give no direct access to the node or its network.
 
 use super::{Report, Subject};
-use crate::json::{Path, entries, items};
+use crate::json::Path;
 
 const ALLOWED: [&str; 9] = [
     "configMap",
@@ -16,12 +16,12 @@ const ALLOWED: [&str; 9] = [
 ];
 
 pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
-    for (index, volume) in items(&subject.spec["volumes"]).iter().enumerate() {
-        for (kind, source) in entries(volume) {
+    for (index, volume) in subject.spec.get("volumes").items().enumerate() {
+        for (kind, source) in volume.entries() {
             // hostPath has a check of its own, so that one exemption covers it at both levels.
-            if !source.is_null() && kind != "name" && kind != "hostPath" && !ALLOWED.contains(&kind.as_str()) {
+            if !source.is_null() && kind != "name" && kind != "hostPath" && !ALLOWED.contains(&kind) {
                 report.add(
-                    Path::from("spec.volumes").index(index).key(kind.clone()),
+                    Path::from("spec.volumes").index(index).key(kind.to_owned()),
                     format!("must not be used; use one of {}", ALLOWED.join(", ")),
                 );
             }

@@ -3,27 +3,26 @@
 use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
-use serde_json::Value;
 
 use crate::{
     api::{is_dns_label, typed},
     framework::Violation,
-    json::{Path, entries, items, quote, text},
+    json::{Json, Path, quote},
     resources::{Quantity, can_overcommit},
 };
 
-pub(super) fn check(template: &Value, violations: &mut Vec<Violation>) {
+pub(super) fn check(template: Json<'_>, violations: &mut Vec<Violation>) {
     if template.is_null() {
         return;
     }
-    let (spec, at) = (&template["spec"], || Path::from("spec.template.spec"));
+    let (spec, at) = (template.get("spec"), || Path::from("spec.template.spec"));
     if let Err((path, fault)) = typed::check::<PodTemplateSpec>(template) {
         violations.push(Violation::new("template", Path::from("spec.template").join(path), fault));
     }
-    if items(&spec["containers"]).is_empty() {
+    if spec.get("containers").is_empty() {
         violations.push(Violation::new("template", at().key("containers"), "must list at least one container"));
     }
-    if !items(&spec["ephemeralContainers"]).is_empty() {
+    if !spec.get("ephemeralContainers").is_empty() {
         violations.push(Violation::new(
             "template",
             at().key("ephemeralContainers"),
@@ -32,12 +31,12 @@ pub(super) fn check(template: &Value, violations: &mut Vec<Violation>) {
     }
     check_names(spec, &["initContainers", "containers", "ephemeralContainers"], violations);
     check_names(spec, &["volumes"], violations);
-    check_resources(&spec["resources"], &at(), violations);
+    check_resources(spec.get("resources"), &at(), violations);
     for list in ["initContainers", "containers"] {
-        for (index, container) in items(&spec[list]).iter().enumerate() {
+        for (index, container) in spec.get(list).items().enumerate() {
             let at = at().key(list).index(index);
-            check_resources(&container["resources"], &at, violations);
-            if text(&container["image"]).trim().is_empty() {
+            check_resources(container.get("resources"), &at, violations);
+            if container.get("image").text().trim().is_empty() {
                 violations.push(Violation::new("template", at.key("image"), "is required"));
             }
         }
@@ -45,14 +44,14 @@ pub(super) fn check(template: &Value, violations: &mut Vec<Violation>) {
 }
 
 /// The items of `lists` share one set of names.
-fn check_names(spec: &Value, lists: &[&'static str], violations: &mut Vec<Violation>) {
+fn check_names(spec: Json<'_>, lists: &[&'static str], violations: &mut Vec<Violation>) {
     let mut seen = HashSet::new();
     for &list in lists {
-        for (index, item) in items(&spec[list]).iter().enumerate() {
-            let fault = match text(&item["name"]) {
+        for (index, item) in spec.get(list).items().enumerate() {
+            let fault = match item.get("name").text() {
                 "" => "is required".to_owned(),
                 name if !is_dns_label(name) => {
-                    format!("{} must be up to 63 lower-case letters, digits and inner hyphens", quote(&item["name"]))
+                    format!("{} must be up to 63 lower-case letters, digits and inner hyphens", quote(item.get("name")))
                 }
                 name if !seen.insert(name) => format!("{name:?} is a duplicate; each name may be used once"),
                 _ => continue,
@@ -66,16 +65,20 @@ fn check_names(spec: &Value, lists: &[&'static str], violations: &mut Vec<Violat
     }
 }
 
-fn check_resources(resources: &Value, owner: &Path, violations: &mut Vec<Violation>) {
-    for (name, request) in entries(&resources["requests"]) {
+fn check_resources(resources: Json<'_>, owner: &Path, violations: &mut Vec<Violation>) {
+    for (name, request) in resources.get("requests").entries() {
         let Ok(request) = Quantity::from_json(request) else { continue };
-        let fault = match Quantity::from_json(&resources["limits"][name]).ok() {
+        let fault = match Quantity::from_json(resources.get("limits").get(name)).ok() {
             Some(limit) if request > limit => format!("{request} must not be more than its limit, {limit}"),
             limit if limit != Some(request) && !can_overcommit(name) => {
                 "must equal its limit, as this resource cannot be overcommitted".to_owned()
             }
             _ => continue,
         };
-        violations.push(Violation::new("resources", owner.clone().join("resources.requests").key(name.clone()), fault));
+        violations.push(Violation::new(
+            "resources",
+            owner.clone().join("resources.requests").key(name.to_owned()),
+            fault,
+        ));
     }
 }

@@ -3,10 +3,8 @@
 //! Equality would be wrong: between the two phases the API server adds defaults, drops zero values
 //! and respells quantities.
 
-use serde_json::Value;
-
 use crate::{
-    json::{entries, items, text},
+    json::{Json, Type},
     resources::Quantity,
 };
 
@@ -39,60 +37,61 @@ pub(crate) fn is_closed(field: &str) -> bool {
     field == "env" || field == MESSAGE || CLOSED.contains(&field)
 }
 
-pub(super) fn is_container(actual: &Value, wanted: &Value) -> bool {
+pub(super) fn is_container(actual: Json<'_>, wanted: Json<'_>) -> bool {
     let extras = |list, key| {
-        items(&actual[list]).iter().filter(move |item| items(&wanted[list]).iter().all(|own| own[key] != item[key]))
+        actual.get(list).items().filter(move |item| wanted.get(list).items().all(|own| own.get(key) != item.get(key)))
     };
-    let is_credential =
-        |mount: &Value| text(&mount["mountPath"]).strip_prefix(CREDENTIALS).is_some_and(|rest| !rest.contains(".."));
+    let is_credential = |mount: Json<'_>| {
+        mount.get("mountPath").text().strip_prefix(CREDENTIALS).is_some_and(|rest| !rest.contains(".."))
+    };
     adds_none(&CLOSED, actual, wanted)
-        && (actual[MESSAGE] == "/dev/termination-log" || adds_none(&[MESSAGE], actual, wanted))
+        && (actual.get(MESSAGE) == "/dev/termination-log" || adds_none(&[MESSAGE], actual, wanted))
         && satisfies(actual, wanted)
         && extras("env", "name").next().is_none()
         && extras("volumeMounts", "mountPath").all(is_credential)
 }
 
 /// Whether `actual` has every field of `wanted`.
-pub(super) fn satisfies(actual: &Value, wanted: &Value) -> bool {
+pub(super) fn satisfies(actual: Json<'_>, wanted: Json<'_>) -> bool {
     actual.is_object()
         && adds_none(&CLOSED_IN_ITEM, actual, wanted)
-        && entries(wanted).all(|(key, wanted)| field(key, &actual[key], wanted))
+        && wanted.entries().all(|(key, wanted)| field(key, actual.get(key), wanted))
 }
 
-fn adds_none(closed: &[&str], actual: &Value, wanted: &Value) -> bool {
-    closed.iter().all(|key| is_blank(&actual[key]) || !is_blank(&wanted[key]))
+fn adds_none(closed: &[&str], actual: Json<'_>, wanted: Json<'_>) -> bool {
+    closed.iter().all(|key| is_blank(actual.get(key)) || !is_blank(wanted.get(key)))
 }
 
-fn is_blank(value: &Value) -> bool {
-    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
+fn is_blank(value: Json<'_>) -> bool {
+    value.is_null() || value == "" || (value.is_list() && value.is_empty())
 }
 
-pub(super) fn field(key: &str, actual: &Value, wanted: &Value) -> bool {
+pub(super) fn field(key: &str, actual: Json<'_>, wanted: Json<'_>) -> bool {
     let by = |id: &str| {
-        items(wanted).iter().all(|wanted| {
-            let mut namesakes = items(actual).iter().filter(|item| item[id] == wanted[id]).peekable();
+        wanted.items().all(|wanted| {
+            let mut namesakes = actual.items().filter(|item| item.get(id) == wanted.get(id)).peekable();
             namesakes.peek().is_some() && namesakes.all(|item| satisfies(item, wanted))
         })
     };
-    match (key, wanted) {
-        (_, Value::Null) => true,
+    match (key, wanted.r#type()) {
+        (_, Type::Null) => true,
         _ if actual.is_null() && (is_blank(wanted) || (OMITTED.contains(&key) && (wanted == false || wanted == 0))) => {
             true
         }
         ("env", _) => by("name"),
         ("volumeMounts", _) => by("mountPath"),
-        ("requests" | "limits", _) => entries(wanted).all(|(name, wanted)| same_amount(&actual[name], wanted)),
+        ("requests" | "limits", _) => wanted.entries().all(|(name, wanted)| same_amount(actual.get(name), wanted)),
         ("sizeLimit" | "divisor", _) => same_amount(actual, wanted),
-        (_, Value::Object(_)) => satisfies(actual, wanted),
-        (_, Value::Array(list)) => {
-            items(actual).len() == list.len()
-                && items(actual).iter().zip(list).all(|(actual, wanted)| field("", actual, wanted))
+        (_, Type::Object) => satisfies(actual, wanted),
+        (_, Type::List) => {
+            actual.items().len() == wanted.len()
+                && actual.items().zip(wanted.items()).all(|(actual, wanted)| field("", actual, wanted))
         }
         _ => actual == wanted,
     }
 }
 
-fn same_amount(actual: &Value, wanted: &Value) -> bool {
+fn same_amount(actual: Json<'_>, wanted: Json<'_>) -> bool {
     let amount = |value| Quantity::from_json(value).map(Quantity::ceil_milli);
     amount(actual) == amount(wanted)
 }
