@@ -10,7 +10,7 @@ use axum::{
         header::{CONNECTION, CONTENT_TYPE},
     },
     response::{IntoResponse, Response as Reply},
-    routing::post,
+    routing::{any, post},
 };
 use tokio::{
     sync::{Semaphore, watch},
@@ -74,10 +74,6 @@ async fn validate(State(reviews): State<Arc<Reviews>>, request: Request) -> Repl
 }
 
 async fn admission(State(reviews): State<Arc<Reviews>>, Path((namespace, name)): Path<Key>, request: Request) -> Reply {
-    // An empty namespace would name a ClusterAdmission.
-    if namespace.is_empty() {
-        return NOT_FOUND.into_response();
-    }
     reviews.serve(Endpoint::Admission((namespace, name)), request).await
 }
 
@@ -91,6 +87,8 @@ impl Reviews {
             .route("/mutate", post(mutate))
             .route("/validate", post(validate))
             .route("/dynamic/{namespace}/{name}", post(admission))
+            // A parameter may be empty, and an empty namespace would name a ClusterAdmission.
+            .route("/dynamic//{name}", any(NOT_FOUND))
             .route("/dynamic-cluster/{name}", post(cluster_admission))
             .method_not_allowed_fallback((StatusCode::METHOD_NOT_ALLOWED, "this path takes only POST\n"))
             .fallback(NOT_FOUND)
