@@ -17,6 +17,7 @@ mod pools;
 mod price;
 mod quota;
 mod registration;
+mod release;
 mod restarts;
 #[path = "../support/mod.rs"]
 mod support;

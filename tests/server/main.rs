@@ -4,6 +4,7 @@
 mod commands;
 mod jsonnet;
 mod project;
+mod release;
 mod reload;
 mod reviews;
 #[path = "../support/mod.rs"]
