@@ -80,14 +80,15 @@ impl Gate {
 
     /// Scales the pool that [`pool`] makes.
     pub fn scale(&self, from: i64, to: i64) -> Verdict {
-        let scale = |replicas| json!({"kind": "Scale", "metadata": {"name": "pool", "namespace": "ns", "resourceVersion": "1"}, "spec": {"replicas": replicas}});
-        let resource = json!({"group": "agents.navix.sh", "resource": "sandboxpools"});
+        let scale = |replicas| json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": {"name": "pool", "namespace": "ns", "resourceVersion": "1"}, "spec": {"replicas": replicas}});
+        let resource = json!({"group": "agents.navix.sh", "version": "v1alpha1", "resource": "sandboxpools"});
         let request = json!({"operation": "UPDATE", "resource": resource, "subResource": "scale", "object": scale(to), "oldObject": scale(from)});
         self.request(&[Phase::Mutate, Phase::Validate], request)
     }
 
     pub fn request(&self, phases: &[Phase], mut request: Value) -> Verdict {
         request["uid"] = "1".into();
+        name_resource(&mut request);
         let mut verdict = Verdict::default();
         for &phase in phases {
             let response = block_on(self.0.review(phase, &json!({"request": request}))).unwrap()["response"].take();
@@ -112,6 +113,24 @@ impl Gate {
         }
         Verdict { object: request["object"].take(), ..verdict }
     }
+}
+
+/// Fills in what the API server says of every request, so that a test is dispatched as a real one is.
+fn name_resource(request: &mut Value) {
+    let object = &request[if request["object"].is_null() { "oldObject" } else { "object" }];
+    let api_version = object["apiVersion"].as_str().unwrap_or("v1");
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let kind = object["kind"].as_str().unwrap();
+    let mut whole = json!({
+        "kind": {"group": group, "version": version, "kind": kind},
+        "resource": {"group": group, "version": version, "resource": format!("{}s", kind.to_lowercase())},
+        "name": object["metadata"]["name"],
+        "namespace": object["metadata"]["namespace"],
+    });
+    for (key, given) in request.as_object_mut().unwrap() {
+        whole[key] = given.take();
+    }
+    *request = whole;
 }
 
 impl Verdict {
