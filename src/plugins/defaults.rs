@@ -1,6 +1,7 @@
 //! `defaults`: fills the fields that are absent. It never overrides one, and never makes a valid
 //! pod invalid.
 
+mod annotations;
 mod conflicts;
 
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use super::sidecar::compare::is_closed;
 use crate::{
-    api::{Container, ContainerKind, Pod, Pool, shape, typed},
+    api::{ContainerKind, Pod, Pool, shape, typed},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Plugin},
     json::{JsonBuf, Path, Segment, entries},
 };
@@ -87,22 +88,30 @@ impl Defaults {
         Ok(Self { pod: fields(&pod), container: fields(&container), pool: fields(&pool) })
     }
 
-    fn fill_containers(&self, cx: &Context<'_>, pod: &mut Pod, paths: Vec<Path>) {
+    fn fill_containers(&self, cx: &mut Context<'_>, pod: &mut Pod, paths: Vec<Path>) {
         for at in paths {
             for Field { path, value } in &self.container {
-                let is_wanted = |container: Container<'_>| {
-                    let keys = keys(path);
-                    let is_off_limits = container.kind() != ContainerKind::Ephemeral
-                        && cx.is_injected(container.name())
-                        && is_closed(keys[0]);
-                    !is_off_limits && !conflicts::in_container(pod, container, &keys, value.view())
-                };
-                let is_absent = |container: &Container<'_>| container.view().at(path).is_null();
-                if pod.container_at(&at).filter(is_absent).is_some_and(is_wanted) {
-                    pod.set_json(at.clone().join(path.clone()), value.clone());
+                let Some(container) = pod.container_at(&at) else { continue };
+                if !container.view().at(path).is_null() {
+                    continue;
                 }
+                let keys = keys(path);
+                let is_sidecar = container.kind() != ContainerKind::Ephemeral && cx.is_injected(container.name());
+                if (is_sidecar && is_closed(keys[0])) || conflicts::in_container(pod, container, &keys, value.view()) {
+                    continue;
+                }
+                let stale = annotations::in_the_way(pod, Some(container), &keys, value.view());
+                pod.set_json(at.clone().join(path.clone()), value.clone());
+                remove_annotations(cx, pod, stale);
             }
         }
+    }
+}
+
+fn remove_annotations(cx: &mut Context<'_>, pod: &mut Pod, keys: Vec<String>) {
+    for key in keys {
+        cx.warn(format!("the annotation {key} has no effect and is removed; set the profile in securityContext"));
+        pod.remove(Path::from("metadata.annotations").key(key));
     }
 }
 
@@ -153,6 +162,9 @@ impl Plugin for Defaults {
             let is_filled = pod.at(path).is_null()
                 && !conflicts::in_pod(pod, &keys, value.view())
                 && pod.set_json(path.clone(), value.clone());
+            if is_filled {
+                remove_annotations(cx, pod, annotations::in_the_way(pod, None, &keys, value.view()));
+            }
             // The API server has derived these from having no class, and would refuse a mismatch.
             if is_filled && keys == ["spec", "priorityClassName"] {
                 pod.remove("spec.priority");

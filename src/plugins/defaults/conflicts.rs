@@ -1,6 +1,7 @@
 //! The defaults that a given pod must go without, because the API server or the kubelet would
 //! refuse the result, or because they would override what the pod says elsewhere.
 
+use super::annotations;
 use crate::{
     api::{Container, ContainerKind, Pod},
     json::Json,
@@ -46,8 +47,7 @@ pub(super) fn in_container(pod: &Pod, container: Container<'_>, keys: &[&str], v
         ["securityContext", "runAsNonRoot"] => value == true && effective(pod, container, "runAsUser") == 0,
         ["securityContext", "runAsUser"] => value == 0 && effective(pod, container, "runAsNonRoot") == true,
         ["securityContext", "procMount"] => value == "Unmasked" && pod.spec_view().get("hostUsers") != false,
-        ["securityContext", "seccompProfile"] => has_annotation(pod, "seccomp.security.alpha.kubernetes.io/"),
-        ["securityContext", "appArmorProfile"] => has_annotation(pod, "apparmor.security.beta.kubernetes.io/"),
+        ["securityContext", "appArmorProfile"] => annotations::sets_app_armor(pod, container),
         _ => false,
     }
 }
@@ -70,8 +70,6 @@ pub(super) fn in_pod(pod: &Pod, keys: &[&str], value: Json<'_>) -> bool {
         ["securityContext", "runAsUser"] => {
             value == 0 && inheriting("runAsUser").any(|container| effective(pod, container, "runAsNonRoot") == true)
         }
-        ["securityContext", "seccompProfile"] => has_annotation(pod, "seccomp.security.alpha.kubernetes.io/pod"),
-        ["securityContext", "appArmorProfile"] => has_annotation(pod, "apparmor.security.beta.kubernetes.io/"),
         ["securityContext", "sysctls"] => spec.get("hostNetwork") == true || spec.get("hostIPC") == true,
         ["hostUsers"] => {
             value == false && ["hostNetwork", "hostPID", "hostIPC"].iter().any(|field| spec.get(field) == true)
@@ -127,9 +125,4 @@ fn suits_another_os(pod: &Pod, field: &str) -> bool {
 
 fn has_sys_admin(capabilities: Json<'_>) -> bool {
     capabilities.items().any(|capability| capability == "CAP_SYS_ADMIN" || capability == "SYS_ADMIN")
-}
-
-/// A profile's old annotation must agree with its field.
-fn has_annotation(pod: &Pod, part: &str) -> bool {
-    pod.view().get("metadata").get("annotations").entries().any(|(key, _)| key.contains(part))
 }

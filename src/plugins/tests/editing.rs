@@ -208,3 +208,33 @@ proptest! {
         prop_assert!(!patch.is_empty() && patch.iter().all(|op| crate::json::text(&op["path"]).starts_with(&prefix)));
     }
 }
+
+#[test]
+fn an_old_annotation_is_no_way_out_of_a_default_profile() {
+    let profiles =
+        "{securityContext: {seccompProfile: {type: RuntimeDefault}, appArmorProfile: {type: RuntimeDefault}}}";
+    let for_pod = Gate::new(&format!("[{{name: defaults, args: {{pod: {{spec: {profiles}}}}}}}]"));
+    let for_containers = Gate::new(&format!("[{{name: defaults, args: {{container: {profiles}}}}}]"));
+    for (gate, owner, annotation, stays) in [
+        (&for_pod, "/spec", "seccomp.security.alpha.kubernetes.io/pod: unconfined", false),
+        (&for_pod, "/spec", "seccomp.security.alpha.kubernetes.io/pod: runtime/default", true),
+        (&for_pod, "/spec", "my.seccomp.security.alpha.kubernetes.io/pods: x", true),
+        (&for_pod, "/spec", "container.apparmor.security.beta.kubernetes.io/a: ''", false),
+        (&for_pod, "/spec", "container.apparmor.security.beta.kubernetes.io/b: localhost/b", true),
+        (&for_containers, "/spec/containers/0", "container.seccomp.security.alpha.kubernetes.io/a: unconfined", false),
+        (&for_containers, "/spec/containers/0", "seccomp.security.alpha.kubernetes.io/pod: unconfined", true),
+        (&for_containers, "/spec/containers/0", "container.apparmor.security.beta.kubernetes.io/b: localhost/b", true),
+    ] {
+        let given =
+            with(&pod("containers: [{name: a}, {name: b}]"), &format!("metadata: {{annotations: {{{annotation}}}}}"));
+        let verdict = gate.create(&given);
+        let stored = verdict.admitted();
+        assert_eq!(
+            stored.pointer(owner).unwrap()["securityContext"],
+            yaml(profiles)["securityContext"],
+            "{annotation}"
+        );
+        assert_eq!(stored["metadata"] == given["metadata"], stays, "{annotation}");
+        assert_eq!(verdict.warnings.contains("has no effect and is removed"), !stays, "{annotation}");
+    }
+}
