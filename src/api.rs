@@ -22,7 +22,7 @@ pub(crate) mod typed;
 pub use kind::Kind;
 pub(crate) use kind::is_cluster_scoped;
 pub(crate) use name::{is_dns_label, is_dns_name, is_path_segment};
-pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT};
+pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT, Taint};
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_summary::PodSummary;
 pub use pool::Pool;

@@ -59,7 +59,7 @@ pub(crate) struct Snapshot {
 pub(crate) struct Cache {
     shelves: RwLock<BTreeMap<ShelfKey, Shelf>>,
     pods: RwLock<PodIndex>,
-    nodes: RwLock<BTreeMap<String, NodeSummary>>,
+    nodes: RwLock<BTreeMap<Arc<str>, Arc<NodeSummary>>>,
     wanted: watch::Sender<BTreeSet<Kind>>,
     /// Filled from files: complete from the start, and the only place to find a whole pod or node.
     offline: bool,
@@ -166,8 +166,9 @@ impl Cache {
         self.pods.read()
     }
 
-    pub fn nodes(&self) -> RwLockReadGuard<'_, BTreeMap<String, NodeSummary>> {
-        self.nodes.read()
+    /// A copy, so that no lock is held while each is tried.
+    pub fn nodes(&self) -> Vec<(Arc<str>, Arc<NodeSummary>)> {
+        self.nodes.read().iter().map(|(name, node)| (name.clone(), node.clone())).collect()
     }
 
     /// Adds an object from a file.
@@ -211,7 +212,7 @@ impl Cache {
                 match listed {
                     Some(listed) if kind == Kind::POD => self.pods.write().retain(&listed),
                     Some(listed) => {
-                        self.nodes.write().retain(|name, _| listed.contains(&(String::new(), name.clone())))
+                        self.nodes.write().retain(|name, _| listed.contains(&(String::new(), name.to_string())))
                     }
                     None => {}
                 }
@@ -227,7 +228,7 @@ impl Cache {
             self.pods.write().set(object.key(), summary);
         } else {
             let summary = NodeSummary::of(object)?;
-            self.nodes.write().insert(object.name().to_owned(), summary);
+            self.nodes.write().insert(object.name().into(), summary.into());
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 mod placement;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use async_trait::async_trait;
 use placement::Placement;
@@ -19,15 +19,17 @@ use crate::{
 pub(super) struct Capacity;
 
 /// The sum over the nodes that the pod may run on.
-#[derive(Default)]
 struct Packing<'a> {
     nodes: usize,
     fit: u32,
-    resources: BTreeMap<&'a str, Total>,
+    /// One for each resource that the pod needs.
+    totals: Vec<Total<'a>>,
 }
 
 #[derive(Default)]
-struct Total {
+struct Total<'a> {
+    resource: &'a str,
+    each: Quantity,
     used: Quantity,
     allocatable: Quantity,
     /// How many would fit if this resource were the only limit.
@@ -35,23 +37,26 @@ struct Total {
 }
 
 impl<'a> Packing<'a> {
+    fn new(needs: &'a ResourceList) -> Self {
+        let totals = needs.iter().map(|(resource, each)| Total { resource, each, ..Total::default() });
+        Self { nodes: 0, fit: 0, totals: totals.collect() }
+    }
+
     /// `own` is what the pool's pods hold on this node: they are among the replicas being counted.
-    fn add(&mut self, node: &NodeSummary, usage: Option<&NodeUsage>, own: Option<&NodeUsage>, needs: &'a ResourceList) {
+    fn add(&mut self, node: &NodeSummary, usage: Option<&NodeUsage>, own: Option<&NodeUsage>) {
         let amount = |usage: Option<&NodeUsage>, name| match usage {
             Some(usage) if name == "pods" => usage.pods.into(),
             Some(usage) => usage.requests.amount(name),
             None => Quantity::ZERO,
         };
         let mut fit = u32::MAX;
-        for (name, each) in needs.iter() {
-            let (used, allocatable) = (amount(usage, name), node.allocatable.amount(name));
-            let here = (allocatable - (used - amount(own, name))).fits(each);
-            let total = self.resources.entry(name).or_default();
-            *total = Total {
-                used: total.used + used,
-                allocatable: total.allocatable + allocatable,
-                fit: total.fit.saturating_add(here),
-            };
+        for total in &mut self.totals {
+            let used = amount(usage, total.resource);
+            let allocatable = node.allocatable.amount(total.resource);
+            let here = (allocatable - (used - amount(own, total.resource))).fits(total.each);
+            total.used = total.used + used;
+            total.allocatable = total.allocatable + allocatable;
+            total.fit = total.fit.saturating_add(here);
             fit = fit.min(here);
         }
         self.nodes += 1;
@@ -67,11 +72,13 @@ impl Capacity {
         let placement = Placement::of(&replica.pod);
         let moves = sizing.old.as_ref().is_none_or(|old| Placement::of(&old.pod) != placement);
         let cache = cx.handle().cache();
-        let (nodes, pods) = (cache.nodes(), cache.pods());
         // Files that describe no node say nothing about capacity.
-        if !(sizing.grows || moves) || (nodes.is_empty() && cache.is_offline()) {
+        if !(sizing.grows || moves) || (cache.len(Kind::NODE) == 0 && cache.is_offline()) {
             return;
         }
+        let nodes = cache.nodes();
+        let allowed: Vec<_> = nodes.iter().map(|(name, node)| node.usable && placement.allows(name, node)).collect();
+        let pods = cache.pods();
 
         let mut needs: ResourceList = replica.cost.requests.iter().filter(|(_, each)| !each.is_zero()).collect();
         needs.set("pods", 1.into());
@@ -81,23 +88,23 @@ impl Capacity {
             own.entry(node).or_default().add(pod);
         }
 
-        let (mut packing, mut stranded) = (Packing::default(), 0);
-        for (name, node) in nodes.iter() {
-            if node.usable && placement.allows(name, node) {
-                packing.add(node, pods.on_node(name), own.get(name.as_str()), &needs);
+        let (mut packing, mut stranded) = (Packing::new(&needs), 0);
+        for ((name, node), is_allowed) in nodes.iter().zip(allowed) {
+            if is_allowed {
+                packing.add(node, pods.on_node(name), own.get(&**name));
             } else if !moves {
                 // A cordon keeps new pods away, and leaves those that are there.
-                stranded += own.get(name.as_str()).map_or(0, |own| own.pods);
+                stranded += own.get(&**name).map_or(0, |own| own.pods);
             }
         }
 
         let limit = format!("{} of {} nodes can take these pods", packing.nodes, nodes.len());
-        let rows = packing.resources.iter().map(|(&name, total)| Headroom {
+        let rows = packing.totals.iter().filter(|_| packing.nodes > 0).map(|total| Headroom {
             limit: "nodes".into(),
-            resource: name.to_owned(),
+            resource: total.resource.to_owned(),
             used: total.used,
             hard: total.allocatable,
-            each: needs.amount(name),
+            each: total.each,
             fit: total.fit.saturating_add(stranded),
         });
         let rows: Vec<_> = rows.collect();

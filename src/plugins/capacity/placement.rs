@@ -1,18 +1,22 @@
 //! The nodes that a pod may run on, by its node name, selector, required affinity and tolerations.
+//!
+//! It is read out of the pod once, into sets, because it is then tried on thousands of nodes. The work for
+//! one node does not grow with the values of a requirement, nor with the tolerations.
+
+use std::collections::BTreeSet;
 
 use crate::{
-    api::{NodeSummary, Pod},
+    api::{NodeSummary, Pod, Taint},
     json::Json,
 };
 
-/// Read out of the pod once, because it is then tried on thousands of nodes.
 #[derive(PartialEq)]
 pub(super) struct Placement<'a> {
     node_name: &'a str,
     selector: Vec<(&'a str, &'a str)>,
     /// Any one term will do. `None` when the pod requires no affinity.
     terms: Option<Vec<Vec<Requirement<'a>>>>,
-    tolerations: Vec<Toleration<'a>>,
+    tolerations: BTreeSet<Toleration<'a>>,
 }
 
 #[derive(PartialEq)]
@@ -20,13 +24,15 @@ struct Requirement<'a> {
     /// `None` stands for the node's name.
     label: Option<&'a str>,
     operator: &'a str,
-    values: Vec<&'a str>,
+    values: BTreeSet<&'a str>,
+    /// For `Gt` and `Lt`.
+    bound: Option<i64>,
 }
 
-#[derive(PartialEq)]
+/// An empty key or effect, and a value of `None`, tolerate any.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Toleration<'a> {
     key: &'a str,
-    /// `None` tolerates any value.
     value: Option<&'a str>,
     effect: &'a str,
 }
@@ -60,29 +66,38 @@ impl<'a> Placement<'a> {
         (self.node_name.is_empty() || self.node_name == name)
             && self.selector.iter().all(|&(key, value)| node.label(key) == Some(value))
             && self.terms.as_ref().is_none_or(|terms| terms.iter().any(meets))
-            && node.taints.iter().all(|taint| {
-                self.tolerations.iter().any(|toleration| {
-                    (toleration.key.is_empty() || toleration.key == taint.key)
-                        && (toleration.effect.is_empty() || toleration.effect == taint.effect)
-                        && toleration.value.is_none_or(|value| value == taint.value)
-                })
-            })
+            && node.taints.iter().all(|taint| self.tolerates(taint))
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        for key in ["", &taint.key] {
+            for value in [None, Some(taint.value.as_str())] {
+                for effect in ["", &taint.effect] {
+                    if self.tolerations.contains(&Toleration { key, value, effect }) {
+                        return true;
+                    }
+                }
+            }
+        }
+        false
     }
 }
 
 impl<'a> Requirement<'a> {
     fn new(label: Option<&'a str>, json: Json<'a>) -> Self {
+        let values = json.get("values");
         Self {
             label,
             operator: json.get("operator").text(),
-            values: json.get("values").items().map(Json::text).collect(),
+            values: values.items().map(Json::text).collect(),
+            bound: values.item(0).text().parse().ok(),
         }
     }
 
     fn holds(&self, name: &str, node: &NodeSummary) -> bool {
         let value = self.label.map_or(Some(name), |key| node.label(key));
-        let is_listed = || value.is_some_and(|value| self.values.contains(&value));
-        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        let is_listed = || value.is_some_and(|value| self.values.contains(value));
+        let numbers = || Some((value?.parse::<i64>().ok()?, self.bound?));
         match self.operator {
             "In" => is_listed(),
             "NotIn" => !is_listed(),
