@@ -3,8 +3,9 @@
 //! Start: bind, certificate, caches, accept, ready, and only then register. Stop: unready, hand over
 //! the Lease, serve on for a delay, then drain.
 //!
-//! There are two runtimes. Reviews, their live reads and the quota ledger have one to themselves,
-//! so that no watch or controller can hold them up.
+//! There are three runtimes, so that none of these can hold up another: reviews, with their live reads
+//! and the quota ledger; watches and controllers; and the probes and the Lease, by which others judge
+//! whether this replica is alive.
 
 pub(crate) mod chain;
 mod leader;
@@ -75,10 +76,25 @@ pub(crate) fn serve(settings: Settings, registry: Registry) -> Result<()> {
         .worker_threads(threads(2))
         .enable_all()
         .build()?;
-    let result = admission.block_on(run(settings, registry, background.handle()));
-    background.shutdown_timeout(Duration::from_secs(1));
-    admission.shutdown_timeout(Duration::from_secs(1));
+    let health = runtime::Builder::new_multi_thread().thread_name("health").worker_threads(1).enable_all().build()?;
+    let runtimes = Runtimes { background: background.handle().clone(), health: health.handle().clone() };
+    let result = admission.block_on(run(settings, registry, &runtimes));
+    for runtime in [background, health, admission] {
+        runtime.shutdown_timeout(Duration::from_secs(1));
+    }
     result
+}
+
+/// Those beside the admission runtime, on which all of this file runs.
+struct Runtimes {
+    background: runtime::Handle,
+    health: runtime::Handle,
+}
+
+/// For making sockets and clients, which belong to the runtime that they are made on.
+fn inside<T>(runtime: &runtime::Handle, make: impl FnOnce() -> T) -> T {
+    let _inside = runtime.enter();
+    make()
 }
 
 /// A pod with no CPU limit sees every core of its node.
@@ -93,7 +109,7 @@ fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-async fn run(settings: Settings, registry: Registry, background: &runtime::Handle) -> Result<()> {
+async fn run(settings: Settings, registry: Registry, runtimes: &Runtimes) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = async || {
         tokio::select! {
@@ -103,7 +119,7 @@ async fn run(settings: Settings, registry: Registry, background: &runtime::Handl
     };
     let shutdown = Shutdown::default();
     let running = tokio::select! {
-        started = start(&settings, registry, background, &shutdown) => started?,
+        started = start(&settings, registry, runtimes, &shutdown) => started?,
         () = stop() => return Ok(()),
     };
 
@@ -131,26 +147,24 @@ struct Running {
     _tasks: Vec<Task>,
 }
 
-async fn start(
-    settings: &Settings,
-    registry: Registry,
-    background: &runtime::Handle,
-    shutdown: &Shutdown,
-) -> Result<Running> {
+async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shutdown: &Shutdown) -> Result<Running> {
+    let Runtimes { background, health } = runtimes;
     let behind = |work: BoxFuture<'static, ()>| AbortOnDropHandle::new(background.spawn(work));
-    let (handle, clients) = connect(settings, background).await?;
+    let (handle, clients) = connect(settings, runtimes).await?;
     let client = clients.as_ref().map(|clients| clients.background.clone());
     let cache = handle.cache().clone();
     let chain = reload::Chain::load(settings.config.clone(), registry, handle.clone()).await?;
     let (manager, admissions) =
         (chain.subscribe(), Arc::new(Admissions::new(handle.clone(), &settings.namespace, settings.jsonnet_workers)));
 
-    let (listener, ops_listener) = (bind(settings.listen, "--listen")?, bind(settings.ops_listen, "--ops-listen")?);
+    let listener = bind(settings.listen, "--listen")?;
+    let ops_listener = inside(health, || bind(settings.ops_listen, "--ops-listen"))?;
     let (address, ops_address) = (listener.local_addr()?, ops_listener.local_addr()?);
     let (waiting, waiting_for) = watch::channel(Some("the API server"));
     let ops =
         Ops { waiting_for, leaving: shutdown.leaving.clone(), cache: cache.clone(), background: background.clone() };
-    let mut tasks = vec![cluster::spawn(server::listen(ops_listener, None, ops.router(), Default::default()))];
+    let serve_ops = server::listen(ops_listener, None, ops.router(), Default::default());
+    let mut tasks = vec![AbortOnDropHandle::new(health.spawn(serve_ops))];
     if let Some(client) = &client {
         require_namespace(client, &settings.namespace).await?;
         tasks.push(behind(Box::pin(cluster::fill(client.clone(), cache.clone(), cluster::report))));
@@ -198,12 +212,9 @@ async fn start(
             serving,
             is_leader,
         };
-        cluster::spawn(leader::campaign(
-            settings.leadership.clone(),
-            parts,
-            background.clone(),
-            shutdown.leaving.clone(),
-        ))
+        let campaign =
+            leader::campaign(settings.leadership.clone(), parts, background.clone(), shutdown.leaving.clone());
+        AbortOnDropHandle::new(health.spawn(campaign))
     });
     Ok(Running { server, election, _tasks: tasks })
 }
@@ -212,19 +223,19 @@ struct Clients {
     background: Client,
     /// On the background runtime too, with no credentials.
     anonymous: Client,
-    /// On the admission runtime. A busy controller must not cost us the Lease, and so start all over.
+    /// On the health runtime.
     lease: Client,
 }
 
 /// The handle for hooks, and with a cluster, the clients for everything else.
-async fn connect(settings: &Settings, background: &runtime::Handle) -> Result<(Handle, Option<Clients>)> {
+async fn connect(settings: &Settings, runtimes: &Runtimes) -> Result<(Handle, Option<Clients>)> {
     let Some(source) = &settings.cluster else {
         return Ok((offline::handle(&offline::read(&settings.objects)?, "default")?, None));
     };
     let config = source.config().await?;
     let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(cluster::client(config.clone())?))));
-    let lease = cluster::client(config.clone())?;
-    let _inside = background.enter();
+    let lease = inside(&runtimes.health, || cluster::client(config.clone()))?;
+    let _inside = runtimes.background.enter();
     let mut anonymous = config.clone();
     anonymous.auth_info = Default::default();
     Ok((handle, Some(Clients { background: cluster::client(config)?, anonymous: cluster::client(anonymous)?, lease })))
