@@ -5,6 +5,7 @@ pub(crate) mod crds;
 pub(crate) mod duration;
 pub(crate) mod image;
 mod kind;
+pub(crate) mod limits;
 pub(crate) mod managed;
 mod name;
 mod node;

@@ -23,6 +23,7 @@ mod resources;
 mod server;
 #[cfg(test)]
 mod testing;
+mod turns;
 
 pub use admission::User;
 pub use api::{Container, ContainerKind, Kind, Pod, PodSummary, Pool};

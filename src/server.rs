@@ -4,6 +4,7 @@ mod body;
 mod listener;
 mod ops;
 mod reviews;
+mod telemetry;
 
 pub(crate) use listener::{Shutdown, listen};
 pub(crate) use ops::Ops;

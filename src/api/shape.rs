@@ -3,8 +3,6 @@
 //! Plugins take a mistyped field for an absent one, so `privileged: "true"` would pass them. This
 //! check runs first and refuses it. Null is absent, and fields that are not listed are left alone.
 
-use std::collections::HashSet;
-
 use crate::{
     json::{self, Json, Path, Segment, Type},
     resources::Quantity,
@@ -110,21 +108,6 @@ pub(crate) const POD: Shape = Fields(&[("metadata", METADATA), ("spec", POD_SPEC
 pub(crate) const POOL: Shape =
     Fields(&[("metadata", METADATA), ("spec", Fields(&[("replicas", Count), ("template", POD), ("idleImage", Text)]))]);
 
-/// Pricing and packing take time for each resource, on each node.
-const MAX_RESOURCES: usize = 64;
-
-fn has_too_many_resources(spec: Json<'_>) -> bool {
-    let owners = || spec.get("containers").items().chain(spec.get("initContainers").items()).chain([spec]);
-    let lists = || {
-        owners()
-            .map(|owner| owner.get("resources"))
-            .flat_map(|own| [own.get("requests"), own.get("limits")])
-            .chain([spec.get("overhead")])
-    };
-    let names = || lists().flat_map(Json::entries).map(|(name, _)| name);
-    names().nth(MAX_RESOURCES).is_some() && names().collect::<HashSet<_>>().len() > MAX_RESOURCES
-}
-
 impl Shape {
     /// Every mistyped field of `value`, and what is wrong with it.
     pub fn check(self, value: Json<'_>) -> Vec<(Path, String)> {
@@ -132,13 +115,6 @@ impl Shape {
         self.walk(value, &mut faults);
         for (path, _) in &mut faults {
             path.0.reverse();
-        }
-        for (path, spec) in
-            [("spec", value.get("spec")), ("spec.template.spec", value.get("spec").get("template").get("spec"))]
-        {
-            if has_too_many_resources(spec) {
-                faults.push((path.into(), format!("must not name more than {MAX_RESOURCES} different resources")));
-            }
         }
         faults
     }

@@ -12,7 +12,7 @@ use super::{
     trial::Outcome,
 };
 use crate::{
-    api::{Kind, Pool, is_dns_name, shape},
+    api::{Kind, Pool, is_dns_name, limits, shape},
     app::offline,
     framework::{Call, DEFAULT_TIMEOUT, Mode, Notes, Probe, Registry},
     json::JsonBuf,
@@ -75,8 +75,11 @@ impl Args {
             .iter()
             .filter(|document| document.value["kind"] == Kind::POOL.name)
         {
-            if let Some((path, fault)) = shape::POOL.check(JsonBuf::from(&document.value).view()).first() {
-                return Err(document.error(path, fault).into());
+            let pool = JsonBuf::from(&document.value);
+            if let Some((path, fault)) =
+                limits::check(pool.view()).err().or_else(|| shape::POOL.check(pool.view()).into_iter().next())
+            {
+                return Err(document.error(&path, fault).into());
             }
             pools.push(Pool::from(offline::complete(document, namespace)?));
         }

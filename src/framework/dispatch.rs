@@ -1,11 +1,13 @@
 //! Takes a request to the hooks that it is for, and their result to a response.
 
 mod objects;
+mod outline;
 mod pod;
 mod pool;
 
 use std::time::Duration;
 
+use outline::Outline;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -13,7 +15,7 @@ use tokio::time::Instant;
 use super::{Call, Error, Manager, Mode, Notes, Phase, Refusal, verdict::ENGINE};
 use crate::{
     admission::{Denial, Operation, Parsed, Reason, Request, Response, Review},
-    api::Kind,
+    api::{Kind, limits},
     json::{Edit, clip},
 };
 
@@ -33,6 +35,17 @@ impl Manager {
         let review = Review::parse_whole(&body).map_err(|error| Error::invalid_spec(error.to_string()))?;
         let (response, _) = self.judge(phase, &review, Instant::now() + DEFAULT_TIMEOUT, false).await;
         serde_json::from_slice(&response.to_json(&review.envelope)).map_err(|error| Error::internal(error.to_string()))
+    }
+
+    /// Whether the review may take milliseconds. A Scale is small, so it is its pool that counts.
+    pub(crate) fn is_costly(&self, review: &Review<'_, Parsed>) -> bool {
+        let Ok(request) = &review.request else { return false };
+        let mut objects = [&request.object, &request.old_object].into_iter().flatten().flatten();
+        match target(review, request) {
+            Some(Target::Scale) => self.is_costly_to_scale(request),
+            Some(Target::Pod | Target::Pool) => objects.any(limits::is_costly),
+            None => false,
+        }
     }
 
     /// `existing` judges an object that is in the cluster already, and so needs no room.
@@ -93,12 +106,13 @@ fn target(review: &Review<'_, Parsed>, request: &Request<'_, Parsed>) -> Option<
         // A review typed by hand may say what it is about only in the object.
         ("", "") => {
             let [object, old_object] = review.object_texts();
-            let text = object.or(old_object).map_or("", |raw| raw.get());
-            let Head { api_version, kind } = serde_json::from_str(text).unwrap_or_default();
+            let text = object.or(old_object);
+            let Head { api_version, kind } =
+                text.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default();
             match (api_version.split_once('/').map_or("", |(group, _)| group), kind.as_str()) {
                 (group, "SandboxPool") if is_pool(group) => "SandboxPool",
                 ("", "Pod") => "Pod",
-                (_, "") if objects::looks_like_pool(text) => "SandboxPool",
+                (_, "") if text.and_then(Outline::of).is_some_and(|object| object.looks_like_pool()) => "SandboxPool",
                 // Whatever has no kind at all is judged, lest it be admitted by accident.
                 (_, "") => "Pod",
                 _ => return None,

@@ -4,7 +4,7 @@ use super::{
     Call, DEFAULT_TIMEOUT, Error, ErrorKind, Hook, Manager, Notes, Phase, Refusal, Violation, chain::Pass,
     replica::Sizing,
 };
-use crate::api::{Pool, shape};
+use crate::api::{Pool, limits, shape};
 
 /// How a probe ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,6 +153,7 @@ impl Manager {
         while refusal.is_shortage() && failed.saturating_sub(passed) > 1 {
             let guess = guesses.find(|guess| passed < *guess && *guess < failed);
             let count = guess.unwrap_or(passed.midpoint(failed));
+            tokio::task::yield_now().await;
             let (copy, notes) = (&mut pool.with_replicas(count), &mut Notes::default());
             let result = match sizing {
                 Some(_) => self.try_pool(call, copy, old, sizing, notes).await,
@@ -169,6 +170,7 @@ impl Manager {
 
 /// For a pool that no review brought, and whose replicas are about to be replaced.
 pub(super) fn check_types(pool: &Pool) -> Result<(), Refusal> {
+    Error::violations(limits::check(pool.view()).err().map(Violation::too_large)).map_err(Refusal::own)?;
     let faults = shape::POOL.check(pool.with_replicas(0).view()).into_iter();
     Error::violations(faults.map(|(path, fault)| Violation::new("type", path, fault))).map_err(Refusal::own)
 }

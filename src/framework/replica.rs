@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass};
 use crate::{
-    api::{ContainerKind, Kind, Pod, Pool},
+    api::{ContainerKind, Kind, Pod, Pool, limits},
     json::{Json, JsonBuf, Object, Path, Segment},
     resources::{PodCost, PodResources},
 };
@@ -113,6 +113,13 @@ impl Manager {
             Pass { pool: Some(pool), blame: Some(&blame), ..Pass::new(call, Phase::Mutate, Hook::CreatePod, old) };
         self.default_resources(call, &mut pod);
         self.converge(&Pass { call: &call.as_operator(), ..pass }, &mut pod, notes).await?;
+        // What the plugins add can take a pod past a limit that its template is within.
+        if let Err((path, limit)) = limits::check(pod.view())
+            && before.is_none_or(|before| limits::check(before.pod.view()).is_ok())
+        {
+            let excess = (Path::from("spec.template").join(path), format!("{limit}, with what poolgate's config adds"));
+            Error::violations([Violation::too_large(excess)]).map_err(Refusal::own)?;
+        }
         let mut replica = match self.finish(call, pod.clone()).await {
             Ok(replica) => replica,
             Err(error) => {

@@ -1,5 +1,7 @@
 //! Where a config entry applies, and how hard. The manager applies these, so no plugin has to.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 use super::{Call, Violation};
@@ -91,7 +93,7 @@ impl Exemption {
 
     /// Drops the violations that are exempt. A fault of the pod as a whole is exempt by image only
     /// if every container is.
-    pub(super) fn excuse(&self, violations: &mut Vec<Violation>, call: &Call, pod: Option<&Pod>) {
+    pub(super) fn excuse<'a>(&self, violations: &mut Vec<Violation>, call: &Call, pod: Option<&'a Pod>) {
         if !self.covers(call, pod) {
             return;
         }
@@ -102,10 +104,14 @@ impl Exemption {
         };
         let whole_pod = self.images.is_none()
             || pod.is_some_and(|pod| pod.containers().next().is_some() && pod.containers().all(is_listed));
+        let mut listed = HashMap::new();
+        let mut is_listed =
+            |container: Container<'a>| *listed.entry(container.image()).or_insert_with(|| is_listed(container));
         violations.retain(|violation| {
             let by_check =
                 self.checks.as_ref().is_none_or(|checks| checks.iter().any(|check| check == violation.check));
-            !(by_check && (whole_pod || pod.and_then(|pod| pod.container_at(&violation.path)).is_some_and(is_listed)))
+            !(by_check
+                && (whole_pod || pod.and_then(|pod| pod.container_at(&violation.path)).is_some_and(&mut is_listed)))
         });
     }
 

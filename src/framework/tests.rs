@@ -1,6 +1,7 @@
 //! The engine, seen through plugins that do what their arguments say.
 
 mod chain;
+mod limits;
 mod probe;
 mod updates;
 

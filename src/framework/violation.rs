@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt};
 
 use crate::{
-    api::Pod,
+    api::{Pod, limits::Excess},
     json::{self, Edit, Object, Path, Segment},
 };
 
@@ -25,6 +25,10 @@ impl Violation {
     /// violations are the same when their check, container, field and value are.
     pub fn new(check: &'static str, path: impl Into<Path>, message: impl Into<String>) -> Self {
         Self { check, path: path.into(), message: message.into() }
+    }
+
+    pub(super) fn too_large((path, limit): Excess) -> Self {
+        Self::new("size", path, limit)
     }
 
     pub(super) fn missing(edit: Edit) -> Self {

@@ -1,17 +1,11 @@
 //! The workers: started on demand, shared out by namespace, and killed when they overrun.
 
-use std::{
-    collections::HashMap,
-    io,
-    process::Stdio,
-    sync::{Arc, Weak},
-};
+use std::{io, process::Stdio};
 
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncWriteExt, BufReader},
     process::{Child, ChildStdin, ChildStdout, Command},
-    sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
@@ -20,7 +14,7 @@ use super::{
     protocol::{self, FromWorker, Output, Task, ToWorker},
     worker,
 };
-use crate::metrics::METRICS;
+use crate::{metrics::METRICS, turns::Turns};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum EvalError {
@@ -37,17 +31,14 @@ pub(crate) enum EvalError {
 }
 
 pub(crate) struct Workers {
-    slots: Semaphore,
-    /// How many workers one namespace may hold at once.
-    share: usize,
-    shares: Mutex<HashMap<String, Weak<Semaphore>>>,
+    turns: Turns,
     idle: Mutex<Vec<Worker>>,
 }
 
 impl Workers {
     /// One namespace gets at most half of `size`.
     pub fn new(size: usize) -> Self {
-        Self { slots: Semaphore::new(size), share: (size / 2).max(1), shares: Mutex::default(), idle: Mutex::default() }
+        Self { turns: Turns::new(size), idle: Mutex::default() }
     }
 
     pub async fn run(
@@ -58,9 +49,7 @@ impl Workers {
         libraries: &Libraries,
         deadline: Instant,
     ) -> Result<Output, EvalError> {
-        let share = self.share_of(&libraries.namespace);
-        // The share comes first, so that a namespace's backlog waits in a queue of its own.
-        let turn = timeout_at(deadline, async { (share.acquire().await, self.slots.acquire().await) });
+        let turn = timeout_at(deadline, self.turns.take(&libraries.namespace, 1));
         let _turn = turn.await.map_err(|_| EvalError::Busy)?;
 
         let mut worker = self.idle_worker().map_or_else(Worker::start, Ok).map_err(EvalError::Spawn)?;
@@ -75,16 +64,6 @@ impl Workers {
         METRICS.workers_killed.get_or_create(&[("cause", cause)]).inc();
         let _ = worker.process.kill().await;
         Err(error)
-    }
-
-    fn share_of(&self, namespace: &str) -> Arc<Semaphore> {
-        let mut shares = self.shares.lock();
-        shares.retain(|_, share| share.strong_count() > 0);
-        shares.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let share = Arc::new(Semaphore::new(self.share));
-            shares.insert(namespace.to_owned(), Arc::downgrade(&share));
-            share
-        })
     }
 
     fn idle_worker(&self) -> Option<Worker> {

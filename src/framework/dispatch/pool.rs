@@ -1,17 +1,19 @@
 //! Reviews of pools and of their Scale.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use super::objects::{self, Objects};
 use crate::{
     admission::{Operation, Parsed, Request, Review},
-    api::{FIT_ANNOTATION, Kind, Pool, quota::Claim, shape},
+    api::{FIT_ANNOTATION, Kind, Pool, Stored, limits, quota::Claim, shape},
     framework::{
         Call, Error, Hook, LedgerError, Manager, Mode, Notes, Phase, Refusal,
         chain::Pass,
         probe::{check_types, floor},
     },
-    json::{Edit, Object},
+    json::{self, Edit, Object},
 };
 
 impl Manager {
@@ -70,16 +72,28 @@ impl Manager {
         Ok(scale.take_edits())
     }
 
+    /// A pool that is not cached may be of any size.
+    pub(super) fn is_costly_to_scale(&self, request: &Request<'_, Parsed>) -> bool {
+        const WORTH_A_LOOK: usize = 64 << 10;
+        let Some(Ok(old_scale)) = &request.old_object else { return false };
+        let version = old_scale.view().get("metadata").get("resourceVersion").text();
+        let Some(parent) = self.cached_parent(&request.namespace, &request.name, version) else { return true };
+        parent.text().len() > WORTH_A_LOOK || json::parse(parent.text()).is_ok_and(|pool| limits::is_costly(&pool))
+    }
+
     /// The cached parent serves only if it is the very version being scaled.
+    fn cached_parent(&self, namespace: &str, name: &str, version: &str) -> Option<Arc<Stored>> {
+        self.handle.cache().get(Kind::POOL, namespace, name).filter(|cached| cached.version().to_string() == version)
+    }
+
     async fn parent(&self, call: &Call, name: &str, scale: &Object) -> Result<Pool, Error> {
         let version = scale.meta("resourceVersion");
-        let cached = self.handle.cache().get(Kind::POOL, &call.namespace, name);
-        let stored = match cached.filter(|cached| cached.version().to_string() == version) {
+        let stored = match self.cached_parent(&call.namespace, name, version) {
             Some(cached) => Some(cached),
             None => self.handle.fetch(Kind::POOL, &call.namespace, name).await?,
         };
         let mut parent = match stored {
-            Some(stored) => Pool::from(stored.object().map_err(|error| Error::invalid_spec(error.to_string()))?),
+            Some(stored) => Pool::from(objects::within_limits(Some(&json::parse(stored.text())))?),
             None => {
                 Pool::from(json!({"metadata": {"name": name, "namespace": call.namespace, "uid": scale.meta("uid")}}))
             }
