@@ -38,9 +38,10 @@ spec:
               hard:
                 additionalProperties:
                   minimum: 0.0
-                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  pattern: >-
+                    ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(E|[eE]\+?1[6-8])$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
                   x-kubernetes-int-or-string: true
-                description: "The limits: pools, replicas, and requests.NAME or limits.NAME for any resource."
+                description: "The limits: pools, replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei."
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
@@ -73,6 +74,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -105,6 +111,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -118,6 +129,54 @@ spec:
           status:
             nullable: true
             properties:
+              conditions:
+                description: Ready is there, and false, while the spec cannot be read.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
               countedVersion:
                 description: >-
                   The resourceVersion of the pools that were counted. A count never replaces a
@@ -171,7 +230,7 @@ spec:
                   type: object
                 type: array
               summary:
-                description: Usage and limits on one line, for kubectl get.
+                description: Usage, limits and what is reserved on one line, for kubectl get.
                 nullable: true
                 type: string
               used:
@@ -317,6 +376,11 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -349,6 +413,11 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -607,6 +676,11 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -639,6 +713,11 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -902,6 +981,11 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, and Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
                               type: array
                             matchLabels:
                               additionalProperties:
@@ -1003,6 +1087,11 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, and Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
                               type: array
                             matchLabels:
                               additionalProperties:

@@ -19,8 +19,8 @@ mod verdict;
 mod violation;
 
 pub(crate) use cache::{Cache, NodeUsage, Snapshot, Update};
-pub(crate) use context::Call;
 pub use context::Context;
+pub(crate) use context::{Call, Purpose};
 pub(crate) use dispatch::DEFAULT_TIMEOUT;
 pub(crate) use error::Cause;
 pub use error::{Error, ErrorKind};

@@ -11,7 +11,7 @@ mod serde;
 pub(crate) use document::{Json, JsonBuf, Type};
 pub(crate) use object::Edit;
 pub use object::Object;
-pub(crate) use parse::{MAX_DEPTH, MAX_VALUES, Unreadable, parse};
+pub(crate) use parse::{MAX_DEPTH, MAX_VALUES, Unreadable, parse, parse_stored};
 pub use path::Path;
 pub(crate) use path::Segment;
 pub(crate) use quote::{clip, quote};

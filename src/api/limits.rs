@@ -51,7 +51,7 @@ pub(crate) fn is_costly(object: &JsonBuf) -> bool {
     object.parsed_values() + 50 * (parts(spec) + parts(spec.get("template").get("spec"))) > COSTLY
 }
 
-pub(crate) fn container_count(spec: Json<'_>) -> usize {
+fn container_count(spec: Json<'_>) -> usize {
     ContainerKind::ALL.iter().map(|kind| spec.get(kind.field()).len()).sum()
 }
 

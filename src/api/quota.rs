@@ -4,18 +4,43 @@
 //! rise in cost is reserved before it is stored, and a reservation goes only in the write that
 //! counts a later version of its pool.
 
-use std::{collections::HashMap, fmt};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::selector::{Labels, Selector, allow_pruning};
-use crate::resources::{PodCost, Quantity, ResourceList};
+use super::{
+    Stored,
+    selector::{Labels, Selector, allow_pruning},
+};
+use crate::{
+    json::{self, JsonBuf, quote},
+    resources::{PodCost, Quantity, ResourceList},
+};
 
 const PLAIN_KEYS: [&str; 5] = ["pools", "replicas", "cpu", "memory", "ephemeral-storage"];
 const KEY_RULE: &str = "a key must be pools, replicas, requests.NAME or limits.NAME";
+/// etcd stores no object past 1.5 MiB, and each write of the ledger sends all of it.
+const MAX_LEDGER: usize = 640 << 10;
+/// A quantity of up to about 8Ei: each unit with the digits that it leaves room for. A rule in CEL would
+/// say it better, but costs more than Kubernetes allows before 1.33.
+const LIMIT_PATTERN: &str = concat!(
+    r"^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$",
+    r"|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(E|[eE]\+?1[6-8])$",
+    r"|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$",
+);
 
 /// A limit on the SandboxPools of any number of namespaces.
 #[derive(Clone, Debug, Default, CustomResource, Deserialize, Serialize, JsonSchema)]
@@ -32,12 +57,12 @@ pub(crate) struct QuotaSpec {
     /// The pools that count. Absent selects all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_selector: Option<Selector>,
-    /// The limits: pools, replicas, and requests.NAME or limits.NAME for any resource.
-    #[serde(deserialize_with = "known_keys")]
+    /// The limits: pools, replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei.
+    #[serde(deserialize_with = "exact_limits")]
     #[schemars(with = "ResourceList", extend("maxProperties" = 64, "x-kubernetes-validations" = [{
         "rule": format!("self.all(k, k in {PLAIN_KEYS:?} || k.startsWith('requests.') || k.startsWith('limits.'))"),
         "message": KEY_RULE,
-    }]))]
+    }], "additionalProperties" = {"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": LIMIT_PATTERN}))]
     pub hard: ResourceList,
 }
 
@@ -56,9 +81,12 @@ pub(crate) struct QuotaStatus {
     /// The resourceVersion of the pools that were counted. A count never replaces a later one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counted_version: Option<String>,
-    /// Usage and limits on one line, for kubectl get.
+    /// Usage, limits and what is reserved on one line, for kubectl get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
+    /// Ready is there, and false, while the spec cannot be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -78,13 +106,29 @@ pub(crate) struct Reservation {
     pub time: Time,
 }
 
-fn known_keys<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ResourceList, D::Error> {
-    let hard = ResourceList::deserialize(deserializer)?;
-    let is_known = |key: &str| PLAIN_KEYS.contains(&key) || key.starts_with("requests.") || key.starts_with("limits.");
-    if let Some((key, _)) = hard.iter().find(|(key, _)| !is_known(key)) {
-        return Err(serde::de::Error::custom(format!("{key:?} is unknown: {KEY_RULE}")));
+impl Reservation {
+    /// At least its bytes as JSON.
+    fn size(&self) -> usize {
+        let amounts: usize = self.amount.iter().map(|(key, _)| key.len() + 28).sum();
+        140 + self.namespace.len() + self.name.len() + self.uid.len() + amounts
     }
-    Ok(hard)
+}
+
+/// A limit is never rounded, unlike the amounts that are counted against it.
+fn exact_limits<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ResourceList, D::Error> {
+    let is_known = |key: &str| PLAIN_KEYS.contains(&key) || key.starts_with("requests.") || key.starts_with("limits.");
+    let given = Option::<BTreeMap<String, Option<Value>>>::deserialize(deserializer)?;
+    let limits = given.into_iter().flatten().map(|(key, amount)| {
+        if !is_known(&key) {
+            return Err(format!("{key:?} is unknown: {KEY_RULE}"));
+        }
+        let amount = JsonBuf::from(&amount.unwrap_or(0.into()));
+        match Quantity::from_json(amount.view()) {
+            Ok(amount) => Ok((key, amount)),
+            Err(error) => Err(format!("{key}: {} {error}", quote(amount.view()))),
+        }
+    });
+    limits.collect::<Result<_, _>>().map_err(serde::de::Error::custom)
 }
 
 /// One version of a pool, as a quota sees it.
@@ -141,6 +185,9 @@ pub(crate) struct Headroom {
     pub limit: String,
     pub resource: String,
     pub used: Quantity,
+    /// The part of `used` that is for requests which have not been stored.
+    #[serde(skip)]
+    pub reserved: Quantity,
     pub hard: Quantity,
     pub each: Quantity,
     pub fit: u32,
@@ -148,8 +195,11 @@ pub(crate) struct Headroom {
 
 impl fmt::Display for Headroom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { limit, resource, used, hard, each, .. } = self;
+        let Self { limit, resource, used, reserved, hard, each, .. } = self;
         write!(f, "{limit}, {resource}: {used} of {hard} used")?;
+        if !reserved.is_zero() {
+            write!(f, " ({reserved} of that reserved for requests that are not stored yet)")?;
+        }
         if each.is_zero() { Ok(()) } else { write!(f, ", each replica needs {each}") }
     }
 }
@@ -183,14 +233,23 @@ impl SandboxQuota {
         if !self.selects(&claim.namespace_labels, &claim.new.labels) {
             return Vec::new();
         }
-        let taken = self.taken(claim);
+        let reservations = self.reserved(Some(claim));
         let rows = self.spec.hard.iter().map(|(key, hard)| {
-            let used = taken.amount(key);
+            let reserved = reservations.amount(key);
+            let used = self.used(key) + reserved;
             let paid = self.paid(claim, key);
             let room = if claim.strict { hard - (used - paid) } else { (hard - used) + paid };
             let (fixed, each) = claim.new.rate(key);
             let fit = if fixed > room { 0 } else { (room - fixed).fits(each) };
-            Headroom { limit: format!("SandboxQuota {}", self.name()), resource: key.to_owned(), used, hard, each, fit }
+            Headroom {
+                limit: format!("SandboxQuota {}", self.name()),
+                resource: key.to_owned(),
+                used,
+                reserved,
+                hard,
+                each,
+                fit,
+            }
         });
         rows.collect()
     }
@@ -205,22 +264,76 @@ impl SandboxQuota {
         passed.min_by_key(|row| row.fit)
     }
 
+    pub fn reservations(&self) -> &[Reservation] {
+        self.status.as_ref().map_or(&[], |status| &status.reservations)
+    }
+
+    /// One namespace gets half of the ledger, so that it cannot shut the quota's other namespaces out.
+    pub fn has_room_for(&self, new: &Reservation) -> bool {
+        let all = || self.reservations().iter().chain([new]);
+        let own = all().filter(|held| held.namespace == new.namespace);
+        all().map(Reservation::size).sum::<usize>() <= MAX_LEDGER
+            && own.map(Reservation::size).sum::<usize>() <= MAX_LEDGER / 2
+    }
+
+    /// Brings `status.summary` into line with the rest of the status.
+    pub fn summarise(&mut self) {
+        let reserved = self.reserved(None);
+        let limits = self.spec.hard.iter().map(|(key, hard)| match reserved.amount(key) {
+            Quantity::ZERO => format!("{key}: {}/{hard}", self.used(key)),
+            reserved => format!("{key}: {}/{hard} (+{reserved} reserved)", self.used(key)),
+        });
+        self.status.get_or_insert_default().summary = Some(limits.collect::<Vec<_>>().join(", "));
+    }
+
+    fn used(&self, key: &str) -> Quantity {
+        self.status.as_ref().map_or(Quantity::ZERO, |status| status.used.amount(key))
+    }
+
     fn paid(&self, claim: &Claim, key: &str) -> Quantity {
         let old = claim.old.as_ref().filter(|old| self.selects(&claim.namespace_labels, &old.labels));
         old.map_or(Quantity::ZERO, |old| old.amount(key))
     }
 
-    /// Usage and reservations, but for earlier tries of this claim. Of the requests that change one
-    /// version of a pool, only one can be stored, so only the largest counts.
-    fn taken(&self, claim: &Claim) -> ResourceList {
-        let Some(status) = &self.status else { return ResourceList::default() };
+    /// The reservations, but for earlier tries of `claim`. Of the requests that change one version of a
+    /// pool, only one can be stored, so only the largest counts.
+    fn reserved(&self, claim: Option<&Claim>) -> ResourceList {
         let mut largest = HashMap::<(&str, &str), ResourceList>::new();
-        for reservation in &status.reservations {
+        for reservation in self.reservations() {
             largest.entry((&reservation.uid, &reservation.resource_version)).or_default().raise_to(&reservation.amount);
         }
-        largest.remove(&(claim.uid.as_str(), claim.old_version.as_str()));
-        let mut taken = status.used.clone();
-        largest.values().for_each(|amount| taken.add(amount));
-        taken
+        if let Some(claim) = claim {
+            largest.remove(&(claim.uid.as_str(), claim.old_version.as_str()));
+        }
+        let mut reserved = ResourceList::default();
+        largest.values().for_each(|amount| reserved.add(amount));
+        reserved
+    }
+}
+
+/// A stored SandboxQuota that cannot be read. It stops the pools that it may select from growing.
+#[derive(Debug, thiserror::Error)]
+#[error("SandboxQuota {name} cannot be read, and must be fixed: {fault}")]
+pub(crate) struct InvalidQuota {
+    name: String,
+    fault: String,
+    namespaces: Selector,
+    pools: Selector,
+}
+
+impl InvalidQuota {
+    pub fn new(stored: &Stored, fault: String) -> Self {
+        let quota = json::parse_stored(stored.text()).unwrap_or_default();
+        let selector = |field| Selector::widest(quota.view().get("spec").get(field));
+        Self {
+            name: stored.name().to_owned(),
+            fault,
+            namespaces: selector("namespaceSelector"),
+            pools: selector("poolSelector"),
+        }
+    }
+
+    pub fn blocks(&self, claim: &Claim) -> bool {
+        claim.may_cost() && self.namespaces.matches(&claim.namespace_labels) && self.pools.matches(&claim.new.labels)
     }
 }

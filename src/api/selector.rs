@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::json::Json;
+
 pub(crate) type Labels = BTreeMap<String, String>;
+
+const VALUES_RULE: &str = "In and NotIn need values, and Exists and DoesNotExist take none";
 
 /// A label selector. An empty one selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -23,7 +27,10 @@ pub(crate) struct Selector {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(transform = allow_pruning)]
+#[schemars(transform = allow_pruning, extend("x-kubernetes-validations" = [{
+    "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+    "message": VALUES_RULE,
+}]))]
 pub(crate) struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -41,8 +48,8 @@ pub(crate) enum Operator {
 
 fn with_values<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Requirement>, D::Error> {
     let requirements = Vec::<Requirement>::deserialize(deserializer)?;
-    if requirements.iter().any(|own| matches!(own.operator, Operator::In | Operator::NotIn) == own.values.is_empty()) {
-        return Err(serde::de::Error::custom("In and NotIn need values, and Exists and DoesNotExist take none"));
+    if !requirements.iter().all(Requirement::is_valid) {
+        return Err(serde::de::Error::custom(VALUES_RULE));
     }
     Ok(requirements)
 }
@@ -53,6 +60,15 @@ pub(crate) fn allow_pruning(schema: &mut schemars::Schema) {
 }
 
 impl Selector {
+    /// Without the parts that cannot be read, so it selects all that its author could have meant.
+    pub fn widest(json: Json<'_>) -> Self {
+        let expressions = json.get("matchExpressions").items().filter_map(|json| Requirement::deserialize(json).ok());
+        Self {
+            match_labels: Labels::deserialize(json.get("matchLabels")).unwrap_or_default(),
+            match_expressions: expressions.filter(Requirement::is_valid).collect(),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
@@ -87,6 +103,10 @@ impl Selector {
 }
 
 impl Requirement {
+    fn is_valid(&self) -> bool {
+        matches!(self.operator, Operator::In | Operator::NotIn) != self.values.is_empty()
+    }
+
     pub fn holds(&self, value: Option<&str>) -> bool {
         let is_listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
         match self.operator {

@@ -1,6 +1,6 @@
 //! From a config to a chain that is ready to judge.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe};
+use std::{collections::HashSet, panic::AssertUnwindSafe};
 
 use anyhow::{Result, anyhow};
 use futures::FutureExt;
@@ -8,7 +8,7 @@ use futures::FutureExt;
 use crate::{
     api::{API_VERSION, Kind, Stored, quota::SandboxQuota},
     config::Config,
-    controllers::quota::Census,
+    controllers::quota::{Census, Prices},
     framework::{Handle, Manager, Registry},
 };
 
@@ -26,13 +26,13 @@ pub(crate) async fn start(config: &Config, registry: &Registry, handle: &Handle)
     if !cache.is_offline() || cache.len(Kind::QUOTA) == 0 {
         return Ok(manager);
     }
-    let census = Census::take(&manager, &cache.snapshot(Kind::POOL).unwrap_or_default(), &mut HashMap::new()).await?;
+    let census = Census::take(&manager, cache.snapshot(Kind::POOL).unwrap_or_default(), &mut Prices::default()).await;
     for stored in cache.list(Kind::QUOTA, None) {
         let mut quota: SandboxQuota = stored.parse().map_err(anyhow::Error::msg)?;
-        let mut status = census.status(&quota, |_| false);
         // Usage that the file states stands for pools that the files do not hold.
-        status.used.raise_to(&quota.status.unwrap_or_default().used);
-        quota.status = Some(status);
+        let stated = quota.status.clone().unwrap_or_default().used;
+        census.count(&mut quota, &HashSet::new());
+        quota.status.get_or_insert_default().used.raise_to(&stated);
         cache
             .insert(API_VERSION, Kind::QUOTA.name, Stored::from_value(&serde_json::to_value(quota)?)?)
             .map_err(anyhow::Error::msg)?;

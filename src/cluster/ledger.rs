@@ -1,36 +1,50 @@
 //! Writes reservations into the status of SandboxQuotas, by compare-and-swap.
 //!
-//! Each round lists the quotas live, decides every waiting claim against them, and writes each
-//! changed quota once. So no cache is trusted, a quota made a moment ago counts, and a burst costs
-//! a few writes. A claim is answered only when all that its answer rests on has been written.
+//! Each round lists the quotas live, decides the waiting claims against them, and writes each changed
+//! quota once. So no cache is trusted, a quota made a moment ago counts, and a burst costs a few writes.
+//!
+//! Invariants: a claim is answered only when all that its answer rests on has been written. A write that is
+//! slow or fails holds up only the claims on that quota.
 
-use std::{collections::BTreeSet, time::Duration};
+mod round;
 
-use futures::{TryStreamExt, future::join_all};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client,
     api::{ListParams, PostParams},
 };
+use round::{Decision, Round};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Backoff, Task, api, code, describe, list_pages, spawn};
+use super::{Task, api, code, describe, list_pages, spawn};
 use crate::{
     api::{
         Kind,
-        quota::{Claim, Headroom, Reservation, SandboxQuota},
+        quota::{Claim, SandboxQuota},
     },
     framework::{Error, LedgerError},
+    turns,
 };
 
 const QUEUE: usize = 1024;
-const ROUND: Duration = Duration::from_secs(5);
+/// For the listing, and for each write.
+const REQUEST: Duration = Duration::from_secs(5);
+/// How long the next round waits for the writes of this one, before it goes on without their quotas.
+const LOCKSTEP: Duration = Duration::from_millis(200);
+/// How often claims that wait are looked at again.
+const TICK: Duration = Duration::from_millis(40);
+const AFTER_FAILURE: Duration = Duration::from_millis(250);
 /// How long after its deadline a claim still tries to take its reservations back. They would expire
 /// in any case.
 const CLEAN_UP: Duration = Duration::from_secs(3);
+
+type Answer = Result<(), LedgerError>;
 
 pub(super) struct Ledger {
     queue: mpsc::Sender<Waiting>,
@@ -42,28 +56,35 @@ struct Waiting {
     claim: Claim,
     deadline: Instant,
     /// `None` once it has been told that it failed.
-    reply: Option<oneshot::Sender<Result<(), LedgerError>>>,
+    reply: Option<oneshot::Sender<Answer>>,
     /// Why it has no answer yet.
     obstacle: Option<String>,
+    /// The quota whose write it waited for in its last round.
+    behind: Option<String>,
 }
 
-#[derive(Debug)]
-enum Decision {
-    /// Once these quotas are written.
-    Granted(Vec<usize>),
-    Refused(Headroom),
-    /// This quota has not been counted yet.
-    Uncounted(String),
-    Withdrawn,
+/// A claim whose answer is known.
+struct Decided {
+    waiting: Waiting,
+    answer: Answer,
+    /// The quotas that are still to be written.
+    rests_on: BTreeSet<String>,
 }
 
 impl Ledger {
     pub fn start(client: Client) -> Self {
         let (queue, claims) = mpsc::channel(QUEUE);
-        Self { queue, _task: spawn(serve(client, claims)) }
+        let writer = Writer {
+            client,
+            waiting: Vec::new(),
+            decided: Vec::new(),
+            busy: BTreeSet::new(),
+            writes: FuturesUnordered::new(),
+        };
+        Self { queue, _task: spawn(writer.run(claims)) }
     }
 
-    pub async fn reserve(&self, mut claim: Claim, deadline: Instant) -> Result<(), LedgerError> {
+    pub async fn reserve(&self, mut claim: Claim, deadline: Instant) -> Answer {
         let id = format!("{:016x}", fastrand::u64(..));
         // Only a review typed by hand has no uid, and two of those are not the same pool.
         if claim.uid.is_empty() {
@@ -72,7 +93,7 @@ impl Ledger {
         let (reply, answer) = oneshot::channel();
         // Early enough for the ledger to say what held it up.
         let own_deadline = deadline - Duration::from_millis(100);
-        let waiting = Waiting { id, claim, deadline: own_deadline, reply: Some(reply), obstacle: None };
+        let waiting = Waiting { id, claim, deadline: own_deadline, reply: Some(reply), obstacle: None, behind: None };
         let exchange = async { self.queue.send(waiting).await.ok().and(answer.await.ok()) };
         timeout_at(deadline, exchange).await.ok().flatten().unwrap_or_else(|| Err(unavailable(None)))
     }
@@ -83,164 +104,142 @@ fn unavailable(obstacle: Option<String>) -> LedgerError {
     LedgerError::Unavailable(Error::internal(format!("{obstacle}; try again")))
 }
 
-async fn serve(client: Client, mut claims: mpsc::Receiver<Waiting>) {
-    let mut batch = Vec::new();
-    let mut backoff = Backoff::new(Duration::from_millis(4), Duration::from_millis(60));
-    while !batch.is_empty() || claims.recv_many(&mut batch, QUEUE).await > 0 {
-        while batch.len() < QUEUE
-            && let Ok(claim) = claims.try_recv()
-        {
-            batch.push(claim);
+struct Writer {
+    client: Client,
+    waiting: Vec<Waiting>,
+    decided: Vec<Decided>,
+    /// The quotas that are being written.
+    busy: BTreeSet<String>,
+    /// Each gives its quota's name, and whether it was written.
+    writes: FuturesUnordered<BoxFuture<'static, (String, bool)>>,
+}
+
+impl Writer {
+    async fn run(mut self, mut claims: mpsc::Receiver<Waiting>) {
+        loop {
+            self.expire(Instant::now());
+            if self.waiting.iter().any(|waiting| !self.is_held_up(waiting)) {
+                self.round().await;
+            }
+            let has_retries =
+                self.waiting.iter().any(|waiting| waiting.obstacle.is_none() && !self.is_held_up(waiting));
+            let pause = if has_retries { Duration::ZERO } else { TICK };
+            let is_idle = self.waiting.is_empty();
+            tokio::select! {
+                biased;
+                Some((quota, is_written)) = self.writes.next() => self.finish(&quota, is_written),
+                count = claims.recv_many(&mut self.waiting, QUEUE) => if count == 0 { return },
+                () = sleep(pause), if !is_idle => {}
+            }
         }
-        let now = Instant::now();
-        batch.retain_mut(|waiting| {
+    }
+
+    fn is_held_up(&self, waiting: &Waiting) -> bool {
+        waiting.behind.as_ref().is_some_and(|quota| self.busy.contains(quota))
+    }
+
+    fn expire(&mut self, now: Instant) {
+        self.waiting.retain_mut(|waiting| {
             if let Some(reply) = waiting.reply.take_if(|reply| now >= waiting.deadline || reply.is_closed()) {
                 let _ = reply.send(Err(unavailable(waiting.obstacle.take())));
             }
             now < waiting.deadline + CLEAN_UP
         });
-        if let Err(error) = timeout(ROUND, round(&client, &mut batch)).await.unwrap_or_else(|_| Err("no answer".into()))
+    }
+
+    async fn round(&mut self) {
+        let listing = list_pages(api(&self.client, &Kind::QUOTA.resource(), ""), ListParams::default()).try_concat();
+        let quotas = match within_time(listing).await {
+            Ok(quotas) => quotas,
+            Err(error) => {
+                tracing::warn!(error = describe(&error), "cannot read the quota ledger");
+                return sleep(AFTER_FAILURE).await;
+            }
+        };
+        let changed = turns::blocking(|| {
+            let mut round = Round::new(&quotas, Timestamp::now());
+            for waiting in mem::take(&mut self.waiting) {
+                self.decide(&mut round, waiting);
+            }
+            round.into_changed()
+        });
+
+        let mut unwritten = BTreeSet::new();
+        for quota in changed {
+            let name = quota.name().to_owned();
+            unwritten.insert(name.clone());
+            self.busy.insert(name.clone());
+            self.writes
+                .push(spawn(write(self.client.clone(), quota)).map(|done| (name, done.unwrap_or(false))).boxed());
+        }
+        let patience = Instant::now() + LOCKSTEP;
+        while !unwritten.is_empty()
+            && let Ok(Some((quota, is_written))) = timeout_at(patience, self.writes.next()).await
         {
-            tracing::warn!(error, "cannot write the quota ledger");
-            sleep(Duration::from_millis(250)).await;
-        }
-        if batch.is_empty() { backoff.reset() } else { sleep(backoff.next()).await }
-    }
-}
-
-/// Leaves in `batch` the claims that need another round.
-async fn round(client: &Client, batch: &mut Vec<Waiting>) -> Result<(), String> {
-    let listed = list_pages(api(client, &Kind::QUOTA.resource(), ""), ListParams::default())
-        .try_concat()
-        .await
-        .map_err(|error| describe(&error))?;
-    let mut quotas = Vec::new();
-    for stored in listed {
-        match stored.parse::<SandboxQuota>() {
-            Ok(quota) => quotas.push(quota),
-            Err(fault) => {
-                for reply in batch.drain(..).filter_map(|waiting| waiting.reply) {
-                    let _ = reply.send(Err(LedgerError::Unavailable(SandboxQuota::unreadable(stored.name(), &fault))));
-                }
-            }
+            unwritten.remove(&quota);
+            self.finish(&quota, is_written);
         }
     }
 
-    let (mut changed, now) = (BTreeSet::new(), Timestamp::now());
-    let decisions: Vec<_> = batch.iter().map(|waiting| decide(waiting, &mut quotas, &mut changed, now)).collect();
-    let (api, params) = (Api::<SandboxQuota>::all(client.clone()), PostParams::default());
-    let writes =
-        join_all(changed.iter().map(|&index| api.replace_status(quotas[index].name(), &params, &quotas[index]))).await;
-    let failed: Vec<_> =
-        changed.into_iter().zip(writes).filter_map(|(index, write)| Some((index, write.err()?))).collect();
-
-    let mut decisions = decisions.into_iter();
-    batch.retain_mut(|waiting| {
-        let answer = match decisions.next() {
-            Some(Decision::Granted(charged)) if failed.iter().all(|(index, _)| !charged.contains(index)) => Ok(()),
-            // A refusal may rest on the grants of this round, or need its own reservations removed.
-            Some(Decision::Refused(row)) if failed.is_empty() => Err(LedgerError::Full(row)),
-            Some(Decision::Withdrawn) => return !failed.is_empty(),
-            Some(Decision::Uncounted(quota)) => {
+    fn decide(&mut self, round: &mut Round, mut waiting: Waiting) {
+        waiting.behind = round.selecting(&waiting.claim).find(|quota| self.busy.contains(*quota)).map(String::from);
+        if waiting.behind.is_some() {
+            return self.waiting.push(waiting);
+        }
+        let decision = match waiting.reply {
+            Some(_) => round.reserve(&waiting.id, &waiting.claim),
+            None => Decision::Answer(Err(unavailable(None)), round.withdraw(&waiting.id)),
+        };
+        match decision {
+            Decision::Answer(answer, rests_on) => self.answer(Decided { waiting, answer, rests_on }),
+            Decision::Uncounted(quota) => {
                 waiting.obstacle = Some(format!("the usage of SandboxQuota {quota} has not been counted yet"));
-                return true;
+                self.waiting.push(waiting);
             }
-            _ => return true,
-        };
-        waiting.reply.take().map(|reply| reply.send(answer));
-        false
-    });
-    let unexpected = failed.iter().find(|(_, error)| !matches!(code(error), Some(404 | 409)));
-    unexpected.map_or(Ok(()), |(_, error)| Err(describe(error)))
-}
-
-/// Charges the claim to all of its quotas or to none, and notes those that then need writing.
-fn decide(waiting: &Waiting, quotas: &mut [SandboxQuota], changed: &mut BTreeSet<usize>, now: Timestamp) -> Decision {
-    let Waiting { id, claim, .. } = waiting;
-    let holds =
-        |quota: &SandboxQuota| quota.status.iter().flat_map(|status| &status.reservations).any(|held| held.id == *id);
-    let due: Vec<_> =
-        (0..quotas.len()).filter(|&index| !holds(&quotas[index]) && !quotas[index].rise(claim).is_empty()).collect();
-    let owed = || due.iter().map(|&index| &quotas[index]);
-
-    let decision = if waiting.reply.is_none() {
-        Decision::Withdrawn
-    } else if let Some(quota) = owed().find(|quota| !quota.is_counted()) {
-        return Decision::Uncounted(quota.name().to_owned());
-    } else if let Some(row) = owed().filter_map(|quota| quota.shortage(claim)).min_by_key(|row| row.fit) {
-        Decision::Refused(row)
-    } else {
-        for &index in &due {
-            let reservation = Reservation {
-                id: id.clone(),
-                namespace: claim.namespace.clone(),
-                name: claim.name.clone(),
-                uid: claim.uid.clone(),
-                resource_version: claim.old_version.clone(),
-                amount: quotas[index].rise(claim),
-                time: Time(now),
-            };
-            quotas[index].status.get_or_insert_default().reservations.push(reservation);
         }
-        changed.extend(&due);
-        return Decision::Granted(due);
-    };
-    for (index, quota) in quotas.iter_mut().enumerate().filter(|(_, quota)| holds(quota)) {
-        quota.status.get_or_insert_default().reservations.retain(|held| held.id != *id);
-        changed.insert(index);
     }
-    decision
+
+    fn finish(&mut self, quota: &str, is_written: bool) {
+        self.busy.remove(quota);
+        for mut decided in mem::take(&mut self.decided) {
+            if decided.rests_on.remove(quota) && !is_written {
+                self.waiting.push(Waiting { obstacle: None, ..decided.waiting });
+            } else {
+                self.answer(decided);
+            }
+        }
+    }
+
+    fn answer(&mut self, mut decided: Decided) {
+        if !decided.rests_on.is_empty() {
+            return self.decided.push(decided);
+        }
+        // A grant that no one waited for is taken back.
+        if let Some(reply) = decided.waiting.reply.take()
+            && let Err(Ok(())) = reply.send(decided.answer)
+        {
+            self.waiting.push(decided.waiting);
+        }
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::api::quota::Charge;
-
-    fn quota(name: &str, used: u32) -> SandboxQuota {
-        let status = json!({"used": {"replicas": used}, "observedGeneration": 1});
-        serde_json::from_value(
-            json!({"metadata": {"name": name, "generation": 1}, "spec": {"hard": {"replicas": 10}}, "status": status}),
-        )
-        .unwrap()
+/// Returns whether it was written. The quota stays busy through the pause after a failure.
+async fn write(client: Client, quota: SandboxQuota) -> bool {
+    let api = Api::<SandboxQuota>::all(client);
+    match within_time(api.replace_status(quota.name(), &PostParams::default(), &quota)).await {
+        Ok(_) => return true,
+        // The pause is random, so that replicas fall out of step.
+        Err(error) if matches!(code(&error), Some(404 | 409)) => {
+            sleep(Duration::from_millis(fastrand::u64(2..30))).await
+        }
+        Err(error) => {
+            tracing::warn!(quota = quota.name(), error = describe(&error), "cannot write the quota ledger");
+            sleep(AFTER_FAILURE).await;
+        }
     }
+    false
+}
 
-    fn ask(id: &str, uid: &str, replicas: u32, quotas: &mut [SandboxQuota]) -> Decision {
-        let claim = Claim { uid: uid.into(), new: Charge { replicas, ..Charge::default() }, ..Claim::default() };
-        let waiting = Waiting {
-            id: id.into(),
-            claim,
-            deadline: Instant::now(),
-            reply: Some(oneshot::channel().0),
-            obstacle: None,
-        };
-        decide(&waiting, quotas, &mut BTreeSet::new(), Timestamp::UNIX_EPOCH)
-    }
-
-    #[test]
-    fn retries_of_one_change_are_charged_once_at_the_larger() {
-        let quotas = &mut [quota("q", 0)];
-        assert!(matches!(ask("1", "a", 6, quotas), Decision::Granted(_)));
-        assert!(matches!(ask("2", "a", 8, quotas), Decision::Granted(_)));
-        assert!(matches!(ask("3", "a", 1, quotas), Decision::Granted(_)));
-        assert!(matches!(ask("4", "b", 3, quotas), Decision::Refused(Headroom { fit: 2, .. })));
-    }
-
-    #[test]
-    fn a_refusal_by_one_quota_takes_back_what_another_was_charged() {
-        let mut quotas = vec![quota("roomy", 0)];
-        ask("1", "a", 5, &mut quotas);
-        quotas.push(quota("full", 9));
-        assert!(matches!(ask("1", "a", 5, &mut quotas), Decision::Refused(Headroom { fit: 1, .. })));
-        assert_eq!(quotas[0].status.as_ref().unwrap().reservations, []);
-    }
-
-    #[test]
-    fn a_quota_that_is_not_counted_grants_nothing() {
-        let quotas = &mut [quota("q", 0)];
-        quotas[0].metadata.generation = Some(2);
-        assert!(matches!(ask("1", "a", 1, quotas), Decision::Uncounted(_)));
-    }
+async fn within_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    timeout(REQUEST, request).await.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())))
 }

@@ -56,6 +56,11 @@ impl Passes {
     /// The pass's result, unless it failed.
     pub async fn run<T>(&mut self, pass: impl Future<Output = Result<T, PassError>>) -> Option<T> {
         METRICS.reconciles.get_or_create(&[("controller", self.name)]).inc();
+        self.attempt(pass).await
+    }
+
+    /// As [`Self::run`], for a part of a pass. It counts only if it fails.
+    pub async fn attempt<T>(&mut self, pass: impl Future<Output = Result<T, PassError>>) -> Option<T> {
         let delay = match timeout(PASS, pass).await.unwrap_or_else(|_| Err(PassError::other("timed out"))) {
             Ok(value) => {
                 self.backoff.reset();

@@ -9,7 +9,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Call, Context, Entry, Error, ErrorKind, FailurePolicy, Hook, Manager, Mode, Notes, Phase, Plugin, Refusal,
+    Call, Context, Entry, Error, ErrorKind, FailurePolicy, Hook, Manager, Mode, Notes, Phase, Plugin, Purpose, Refusal,
     Violation,
     context::{Cap, Output},
     replica::Sizing,
@@ -137,15 +137,19 @@ impl Manager {
     ) -> Result<(), Refusal> {
         let mut tightest: Option<(&'static str, Cap)> = None;
         for entry in &self.entries {
-            if !self.applies(entry, pass, subject) {
+            let is_enforced = entry.mode == Mode::Enforce;
+            if !(is_enforced || pass.call.purpose == Purpose::Judge) || !self.applies(entry, pass, subject) {
                 continue;
             }
             let (started, edits, origin) = (Instant::now(), subject.edits().len(), subject.origin());
-            let (result, output) = self.consult(entry, pass, subject).await;
-            // What was sent is gone, so no mode or failure policy can let the chain go on.
+            let (result, output) = if is_enforced {
+                self.consult(entry, pass, subject).await
+            } else {
+                Box::pin(self.consult_unenforced(entry, pass, subject.clone(), notes)).await
+            };
+            // What was sent is gone, so no failure policy can let the chain go on.
             if subject.origin() != origin {
-                let error = Error::internal("the plugin replaced the object; it must edit the one that it is given");
-                return Err(Refusal { plugin: entry.name, error, cap: None });
+                return Err(Refusal { plugin: entry.name, error: replaced(), cap: None });
             }
             notes.timings.push((entry.name, started.elapsed()));
             if entry.mode != Mode::Audit {
@@ -155,7 +159,10 @@ impl Manager {
 
             let asked = subject.replicas().filter(|_| pass.needs_room && pass.hook != Hook::DeletePool);
             match (result, output.cap.zip(asked).filter(|(cap, asked)| cap.replicas < *asked)) {
-                (Err(error), _) => self.settle(Refusal { plugin: entry.name, error, cap: None }, entry.mode, notes)?,
+                (Err(error), _) => {
+                    let mode = if pass.call.purpose == Purpose::Price { Mode::Audit } else { entry.mode };
+                    self.settle(Refusal { plugin: entry.name, error, cap: None }, mode, notes)?;
+                }
                 (Ok(()), Some((cap, asked))) if entry.mode != Mode::Enforce => {
                     let fit = cap.replicas;
                     if entry.mode == Mode::Warn {
@@ -219,6 +226,24 @@ impl Manager {
         };
         let injectors = self.entries.iter().filter(|entry| !entry.injects.is_empty() && entry.mode == Mode::Enforce);
         injectors.filter(|entry| has_run(entry)).flat_map(|entry| &entry.injects).map(String::as_str).collect()
+    }
+
+    /// A plugin that is not enforced must never cause a denial. So it gets a copy of the object, and at
+    /// most half of what is left of its share of the time.
+    async fn consult_unenforced<S: Subject>(
+        &self,
+        entry: &Entry,
+        pass: &Pass<'_, S>,
+        mut copy: S,
+        notes: &mut Notes,
+    ) -> (Result<(), Error>, Output) {
+        let (started, origin) = (Instant::now(), copy.origin());
+        let share = pass.call.unenforced_share.saturating_sub(notes.unenforced_time);
+        let allowed = share.min(pass.call.deadline.saturating_duration_since(started)) / 2;
+        let call = Call { deadline: started + allowed, ..pass.call.clone() };
+        let (result, output) = self.consult(entry, &Pass { call: &call, ..*pass }, &mut copy).await;
+        notes.unenforced_time += started.elapsed();
+        (if copy.origin() == origin { result } else { Err(replaced()) }, output)
     }
 
     /// One plugin's result, less what is exempt or inherited.
@@ -304,6 +329,10 @@ impl Manager {
         }
         (result, output)
     }
+}
+
+fn replaced() -> Error {
+    Error::internal("the plugin replaced the object; it must edit the one that it is given")
 }
 
 /// The pod that exemptions look at: the subject, or the one that it would make.

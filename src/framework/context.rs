@@ -17,10 +17,24 @@ pub(crate) struct Call {
     pub user: User,
     pub dry_run: bool,
     pub deadline: Instant,
+    /// What the plugins that are not enforced may take of the time, all together.
+    pub unenforced_share: Duration,
+    pub purpose: Purpose,
     /// The object is in the cluster already, so its room is its own.
     pub existing: bool,
     /// The question is how many pods may exist, so being stored already gives a pool no right to room.
     pub strict: bool,
+}
+
+/// What a pass through the chain is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A verdict, with its warnings.
+    Judge,
+    /// Whether another count would pass, which only the enforced plugins decide.
+    Search,
+    /// The pod of a stored pool. It gets the edits of every enforced plugin that does not object.
+    Price,
 }
 
 impl Call {
@@ -31,6 +45,8 @@ impl Call {
             user: User::default(),
             dry_run: true,
             deadline: Instant::now() + timeout,
+            unenforced_share: timeout / 4,
+            purpose: Purpose::Judge,
             existing: false,
             strict: false,
         }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Call, Error, Manager, Mode, Notes, Phase, Refusal, verdict::ENGINE};
+use super::{Call, Error, Manager, Mode, Notes, Phase, Purpose, Refusal, verdict::ENGINE};
 use crate::{
     admission::{Denial, Operation, Parsed, Reason, Request, Response, Review},
     api::{Kind, limits},
@@ -67,6 +67,8 @@ impl Manager {
             user: request.user_info.clone(),
             dry_run: request.dry_run,
             deadline,
+            unenforced_share: deadline.saturating_duration_since(Instant::now()) / 4,
+            purpose: Purpose::Judge,
             existing,
             strict: false,
         };

@@ -14,7 +14,7 @@ use super::{Cache, Call, Cause, Error};
 use crate::{
     api::{
         Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name, is_path_segment,
-        quota::{Claim, Headroom, SandboxQuota},
+        quota::{Claim, Headroom},
         selector::Labels,
     },
     json::{Object, text},
@@ -35,13 +35,6 @@ pub(crate) trait Backend: Send + Sync {
 pub(crate) enum LedgerError {
     Full(Headroom),
     Unavailable(Error),
-}
-
-impl SandboxQuota {
-    /// A quota that cannot be read may select any pool, so it stops them all from growing.
-    pub(crate) fn unreadable(name: &str, fault: &str) -> Error {
-        Error::internal(format!("SandboxQuota {name} cannot be read, and needs mending: {fault}"))
-    }
 }
 
 /// Other clusters, which may have the room that this one lacks.

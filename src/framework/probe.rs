@@ -1,7 +1,7 @@
 //! Finds how many replicas the whole chain accepts. It never reserves anything.
 
 use super::{
-    Call, DEFAULT_TIMEOUT, Error, ErrorKind, Hook, Manager, Notes, Phase, Refusal, Violation, chain::Pass,
+    Call, DEFAULT_TIMEOUT, Error, ErrorKind, Hook, Manager, Notes, Phase, Purpose, Refusal, Violation, chain::Pass,
     replica::Sizing,
 };
 use crate::api::{Pool, limits, shape};
@@ -145,7 +145,7 @@ impl Manager {
         current: u32,
         first: Refusal,
     ) -> Probe {
-        let call = &Call { dry_run: true, ..call.clone() };
+        let call = &Call { dry_run: true, purpose: Purpose::Search, ..call.clone() };
         let (mut passed, mut failed) = (current, pool.replicas());
         // A cap is nearly always the answer, and two tries then prove it.
         let mut guesses = first.cap.into_iter().flat_map(|cap| [cap, cap.saturating_add(1)]);

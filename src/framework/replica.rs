@@ -8,11 +8,11 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass};
+use super::{Call, Error, Hook, Manager, Mode, Notes, Phase, Purpose, Refusal, Violation, chain::Pass};
 use crate::{
+    admission::Reason,
     api::{ContainerKind, Kind, Pod, Pool, limits},
     json::{Json, JsonBuf, Object, Path, Segment},
     resources::{PodCost, PodResources},
@@ -23,6 +23,21 @@ use crate::{
 pub(crate) struct Replica {
     pub pod: Pod,
     pub cost: PodCost,
+}
+
+impl Replica {
+    fn of(mut pod: Pod) -> Self {
+        pod.take_edits();
+        Self { cost: cost(pod.spec_view()), pod }
+    }
+}
+
+/// What one replica of a stored pool costs.
+#[derive(Default)]
+pub(crate) struct Price {
+    pub cost: PodCost,
+    /// Why the cost may be too low.
+    pub failure: Option<String>,
 }
 
 /// A pool's pod before and after a change. There is none for a pool without a template.
@@ -67,10 +82,13 @@ impl Manager {
         let inherits = old.is_some_and(|old| pool.replicas() <= old.replicas());
         let mut sizing = Sizing::default();
         for image in [Image::Template, Image::Idle] {
-            let before = match old.filter(|_| image == Image::Template || inherits) {
-                Some(old) => self.stored_replica(call, old, image).await.map_err(Refusal::own)?,
-                None => None,
-            };
+            let mut before = None;
+            if let Some(old) = old
+                && (image == Image::Template || inherits)
+                && let Some(pod) = scratch(old, &call.namespace, image)
+            {
+                before = Some(self.stored_replica(call, old, pod).await.0);
+            }
             let replica = self.judged_replica(call, pool, image, before.as_ref().filter(|_| inherits), notes).await?;
             if image == Image::Template {
                 (sizing.new, sizing.old) = (replica.map(Arc::new), before.map(Arc::new));
@@ -81,21 +99,33 @@ impl Manager {
         Ok(sizing)
     }
 
-    /// What one replica of a stored pool costs.
-    pub(crate) async fn price(&self, call: &Call, pool: &Pool) -> Result<PodCost, Error> {
-        Ok(self.stored_replica(call, pool, Image::Template).await?.map(|replica| replica.cost).unwrap_or_default())
+    /// What one replica of a stored pool costs, whatever limits the pool is past.
+    pub(crate) async fn price(&self, call: &Call, pool: &Pool) -> Price {
+        let mut price = Price::default();
+        let Some(pod) = pool.pod(&call.namespace) else { return price };
+        for part in parts(&pod) {
+            let (replica, failure) = self.stored_replica(call, pool, part).await;
+            price.cost.add(&replica.cost);
+            price.failure = price.failure.or(failure);
+        }
+        price
     }
 
-    /// The pod of a pool that is in the cluster, whatever today's plugins make of it.
-    async fn stored_replica(&self, call: &Call, pool: &Pool, image: Image) -> Result<Option<Replica>, Error> {
-        let Some(mut pod) = scratch(pool, &call.namespace, image) else { return Ok(None) };
-        let maker = call.as_operator();
+    /// The pod of a pool that is in the cluster, whatever today's plugins make of it. If a step fails,
+    /// the pod lacks only what that step would have added.
+    async fn stored_replica(&self, call: &Call, pool: &Pool, mut pod: Pod) -> (Replica, Option<String>) {
+        let maker = Call { purpose: Purpose::Price, ..call.as_operator() };
         let pass = Pass { pool: Some(pool), ..Pass::new(&maker, Phase::Mutate, Hook::CreatePod, None) };
         self.default_resources(call, &mut pod);
-        match self.converge(&pass, &mut pod, &mut Notes::default()).await {
-            Err(refusal) if refusal.error.kind().is_internal() => Err(refusal.error),
-            _ => self.finish(call, pod).await.map(Some),
+        let (given, mut notes) = (pod.clone(), Notes::default());
+        if let Err(refusal) = self.converge(&pass, &mut pod, &mut notes).await {
+            notes.record(&refusal, Mode::Audit);
+            pod = given;
         }
+        let finished = self.finish(call, &mut pod).await;
+        let failed_hook = notes.objections.into_iter().find(|objection| objection.reason == Reason::InternalError);
+        let failure = failed_hook.map(|objection| format!("the plugin {} failed", objection.plugin));
+        (Replica::of(pod), failure.or(finished.err().map(|error| error.to_string())))
     }
 
     async fn judged_replica(
@@ -120,13 +150,10 @@ impl Manager {
             let excess = (Path::from("spec.template").join(path), format!("{limit}, with what poolgate's config adds"));
             Error::violations([Violation::too_large(excess)]).map_err(Refusal::own)?;
         }
-        let mut replica = match self.finish(call, pod.clone()).await {
-            Ok(replica) => replica,
-            Err(error) => {
-                self.settle(Refusal::own(error), Mode::Enforce, notes)?;
-                Replica { cost: cost(pod.spec_view()), pod }
-            }
-        };
+        if let Err(error) = self.finish(call, &mut pod).await {
+            self.settle(Refusal::own(error), Mode::Enforce, notes)?;
+        }
+        let mut replica = Replica::of(pod);
         self.run(&Pass { phase: Phase::Validate, ..pass }, &mut replica.pod, notes).await?;
         if let Some(class) = replica.pod.runtime_class().filter(|_| self.handle.backend().is_some())
             && let Ok(None) = self.handle.stored(Kind::RUNTIME_CLASS, "", class).await
@@ -139,20 +166,19 @@ impl Manager {
     }
 
     /// What the API server does between the mutating webhooks and the validating ones.
-    async fn finish(&self, call: &Call, mut pod: Pod) -> Result<Replica, Error> {
-        self.default_resources(call, &mut pod);
+    async fn finish(&self, call: &Call, pod: &mut Pod) -> Result<(), Error> {
+        self.default_resources(call, pod);
         if let Some(name) = pod.runtime_class()
             && let Some(class) = self.handle.get(Kind::RUNTIME_CLASS, "", name).await?
         {
             let scheduling = class.view().get("scheduling");
             pod.set("spec.overhead", class.view().get("overhead").get("podFixed"));
-            fill_all(&mut pod, &"spec.nodeSelector".into(), scheduling.get("nodeSelector"));
+            fill_all(pod, &"spec.nodeSelector".into(), scheduling.get("nodeSelector"));
             for toleration in scheduling.get("tolerations").items() {
                 pod.push("spec.tolerations", toleration);
             }
         }
-        pod.take_edits();
-        Ok(Replica { cost: cost(pod.spec_view()), pod })
+        Ok(())
     }
 
     fn default_resources(&self, call: &Call, pod: &mut Pod) {
@@ -210,9 +236,28 @@ fn fill_all(pod: &mut Pod, map: &Path, values: Json<'_>) {
     }
 }
 
-/// A template with a quantity that cannot be read makes no pod, and so costs nothing.
 fn cost(spec: Json<'_>) -> PodCost {
-    PodResources::deserialize(spec).map(|resources| resources.cost()).unwrap_or_default()
+    PodResources::of(spec).cost()
+}
+
+/// A pod with too many containers to edit at once, as several pods that share them out. Together they cost
+/// no less than it does.
+fn parts(pod: &Pod) -> impl Iterator<Item = Pod> + Send {
+    let spec = pod.spec_view();
+    let longest = ContainerKind::ALL.map(|kind| spec.get(kind.field()).len()).into_iter().max().unwrap_or(0);
+    (0..longest.max(1)).step_by(limits::MAX_CONTAINERS).map(move |first| {
+        let mut part = pod.clone();
+        for list in ContainerKind::ALL.map(ContainerKind::field) {
+            let containers = spec.get(list);
+            if longest > limits::MAX_CONTAINERS && containers.is_list() {
+                let own =
+                    (first..containers.len()).take(limits::MAX_CONTAINERS).map(|index| containers.item(index).to_buf());
+                part.set_json(Path::from("spec").key(list), JsonBuf::list(own));
+            }
+        }
+        part.take_edits();
+        part
+    })
 }
 
 fn scratch(pool: &Pool, namespace: &str, image: Image) -> Option<Pod> {

@@ -55,6 +55,8 @@ pub(crate) struct Notes {
     pub timings: Vec<(&'static str, Duration)>,
     pub headroom: Vec<(&'static str, Mode, Headroom)>,
     pub(super) claim: Option<(&'static str, Claim)>,
+    /// How long the plugins that are not enforced have taken.
+    pub(super) unenforced_time: Duration,
     /// Which warning tells of a lack of room.
     pub(super) shortage: Option<usize>,
     /// The smallest cap that only led to a warning.

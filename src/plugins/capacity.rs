@@ -103,6 +103,7 @@ impl Capacity {
             limit: "nodes".into(),
             resource: total.resource.to_owned(),
             used: total.used,
+            reserved: Quantity::ZERO,
             hard: total.allocatable,
             each: total.each,
             fit: total.fit.saturating_add(stranded),

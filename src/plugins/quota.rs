@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use crate::{
     api::{
         ContainerKind, Kind, Pod, Pool,
-        quota::{Charge, Claim, SandboxQuota},
+        quota::{Charge, Claim, InvalidQuota, SandboxQuota},
     },
     framework::{Context, Error, Handle, Hook, Hooks, Plugin, Sizing, Violation},
 };
@@ -55,8 +55,11 @@ impl Quota {
                     ));
                     continue;
                 }
-                Err(fault) if claim.may_cost() => return Err(SandboxQuota::unreadable(stored.name(), &fault)),
-                _ => continue,
+                Ok(_) => continue,
+                Err(fault) => match InvalidQuota::new(&stored, fault) {
+                    invalid if invalid.blocks(&claim) => return Err(Error::internal(invalid.to_string())),
+                    _ => continue,
+                },
             };
             violations.extend(sizing.new.iter().flat_map(|replica| unset(&quota, &replica.pod, pool)));
             cx.report(quota.headroom(&claim));

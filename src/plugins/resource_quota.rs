@@ -155,6 +155,7 @@ impl ResourceQuota {
                     limit: limit.clone(),
                     resource: key.to_owned(),
                     used,
+                    reserved: Quantity::ZERO,
                     hard,
                     each,
                     fit: ((hard - used) + held).fits(each),

@@ -1,8 +1,11 @@
 //! What a pod costs, by the rules that ResourceQuota and the scheduler share.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
-use super::ResourceList;
+use super::{Quantity, ResourceList};
+use crate::json::Json;
 
 /// The parts of a pod's spec that decide its cost, and the node that bears it.
 #[derive(Debug, Default, Deserialize)]
@@ -30,6 +33,26 @@ pub(crate) struct PodCost {
 }
 
 impl PodResources {
+    /// For a template, which has no schema. A field that cannot be read does not make the others free.
+    pub fn of(spec: Json<'_>) -> Self {
+        let resources = |owner: Json<'_>| {
+            let [requests, limits] =
+                ["requests", "limits"].map(|list| ResourceList::of(owner.get("resources").get(list)));
+            Some(PodCost { requests, limits })
+        };
+        let container = |json: Json<'_>| Container {
+            resources: resources(json),
+            restart_policy: json.get("restartPolicy").as_str().map(String::from),
+        };
+        Self {
+            containers: Some(spec.get("containers").items().map(container).collect()),
+            init_containers: Some(spec.get("initContainers").items().map(container).collect()),
+            resources: resources(spec),
+            overhead: ResourceList::of(spec.get("overhead")),
+            node_name: None,
+        }
+    }
+
     pub fn cost(&self) -> PodCost {
         let requested = |own: &PodCost| {
             let mut requests = own.requests.clone();
@@ -69,20 +92,22 @@ impl PodResources {
     fn total(&self, pick: impl Fn(&PodCost) -> ResourceList) -> ResourceList {
         let amounts =
             |container: &Container| container.resources.as_ref().map(|own| rounded(&pick(own))).unwrap_or_default();
-        let (mut running, mut peak) = (ResourceList::default(), ResourceList::default());
-        for container in self.init_containers.iter().flatten() {
-            let own = amounts(container);
-            if container.restart_policy.as_deref() == Some("Always") {
-                running.add(&own);
-            } else {
-                peak.raise_to(&own.iter().map(|(name, amount)| (name, amount + running.amount(name))).collect());
+        let mut running = BTreeMap::<String, Quantity>::new();
+        let mut peak = BTreeMap::<String, Quantity>::new();
+        let init =
+            self.init_containers.iter().flatten().map(|own| (own, own.restart_policy.as_deref() == Some("Always")));
+        let app = self.containers.iter().flatten().map(|own| (own, true));
+        for (container, keeps_running) in init.chain(app) {
+            for (name, amount) in amounts(container).iter() {
+                let together = amount + running.get(name).copied().unwrap_or_default();
+                if keeps_running {
+                    running.insert(name.to_owned(), together);
+                }
+                let most = peak.entry(name.to_owned()).or_default();
+                *most = together.max(*most);
             }
         }
-        for container in self.containers.iter().flatten() {
-            running.add(&amounts(container));
-        }
-        running.raise_to(&peak);
-        running
+        peak.into_iter().collect()
     }
 }
 
@@ -99,6 +124,16 @@ fn rounded(list: &ResourceList) -> ResourceList {
 }
 
 impl PodCost {
+    pub fn add(&mut self, other: &Self) {
+        self.requests.add(&other.requests);
+        self.limits.add(&other.limits);
+    }
+
+    pub fn raise_to(&mut self, other: &Self) {
+        self.requests.raise_to(&other.requests);
+        self.limits.raise_to(&other.limits);
+    }
+
     /// Whether `count` such pods take more of anything than `other_count` of `other`.
     pub fn exceeds(&self, count: u32, other: &Self, other_count: u32) -> bool {
         let more = |ours: &ResourceList, theirs: &ResourceList| {
@@ -108,7 +143,7 @@ impl PodCost {
     }
 
     /// The amount that a quota's key stands for: `requests.NAME`, `limits.NAME`, or a bare request.
-    pub fn by_quota_key(&self, key: &str) -> Option<super::Quantity> {
+    pub fn by_quota_key(&self, key: &str) -> Option<Quantity> {
         match key.strip_prefix("limits.") {
             Some(name) => self.limits.get(name),
             None => self.requests.get(key.strip_prefix("requests.").unwrap_or(key)),

@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Quantity;
+use crate::json::Json;
 
 /// Amounts by resource name. A sorted `Vec`, because the cache holds these for every pod and a
 /// `BTreeMap` takes 500 bytes for its first entry.
@@ -13,6 +14,11 @@ use super::Quantity;
 pub(crate) struct ResourceList(Vec<(Cow<'static, str>, Quantity)>);
 
 impl ResourceList {
+    /// The amounts in `json` that are quantities. No pod can be made with any other.
+    pub fn of(json: Json<'_>) -> Self {
+        json.entries().filter_map(|(name, amount)| Some((name, Quantity::at_least(amount).ok()?))).collect()
+    }
+
     pub fn get(&self, name: &str) -> Option<Quantity> {
         self.position(name).ok().map(|index| self.0[index].1)
     }
@@ -26,9 +32,8 @@ impl ResourceList {
         match self.position(name) {
             Ok(index) => self.0[index].1 = amount,
             Err(index) => {
-                let common = ["cpu", "memory", "ephemeral-storage", "pods"].into_iter().find(|known| *known == name);
                 self.0.reserve_exact(1);
-                self.0.insert(index, (common.map_or_else(|| name.to_owned().into(), Cow::from), amount));
+                self.0.insert(index, (intern(name), amount));
             }
         }
     }
@@ -42,28 +47,36 @@ impl ResourceList {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.merge(other, |ours, theirs| ours + theirs);
+        self.merge(other, |ours, theirs| ours.unwrap_or_default() + theirs);
     }
 
     pub fn subtract(&mut self, other: &Self) {
-        self.merge(other, |ours, theirs| ours - theirs);
+        self.merge(other, |ours, theirs| ours.unwrap_or_default() - theirs);
     }
 
     /// Raises each amount to at least that of `other`.
     pub fn raise_to(&mut self, other: &Self) {
-        self.merge(other, Quantity::max);
+        self.merge(other, |ours, theirs| ours.unwrap_or_default().max(theirs));
     }
 
     /// Takes from `defaults` the resources that are not listed yet.
     pub fn fill(&mut self, defaults: &Self) {
-        for (name, amount) in defaults.iter() {
-            self.set(name, self.get(name).unwrap_or(amount));
-        }
+        self.merge(defaults, |ours, theirs| ours.unwrap_or(theirs));
     }
 
-    fn merge(&mut self, other: &Self, combine: impl Fn(Quantity, Quantity) -> Quantity) {
-        for (name, amount) in other.iter() {
-            self.set(name, combine(self.amount(name), amount));
+    /// A pod that is out of scope may name any number of resources, so new names are sorted in together.
+    fn merge(&mut self, other: &Self, combine: impl Fn(Option<Quantity>, Quantity) -> Quantity) {
+        let mut added = Vec::new();
+        for (name, amount) in &other.0 {
+            match self.position(name) {
+                Ok(index) => self.0[index].1 = combine(Some(self.0[index].1), *amount),
+                Err(_) => added.push((name.clone(), combine(None, *amount))),
+            }
+        }
+        if !added.is_empty() {
+            self.0.reserve_exact(added.len());
+            self.0.extend(added);
+            self.0.sort_by(|a, b| a.0.cmp(&b.0));
         }
     }
 
@@ -74,12 +87,17 @@ impl ResourceList {
 
 impl<S: AsRef<str>> FromIterator<(S, Quantity)> for ResourceList {
     fn from_iter<I: IntoIterator<Item = (S, Quantity)>>(amounts: I) -> Self {
-        let mut list = Self::default();
-        for (name, amount) in amounts {
-            list.set(name.as_ref(), amount);
-        }
-        list
+        let sorted: BTreeMap<_, _> =
+            amounts.into_iter().map(|(name, amount)| (intern(name.as_ref()), amount)).collect();
+        let mut list = Vec::with_capacity(sorted.len());
+        list.extend(sorted);
+        Self(list)
     }
+}
+
+fn intern(name: &str) -> Cow<'static, str> {
+    let common = ["cpu", "memory", "ephemeral-storage", "pods"].into_iter().find(|known| *known == name);
+    common.map_or_else(|| name.to_owned().into(), Cow::from)
 }
 
 impl Serialize for ResourceList {

@@ -40,11 +40,13 @@ impl Quantity {
     pub const ZERO: Self = Self(0);
 
     pub fn from_json(value: Json<'_>) -> Result<Self, QuantityError> {
-        match value.r#type() {
-            Type::String(text) => text.trim().parse(),
-            Type::Number(number) => number.to_string().parse(),
-            _ => Err(QuantityError::Syntax),
-        }
+        text_of(value)?.parse()
+    }
+
+    /// For what is stored already, which Kubernetes has taken as it is. An amount that is too large or
+    /// too precise is rounded up, so that it is never free.
+    pub fn at_least(value: Json<'_>) -> Result<Self, QuantityError> {
+        Ok(parse(&text_of(value)?)?.0)
     }
 
     pub fn is_zero(self) -> bool {
@@ -101,38 +103,55 @@ impl FromStr for Quantity {
     type Err = QuantityError;
 
     fn from_str(text: &str) -> Result<Self, QuantityError> {
-        let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.');
-        let (number, suffix) = unsigned.split_at(end.unwrap_or(unsigned.len()));
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if whole.len() + fraction.len() == 0 || fraction.contains('.') {
-            return Err(QuantityError::Syntax);
-        }
-        let (twos, tens) = scale(suffix).ok_or(QuantityError::Syntax)?;
+        let (quantity, excess) = parse(text)?;
+        excess.map_or(Ok(quantity), Err)
+    }
+}
 
-        let digits = || whole.bytes().chain(fraction.bytes());
-        let zeros = digits().rev().take_while(|&digit| digit == b'0').count();
-        let significant = digits().take(whole.len() + fraction.len() - zeros).skip_while(|&digit| digit == b'0');
-        if significant.clone().count() > MAX_DIGITS {
-            return Err(QuantityError::TooPrecise);
-        }
-        let mantissa = significant.fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0')) << twos;
-        if mantissa == 0 {
-            return Ok(Self::ZERO);
-        }
-        if text.starts_with('-') {
-            return Err(QuantityError::Negative);
-        }
+fn text_of(value: Json<'_>) -> Result<Cow<'_, str>, QuantityError> {
+    match value.r#type() {
+        Type::String(text) => Ok(text.trim().into()),
+        Type::Number(number) => Ok(number.to_string().into()),
+        _ => Err(QuantityError::Syntax),
+    }
+}
 
-        let exponent = i128::from(tens) + 9 + zeros as i128 - fraction.len() as i128;
-        let power = u32::try_from(exponent.abs()).ok().and_then(|exponent| 10_i128.checked_pow(exponent));
-        let billionths = if exponent >= 0 {
-            power.and_then(|power| mantissa.checked_mul(power))
-        } else {
-            // Kubernetes rounds up, so that a request for something is never one for nothing.
-            Some(power.map_or(1, |power| (mantissa - 1) / power + 1))
-        };
-        billionths.filter(|&value| value <= MAX).map(Self).ok_or(QuantityError::TooLarge)
+/// The nearest quantity, and why it is not exact.
+fn parse(text: &str) -> Result<(Quantity, Option<QuantityError>), QuantityError> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, suffix) = unsigned.split_at(end.unwrap_or(unsigned.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if whole.len() + fraction.len() == 0 || fraction.contains('.') {
+        return Err(QuantityError::Syntax);
+    }
+    let (twos, tens) = scale(suffix).ok_or(QuantityError::Syntax)?;
+
+    let digits = || whole.bytes().chain(fraction.bytes());
+    let zeros = digits().rev().take_while(|&digit| digit == b'0').count();
+    let significant = digits().take(whole.len() + fraction.len() - zeros).skip_while(|&digit| digit == b'0');
+    let dropped = significant.clone().count().saturating_sub(MAX_DIGITS);
+    let kept = significant.take(MAX_DIGITS).fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
+    let mantissa = (kept + i128::from(dropped > 0)) << twos;
+    if mantissa == 0 {
+        return Ok((Quantity::ZERO, None));
+    }
+    if text.starts_with('-') {
+        return Err(QuantityError::Negative);
+    }
+
+    let exponent = i128::from(tens) + 9 + (zeros + dropped) as i128 - fraction.len() as i128;
+    let power = u32::try_from(exponent.abs()).ok().and_then(|exponent| 10_i128.checked_pow(exponent));
+    let billionths = if exponent >= 0 {
+        power.and_then(|power| mantissa.checked_mul(power))
+    } else {
+        // Kubernetes rounds up, so that a request for something is never one for nothing.
+        Some(power.map_or(1, |power| (mantissa - 1) / power + 1))
+    };
+    let too_precise = (dropped > 0).then_some(QuantityError::TooPrecise);
+    match billionths {
+        Some(billionths) if billionths <= MAX => Ok((Quantity(billionths), too_precise)),
+        _ => Ok((Quantity(MAX), too_precise.or(Some(QuantityError::TooLarge)))),
     }
 }
 
@@ -170,7 +189,7 @@ impl Serialize for Quantity {
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = JsonBuf::from(&Value::deserialize(deserializer)?);
-        Self::from_json(value.view()).map_err(|error| de::Error::custom(format!("{} {error}", quote(value.view()))))
+        Self::at_least(value.view()).map_err(|error| de::Error::custom(format!("{} {error}", quote(value.view()))))
     }
 }
 
@@ -239,6 +258,13 @@ mod tests {
             ("1.00000000000000000001", TooPrecise),
         ] {
             assert_eq!(text.parse::<Quantity>(), Err(error), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_stored_and_too_large_or_too_precise_is_rounded_up() {
+        for (text, expected) in [("10Ei", "8Ei"), ("1e30", "8Ei"), ("2.00000000000000000000001", "2000000001n")] {
+            assert_eq!(serde_json::from_value::<Quantity>(text.into()).unwrap(), q(expected));
         }
     }
 

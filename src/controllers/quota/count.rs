@@ -5,33 +5,42 @@ use std::{
     sync::Arc,
 };
 
-use serde::Deserialize;
-
-use super::Prices;
+use super::prices::{self, Prices};
 use crate::{
     api::{
-        PodSummary, Pool, Stored,
-        quota::{Charge, QuotaStatus, Reservation, SandboxQuota},
+        Key, PodSummary, Stored,
+        quota::{Charge, Reservation, SandboxQuota},
         selector::Labels,
     },
-    framework::{Call, DEFAULT_TIMEOUT, Error, Manager, Snapshot},
-    resources::{PodCost, Quantity, ResourceList},
+    framework::{Manager, Snapshot},
+    resources::Quantity,
 };
 
 pub(crate) struct Census {
+    pub(super) snapshot: Snapshot,
     /// By uid, or for pools from files, by namespace and name.
     pools: HashMap<String, Counted>,
-    deleted: HashSet<String>,
+    names: HashSet<Key>,
 }
 
 struct Counted {
     stored: Arc<Stored>,
-    namespace_labels: Arc<Labels>,
+    /// `None` if they could not be read. The pool then counts in every quota that may select it.
+    namespace_labels: Option<Arc<Labels>>,
     charge: Charge,
+    /// If not, its reservations stay, since they may hold what `charge` lacks.
+    is_exact: bool,
     pods: Vec<Arc<PodSummary>>,
 }
 
 impl Counted {
+    fn is_selected_by(&self, quota: &SandboxQuota) -> bool {
+        match &self.namespace_labels {
+            Some(namespace) => quota.selects(namespace, &self.charge.labels),
+            None => quota.spec.pool_selector.as_ref().is_none_or(|selector| selector.matches(&self.charge.labels)),
+        }
+    }
+
     /// The larger of what it asks for and what it has: claimed pods outlive a scale-down.
     fn amount(&self, key: &str) -> Quantity {
         let held = self.pods.iter().fold(Quantity::ZERO, |sum, pod| match key {
@@ -43,77 +52,67 @@ impl Counted {
 }
 
 impl Census {
-    pub async fn take(manager: &Manager, snapshot: &Snapshot, prices: &mut Prices) -> Result<Self, Error> {
-        let (mut pools, mut namespaces, mut known) = (HashMap::new(), HashMap::new(), std::mem::take(prices));
+    pub async fn take(manager: &Manager, snapshot: Snapshot, prices: &mut Prices) -> Self {
+        prices.refresh(manager, &snapshot.objects).await;
+        let mut pools = HashMap::new();
+        let mut namespaces = HashMap::new();
         for stored in &snapshot.objects {
-            let (namespace, name) = (stored.namespace(), stored.name());
-            let id = if stored.uid().is_empty() { format!("{namespace}/{name}") } else { stored.uid().to_owned() };
-            let (key, (replicas, price)) = match known.remove_entry(&(id.clone(), stored.version())) {
-                Some(priced) => priced,
-                None => ((id.clone(), stored.version()), price(manager, stored).await?),
-            };
-            prices.insert(key, (replicas, price.clone()));
+            let namespace = stored.namespace();
             if !namespaces.contains_key(namespace) {
-                namespaces.insert(namespace, Arc::new(manager.handle().namespace_labels(namespace).await?));
+                namespaces.insert(namespace, manager.handle().namespace_labels(namespace).await.ok().map(Arc::new));
             }
+            let priced = prices.of(stored);
             let counted = Counted {
                 stored: stored.clone(),
                 namespace_labels: namespaces[namespace].clone(),
-                charge: Charge { labels: stored.labels().clone(), replicas, price },
-                pods: manager.handle().cache().pods().of_pool(namespace, name),
+                charge: Charge { labels: stored.labels().clone(), replicas: priced.replicas, price: priced.each },
+                is_exact: priced.retry_at.is_none(),
+                pods: manager.handle().cache().pods().of_pool(namespace, stored.name()),
             };
-            pools.insert(id, counted);
+            pools.insert(prices::id(stored), counted);
         }
-        Ok(Self { pools, deleted: snapshot.deleted.clone() })
+        Self { names: snapshot.objects.iter().map(|pool| pool.key()).collect(), pools, snapshot }
     }
 
-    /// The usage, and the reservations that it does not cover yet.
-    pub fn status(&self, quota: &SandboxQuota, is_abandoned: impl Fn(&Reservation) -> bool) -> QuotaStatus {
-        let selects = |pool: &&Counted| quota.selects(&pool.namespace_labels, &pool.charge.labels);
-        let selected: Vec<_> = self.pools.values().filter(selects).collect();
-        let total = |key| selected.iter().fold(Quantity::ZERO, |sum, pool| sum + pool.amount(key));
-        let used: ResourceList = quota.spec.hard.iter().map(|(key, _)| (key, total(key).storable())).collect();
-        let summary: Vec<_> =
-            quota.spec.hard.iter().map(|(key, hard)| format!("{key}: {}/{hard}", used.amount(key))).collect();
+    /// Whether another count could give more with no change in the cluster.
+    pub(super) fn is_exact(&self) -> bool {
+        self.pools.values().all(|pool| pool.is_exact && pool.namespace_labels.is_some())
+    }
 
-        let mut status = quota.status.clone().unwrap_or_default();
+    /// Gives `quota` its usage, and takes away the reservations that this covers or whose ids are `released`.
+    pub fn count(&self, quota: &mut SandboxQuota, released: &HashSet<String>) {
+        let selected: Vec<_> = self.pools.values().filter(|pool| pool.is_selected_by(quota)).collect();
+        let total = |key| selected.iter().fold(Quantity::ZERO, |sum, pool| sum + pool.amount(key));
+
+        let mut status = quota.status.take().unwrap_or_default();
+        status.used = quota.spec.hard.iter().map(|(key, _)| (key, total(key).storable())).collect();
+        status.observed_generation = quota.metadata.generation;
+        status.conditions.clear();
         // If the pool is not selected, our view of its namespace may be the one that is behind.
         status.reservations.retain(|reservation| {
-            let is_counted =
-                self.pools.get(&reservation.uid).filter(selects).is_some_and(|pool| follows(&pool.stored, reservation));
-            !(is_counted || self.deleted.contains(&reservation.uid) || is_abandoned(reservation))
+            let is_counted = self.result_of(reservation).is_some_and(|pool| pool.is_selected_by(quota));
+            !(is_counted || self.snapshot.deleted.contains(&reservation.uid) || released.contains(&reservation.id))
         });
-        QuotaStatus {
-            used,
-            observed_generation: quota.metadata.generation,
-            summary: Some(summary.join(", ")),
-            ..status
-        }
+        quota.status = Some(status);
+        quota.summarise();
     }
 
-    pub(super) fn has_seen_result_of(&self, reservation: &Reservation) -> bool {
-        self.pools.get(&reservation.uid).is_some_and(|pool| follows(&pool.stored, reservation))
+    pub(super) fn has_priced_result_of(&self, reservation: &Reservation) -> bool {
+        self.result_of(reservation).is_some()
+    }
+
+    /// Whether the reservation's name belongs to another pool than its own.
+    pub(super) fn has_namesake_of(&self, reservation: &Reservation) -> bool {
+        !self.pools.contains_key(&reservation.uid)
+            && self.names.contains(&(reservation.namespace.clone(), reservation.name.clone()))
+    }
+
+    fn result_of(&self, reservation: &Reservation) -> Option<&Counted> {
+        self.pools.get(&reservation.uid).filter(|pool| pool.is_exact && follows(&pool.stored, reservation))
     }
 }
 
 /// Whether `pool` is a later version than the one that the reservation's request set out to change.
 pub(super) fn follows(pool: &Stored, reservation: &Reservation) -> bool {
     pool.uid() == reservation.uid && pool.version() > reservation.resource_version.parse().unwrap_or(0)
-}
-
-/// The replicas, and the price of each. A pool too deep to read still counts its replicas.
-async fn price(manager: &Manager, stored: &Stored) -> Result<(u32, PodCost), Error> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Shallow {
-        spec: Option<Box<Shallow>>,
-        replicas: u32,
-    }
-    let Ok(pool) = stored.object().map(Pool::from) else {
-        return Ok((
-            stored.parse::<Shallow>().ok().and_then(|pool| pool.spec).map_or(0, |spec| spec.replicas),
-            PodCost::default(),
-        ));
-    };
-    Ok((pool.replicas(), manager.price(&Call::trial(stored.namespace(), DEFAULT_TIMEOUT), &pool).await?))
 }
