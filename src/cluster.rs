@@ -3,25 +3,30 @@
 
 pub(crate) mod account;
 mod backend;
+mod client;
 mod connect;
 pub(crate) mod discovery;
+mod error;
 pub(crate) mod fleet;
 pub(crate) mod lease;
 mod ledger;
 mod pinned;
+mod proxy;
 mod watch;
 
 use std::time::Duration;
 
 pub(crate) use backend::{Live, list_pages, load};
-pub(crate) use connect::{Source, client};
+pub(crate) use client::client;
+pub(crate) use connect::Source;
+pub(crate) use error::{code, describe, found};
 use kube::{
     Api, Client,
     api::{DeleteParams, Preconditions},
     core::{ApiResource, Request},
 };
 use tokio_util::task::AbortOnDropHandle;
-pub(crate) use watch::{Event, Unwatchable, Watched, fill, follow, report, watch};
+pub(crate) use watch::{Event, Recovery, Watched, fill, follow, report, watch};
 
 use crate::api::Stored;
 
@@ -57,35 +62,6 @@ pub(crate) async fn delete(
 /// Makes a deletion fail if the name has gone to another object, or if this one is past `version`.
 pub(crate) fn only(uid: &str, version: Option<String>) -> DeleteParams {
     DeleteParams::default().preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: version })
-}
-
-/// `None` for an object that does not exist, and for a kind that does not.
-pub(crate) fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
-    match result {
-        Err(error) if code(&error) == Some(404) => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-/// The HTTP code, if the API server answered at all.
-pub(crate) fn code(error: &kube::Error) -> Option<u16> {
-    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
-}
-
-/// The API server's own words where there are any, and otherwise the whole chain of causes.
-pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = String::new();
-    for cause in std::iter::successors(Some(error), |error| error.source()) {
-        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
-            return format!("{} ({})", status.message, status.reason);
-        }
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text += if text.is_empty() { "" } else { ": " };
-            text += &cause;
-        }
-    }
-    text
 }
 
 /// Delays that double up to a ceiling, with jitter so that replicas fall out of step.

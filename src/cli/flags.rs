@@ -44,10 +44,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub async fn config(&self) -> Result<kube::Config> {
-        let mut config =
-            Source::Kubeconfig { file: self.kubeconfig.clone(), context: self.context.clone() }.config().await?;
-        config.read_timeout = Some(Duration::from_secs(60));
-        Ok(config)
+        Ok(Source::Kubeconfig { file: self.kubeconfig.clone(), context: self.context.clone() }.config().await?)
     }
 
     /// For when `flag` was given, which takes the cluster's place.

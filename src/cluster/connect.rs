@@ -1,16 +1,13 @@
-//! Finds a cluster, and makes a client for it.
+//! Finds a cluster, as kubectl does.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use rustls::crypto::CryptoProvider;
-
-use super::{describe, pinned};
-use crate::pki;
+use super::{error::describe, proxy};
 
 #[derive(Debug)]
 pub(crate) enum Source {
@@ -41,21 +38,26 @@ impl Source {
             Err(error) if file.is_none() && context.is_none() => return Config::incluster().map_err(|_| failed(error)),
             Err(error) => return Err(failed(error)),
         };
-        let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-        Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(failed)
+        from_kubeconfig(kubeconfig, context.clone()).await.map_err(failed)
     }
 }
 
-/// The client's connections belong to the runtime that this is called on.
-pub(crate) fn client(mut config: Config) -> Result<Client, ConnectError> {
-    // kube takes the process-wide provider. If an embedder has installed one, that one stays.
-    let _ = CryptoProvider::clone(&pki::provider()).install_default();
-    config.connect_timeout = Some(Duration::from_secs(5));
-    // Every caller has a deadline or a back-off of its own.
-    config.default_retry = false;
-    let client = match pinned::certificate(&config) {
-        Some(certificate) => pinned::client(&config, certificate),
-        None => Client::try_from(config),
-    };
-    client.map_err(|error| ConnectError::Client(describe(&error)))
+pub(super) async fn from_kubeconfig(
+    kubeconfig: Kubeconfig,
+    context: Option<String>,
+) -> Result<Config, KubeconfigError> {
+    let has_own_proxy = own_proxy(&kubeconfig, context.as_deref()).is_some();
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
+    if !has_own_proxy && proxy::is_bypassed(&config.cluster_url) {
+        config.proxy_url = None;
+    }
+    Ok(config)
+}
+
+fn own_proxy<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a str> {
+    let name = context.or(kubeconfig.current_context.as_deref())?;
+    let context = kubeconfig.contexts.iter().find(|context| context.name == name)?.context.as_ref()?;
+    let cluster = kubeconfig.clusters.iter().find(|cluster| cluster.name == context.cluster)?.cluster.as_ref()?;
+    cluster.proxy_url.as_deref().filter(|url| !url.is_empty())
 }

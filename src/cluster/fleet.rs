@@ -15,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Event, Task, Unwatchable, api, describe, follow, list_pages, spawn};
+use super::{Event, Recovery, Task, api, describe, follow, list_pages, spawn};
 use crate::{
     api::{Kind, is_path_segment},
     framework::{Error, Update},
@@ -144,7 +144,7 @@ impl Fleet {
             Some(spawn(follow(
                 api(&client, &kind.resource(), ""),
                 watcher::Config::default(),
-                Unwatchable::Relist,
+                Recovery::Relist,
                 move |event| {
                     let change = match event {
                         Event::Update(Update::Listing) => Some(Change::Listing),
@@ -152,7 +152,7 @@ impl Fleet {
                         Event::Update(Update::Delete(stored)) => stored.object().ok().map(Change::Deleted),
                         Event::Update(Update::Listed) => Some(Change::Listed),
                         Event::Failed(error) => Some(Change::Failed(error)),
-                        Event::Missing => None,
+                        Event::Missing | Event::Resumed => None,
                     };
                     change.map(|change| sender.send((name.clone(), change)));
                 },

@@ -1,14 +1,13 @@
-//! A client for an API server whose self-signed certificate is itself the kubeconfig's CA.
+//! TLS for an API server whose self-signed certificate is itself the kubeconfig's CA.
 //!
 //! Small clusters are often set up so, and kubectl accepts it. webpki refuses any CA as a server's
 //! own certificate. Here a server may present those very bytes, and must still prove that it has the key.
 
 use std::sync::Arc;
 
-use hyper_util::{client::legacy, rt::TokioExecutor};
-use kube::{Client, Config, client::ConfigExt};
+use kube::{Config, client::ConfigExt};
 use rustls::{
-    DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -17,38 +16,27 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
-use tower::{BoxError, ServiceBuilder};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 /// The kubeconfig's one CA, if it is valid now and names the server.
-pub(super) fn certificate(config: &Config) -> Option<CertificateDer<'static>> {
+fn certificate(config: &Config) -> Option<CertificateDer<'static>> {
     let [root] = config.root_cert.as_deref()? else { return None };
     let (_, parsed) = X509Certificate::from_der(root).ok()?;
     let host = config.tls_server_name.as_deref().or(config.cluster_url.host())?.trim_matches(['[', ']']);
     let root = CertificateDer::from(root.clone());
     verify_server_name(&ParsedCertificate::try_from(&root).ok()?, &ServerName::try_from(host).ok()?).ok()?;
-    (parsed.is_ca() && parsed.validity().is_valid() && config.proxy_url.is_none()).then_some(root)
+    (parsed.is_ca() && parsed.validity().is_valid()).then_some(root)
 }
 
-pub(super) fn client(config: &Config, pinned: CertificateDer<'static>) -> kube::Result<Client> {
+/// `None` for a server whose CA is an ordinary one.
+pub(super) fn tls(config: &Config) -> kube::Result<Option<ClientConfig>> {
+    let Some(pinned) = certificate(config) else { return Ok(None) };
     let mut tls = config.rustls_client_config()?;
     let algorithms = tls.crypto_provider().signature_verification_algorithms;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates([pinned.clone()]);
     tls.dangerous().set_certificate_verifier(Arc::new(Pinned { pinned, roots, algorithms }));
-    let mut tcp = legacy::connect::HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(config.connect_timeout);
-    let https =
-        hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().wrap_connector(tcp);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(legacy::Client::builder(TokioExecutor::new()).build(https));
-    Ok(Client::new(service, &config.default_namespace))
+    Ok(Some(tls))
 }
 
 #[derive(Debug)]

@@ -1,4 +1,7 @@
 //! The one way in which poolgate watches: paged lists, back-off, and a missing CRD as an empty list.
+//!
+//! A watch that breaks goes on from where it was. It lists again only when the API server no longer has
+//! that place, or when the fault may lie in it.
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
@@ -25,66 +28,100 @@ pub(crate) enum Event {
     Missing,
     /// The watch will try again by itself.
     Failed(String),
+    /// It goes on from where it failed, and misses nothing.
+    Resumed,
 }
 
-/// What to do about a kind that may be listed, but not watched.
+/// What to do when a watch cannot be started, or breaks.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Unwatchable {
-    /// List it again and again, which keeps a cache nearly fresh.
+pub(crate) enum Recovery {
+    /// A kind that may be listed but not watched is listed again and again, which keeps a cache nearly fresh.
+    Resume,
+    /// Such a kind stays failed until it may be watched. Another listing would make it look as if all were well.
+    AwaitAccess,
+    /// For a caller that is promised a new listing after each failure.
     Relist,
-    /// Stay failed until it may be. Another listing would make it look as if all were well.
-    Wait,
 }
 
 /// Hands every change of the selected objects to `on`, until it is dropped.
 pub(crate) async fn follow(
     api: Api<Stored>,
     selection: watcher::Config,
-    unwatchable: Unwatchable,
+    recovery: Recovery,
     mut on: impl FnMut(Event),
 ) {
     let config = selection.page_size(PAGE).timeout(WATCH_SECONDS);
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
     loop {
         let mut events = pin!(watcher(api.clone(), config.clone()));
+        let mut latest = 0;
         while let Some(event) = events.next().await {
-            match event {
-                Ok(watcher::Event::Init) => on(Event::Update(Update::Listing)),
-                Ok(watcher::Event::InitApply(object)) => on(Event::Update(Update::Put(object))),
-                Ok(watcher::Event::InitDone) => on(Event::Update(Update::Listed)),
-                Ok(watcher::Event::Delete(object)) => on(Event::Update(Update::Delete(object))),
-                Ok(watcher::Event::Apply(object)) => {
-                    backoff.reset();
-                    on(Event::Update(Update::Put(object)));
+            let error = match event {
+                Ok(event) => {
+                    if matches!(event, watcher::Event::Apply(_)) {
+                        backoff.reset();
+                    }
+                    let update = update_of(event);
+                    if let Update::Put(object) | Update::Delete(object) = &update {
+                        latest = object.version().max(latest);
+                    }
+                    on(Event::Update(update));
+                    continue;
                 }
                 // Our place in the history has expired, and the watcher lists again by itself.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
                 Err(watcher::Error::InitialListFailed(error)) if code(&error) == Some(404) => {
                     on(Event::Missing);
                     on(Event::Update(Update::Listed));
                     break;
                 }
-                Err(watcher::Error::WatchStartFailed(mut error))
-                    if unwatchable == Unwatchable::Wait && code(&error) == Some(403) =>
-                {
-                    let (label_selector, field_selector) =
-                        (config.label_selector.clone(), config.field_selector.clone());
-                    let trial = WatchParams { label_selector, field_selector, ..WatchParams::default() };
-                    while code(&error) == Some(403) {
-                        on(Event::Failed(describe(&error)));
-                        sleep(backoff.next()).await;
-                        let Err(again) = api.watch(&trial, "0").await else { break };
-                        error = again;
-                    }
-                    break;
-                }
+                Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => error,
+                Err(watcher::Error::WatchError(status)) if status.code == 429 => kube::Error::Api(status),
                 Err(error) => {
                     on(Event::Failed(describe(&error)));
                     break;
                 }
+            };
+
+            // The watcher does not say when it is back, so a watch of our own finds that out.
+            let trial = WatchParams {
+                label_selector: config.label_selector.clone(),
+                field_selector: config.field_selector.clone(),
+                ..WatchParams::default()
+            };
+            let mut failure = Some(error);
+            while let Some(error) = failure.take_if(|error| can_resume(error, recovery)) {
+                on(Event::Failed(describe(&error)));
+                sleep(backoff.next()).await;
+                failure = api.watch(&trial, &latest.to_string()).await.err();
             }
+            if let Some(error) = failure {
+                on(Event::Failed(describe(&error)));
+                break;
+            }
+            on(Event::Resumed);
         }
         sleep(backoff.next()).await;
+    }
+}
+
+fn update_of(event: watcher::Event<Stored>) -> Update {
+    match event {
+        watcher::Event::Init => Update::Listing,
+        watcher::Event::InitApply(object) | watcher::Event::Apply(object) => Update::Put(object),
+        watcher::Event::InitDone => Update::Listed,
+        watcher::Event::Delete(object) => Update::Delete(object),
+    }
+}
+
+fn can_resume(error: &kube::Error, recovery: Recovery) -> bool {
+    match code(error) {
+        _ if recovery == Recovery::Relist => false,
+        Some(403) => recovery == Recovery::AwaitAccess,
+        // With 504 the API server says that it is behind the version that we have seen.
+        Some(code) => matches!(code, 429 | 502 | 503),
+        // An event that cannot be read would only come again.
+        None => !matches!(error, kube::Error::SerdeError(_)),
     }
 }
 
@@ -96,9 +133,9 @@ pub(crate) fn watch(
     selection: watcher::Config,
     mut on: impl FnMut(Update) + Send + 'static,
 ) -> Task {
-    spawn(follow(api(client, &kind.resource(), namespace), selection, Unwatchable::Relist, move |event| match event {
+    spawn(follow(api(client, &kind.resource(), namespace), selection, Recovery::Resume, move |event| match event {
         Event::Update(update) => on(update),
-        Event::Missing => {}
+        Event::Missing | Event::Resumed => {}
         Event::Failed(error) => report(kind, &error),
     }))
 }
@@ -116,7 +153,7 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
                 spawn(follow(
                     api(&client, &kind.resource(), ""),
                     watcher::Config::default(),
-                    Unwatchable::Relist,
+                    Recovery::Resume,
                     move |event| match event {
                         Event::Update(update) => {
                             if matches!(update, Update::Put(_)) && std::mem::take(&mut is_missing) {
@@ -128,8 +165,9 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
                             tracing::info!(%kind, "the CRD is not installed; it counts as empty until it appears");
                         }
                         Event::Missing => {}
+                        Event::Resumed => cache.set_lost(kind, false),
                         Event::Failed(error) => {
-                            cache.mark_lost(kind);
+                            cache.set_lost(kind, true);
                             failed(kind, &error);
                         }
                     },
@@ -185,3 +223,6 @@ pub(crate) fn report(kind: Kind, error: &str) {
     METRICS.watch_errors.get_or_create(&[("kind", kind.name)]).inc();
     tracing::warn!(%kind, error, "cannot watch; trying again");
 }
+
+#[cfg(test)]
+mod tests;

@@ -85,9 +85,9 @@ impl Cache {
         self.wanted.send_modify(|wanted| wanted.retain(|kind| !pending.contains(kind)));
     }
 
-    /// The watch has failed, so what is cached may be stale until the next listing.
-    pub fn mark_lost(&self, kind: Kind) {
-        self.shelves.write().entry(shelf_key(kind)).or_default().is_lost = true;
+    /// While a watch is lost, what is cached may be stale. A listing ends that too.
+    pub fn set_lost(&self, kind: Kind, is_lost: bool) {
+        self.shelves.write().entry(shelf_key(kind)).or_default().is_lost = is_lost;
     }
 
     pub fn wanted(&self) -> watch::Receiver<BTreeSet<Kind>> {

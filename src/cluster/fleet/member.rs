@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, config::Kubeconfig};
 use serde_json::Value;
 use tokio::{
     sync::watch,
@@ -90,9 +87,7 @@ async fn client(kubeconfig: &str) -> Result<Client, String> {
         document.parse().map_err(|error| format!("it is not a kubeconfig, at line {}", error.line.unwrap_or(1)))?;
     // What is checked is what was understood, since serde accepts more than one spelling of a struct.
     check_is_data(&serde_json::to_value(&parsed).map_err(|_| "it is not a kubeconfig")?)?;
-    let config = Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default())
-        .await
-        .map_err(|error| error.to_string())?;
+    let config = cluster::connect::from_kubeconfig(parsed, None).await.map_err(|error| error.to_string())?;
     cluster::client(config).map_err(|error| error.to_string())
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::{
     api::{Key, Stored, managed::Selection},
-    cluster::{self, Event, Task, Unwatchable, discovery::Discovery},
+    cluster::{self, Event, Recovery, Task, discovery::Discovery},
     framework::Update,
 };
 
@@ -64,7 +64,7 @@ impl Cache {
         let task = cluster::spawn(cluster::follow(
             api,
             watcher::Config::default().labels(&labels).fields(&fields),
-            Unwatchable::Wait,
+            Recovery::AwaitAccess,
             move |event| {
                 fed.lock().take(event, &selection);
                 wake.send_replace(());
@@ -113,6 +113,7 @@ impl State {
         match event {
             _ if self.is_overfull => {}
             Event::Failed(error) => (self.is_synced, self.problem) = (false, Some(error)),
+            Event::Resumed => (self.is_synced, self.problem) = (true, None),
             Event::Missing => {
                 (self.is_missing, self.problem) =
                     (true, Some(format!("the cluster no longer has the kind {}", selection.kind)))
