@@ -41,6 +41,10 @@ impl Kind {
         Self { api_version, name, plural }
     }
 
+    pub(crate) fn is(&self, api_version: &str, name: &str) -> bool {
+        self.api_version == api_version && self.name == name
+    }
+
     pub(crate) fn group(&self) -> &'static str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
@@ -67,10 +71,17 @@ impl fmt::Display for Kind {
 }
 
 /// For manifests in files, where there is no API server to ask.
-pub(crate) fn is_cluster_scoped(kind: &str) -> bool {
+pub(crate) fn is_cluster_scoped(api_version: &str, kind: &str) -> bool {
     const KINDS: &str = "APIService CertificateSigningRequest CSIDriver CSINode CustomResourceDefinition DeviceClass FlowSchema \
         IngressClass IPAddress MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass PriorityLevelConfiguration \
-        ResourceSlice RuntimeClass SandboxQuota SandboxTemplate ServiceCIDR StorageClass ValidatingAdmissionPolicy \
+        ResourceSlice RuntimeClass ServiceCIDR StorageClass ValidatingAdmissionPolicy \
         ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
-    (kind.starts_with("Cluster") && kind != "Cluster") || KINDS.split(' ').any(|known| known == kind)
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let is_built_in = group.is_empty() || group.ends_with(".k8s.io");
+    match kind {
+        "SandboxQuota" => group == Kind::QUOTA.group(),
+        "SandboxTemplate" => group == Kind::POOL.group(),
+        "Cluster" => false,
+        _ => kind.starts_with("Cluster") || (is_built_in && KINDS.split_whitespace().any(|known| known == kind)),
+    }
 }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Manifests that were written for espejote may keep their apiVersion.
-const ESPEJOTE: &str = "espejote.io/v1alpha1";
+pub(crate) const ESPEJOTE: &str = "espejote.io/v1alpha1";
 
 pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Document>, FileError> {
     manifest::read_objects(paths).into_iter().collect()
@@ -49,7 +49,7 @@ pub(crate) fn complete(document: &Document, namespace: &str) -> Result<Value, Fi
         return Err(document
             .error(&"apiVersion".into(), format!("this must be apiVersion {} with kind {known}", known.api_version)));
     }
-    let is_namespaced = !is_cluster_scoped(text(&object["kind"]));
+    let is_namespaced = !is_cluster_scoped(api_version, kind);
     match &mut object["metadata"] {
         Value::Object(metadata) if !is_namespaced => drop(metadata.remove("namespace")),
         metadata @ (Value::Object(_) | Value::Null)
@@ -82,8 +82,9 @@ pub(crate) fn handle<'a>(
             _ => {}
         }
         let stored = Stored::from_value(&object).map_err(|error| document.error(&"metadata".into(), error))?;
-        let first: Option<&Document> =
-            seen.insert((kind.to_owned(), stored.key()), document).filter(|_| !stored.name().is_empty());
+        let first: Option<&Document> = seen
+            .insert((api_version.to_owned(), kind.to_owned(), stored.key()), document)
+            .filter(|_| !stored.name().is_empty());
         if let Some(first) = first.filter(|first| first.value != document.value) {
             return Err(document.error(
                 &"metadata.name".into(),

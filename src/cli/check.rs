@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     admission::{Denial, Reason},
-    api::admission::Admission,
+    api::{API_VERSION, admission::Admission},
     app::{chain, offline},
     config::Config,
     framework::Registry,
@@ -40,7 +40,8 @@ const SETTINGS: [&str; 6] =
     ["JsonnetLibrary", "SandboxQuota", "ResourceQuota", "LimitRange", "RuntimeClass", "Namespace"];
 
 fn is_admission(document: &Document) -> bool {
-    matches!(text(&document.value["kind"]), "Admission" | "ClusterAdmission")
+    let is_ours = matches!(text(&document.value["apiVersion"]), API_VERSION | offline::ESPEJOTE);
+    is_ours && matches!(text(&document.value["kind"]), "Admission" | "ClusterAdmission")
 }
 
 impl Args {

@@ -158,7 +158,9 @@ impl Args {
 
 fn shown(Item { object, delete, .. }: Item, namespace: &str) -> Value {
     let mut object = Value::from(object.view());
-    if !is_cluster_scoped(text(&object["kind"])) && text(&object["metadata"]["namespace"]).is_empty() {
+    if !is_cluster_scoped(text(&object["apiVersion"]), text(&object["kind"]))
+        && text(&object["metadata"]["namespace"]).is_empty()
+    {
         object["metadata"]["namespace"] = namespace.into();
     }
     if let Some(deletion) = delete {

@@ -30,7 +30,7 @@ pub(crate) enum Update {
     Listed,
 }
 
-/// A kind's name and group, which is all that a file gives.
+/// A kind's name and apiVersion, which is all that a file gives.
 type ShelfKey = (Cow<'static, str>, Cow<'static, str>);
 
 #[derive(Debug, Default)]
@@ -173,13 +173,12 @@ impl Cache {
 
     /// Adds an object from a file.
     pub fn insert(&self, api_version: &str, kind: &str, object: Stored) -> Result<(), String> {
-        let group = api_version.split_once('/').map_or("", |(group, _)| group);
-        if let Some(kind) = [Kind::POD, Kind::NODE].into_iter().find(|known| known.name == kind && group.is_empty()) {
+        if let Some(kind) = [Kind::POD, Kind::NODE].into_iter().find(|known| known.is(api_version, kind)) {
             self.summarise(kind, &object)?;
         }
         let mut shelves = self.shelves.write();
         shelves
-            .entry((kind.to_owned().into(), group.to_owned().into()))
+            .entry((kind.to_owned().into(), api_version.to_owned().into()))
             .or_default()
             .objects
             .insert(object.key(), Arc::new(object));
@@ -242,7 +241,7 @@ impl Cache {
 }
 
 fn shelf_key(kind: Kind) -> ShelfKey {
-    (kind.name.into(), kind.group().into())
+    (kind.name.into(), kind.api_version.into())
 }
 
 impl Shelf {

@@ -62,7 +62,7 @@ impl Handle {
     pub fn with_objects(objects: impl IntoIterator<Item = Value>) -> Result<Self, Error> {
         let cache = Cache::offline();
         for mut object in objects.into_iter().map(Object::new) {
-            if !is_cluster_scoped(text(&object.json()["kind"])) {
+            if !is_cluster_scoped(object.view().get("apiVersion").text(), object.view().get("kind").text()) {
                 object.fill("metadata.namespace", "default");
             }
             let object = object.json();

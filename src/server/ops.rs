@@ -48,8 +48,10 @@ async fn readiness(State(ops): State<Ops>) -> (StatusCode, String) {
 
 async fn metrics(State(ops): State<Ops>) -> impl IntoResponse {
     let kinds = ops.cache.wanted().borrow().clone();
-    for kind in kinds {
-        METRICS.cache_objects.get_or_create(&[("kind", kind.name)]).set(ops.cache.len(kind) as i64);
+    // Kinds of one name, in different groups or versions, share a series.
+    for kind in &kinds {
+        let objects: usize = kinds.iter().filter(|own| own.name == kind.name).map(|&own| ops.cache.len(own)).sum();
+        METRICS.cache_objects.get_or_create(&[("kind", kind.name)]).set(objects as i64);
     }
     METRICS.tasks.set(ops.background.metrics().num_alive_tasks() as i64);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode())

@@ -93,7 +93,7 @@ impl Source {
     async fn select(&self, selection: &Selection, own: &str) -> Result<Vec<Stored>> {
         let mut objects = match self {
             Self::Files(objects) => {
-                let namespace = selection.namespace(own, !is_cluster_scoped(&selection.kind));
+                let namespace = selection.namespace(own, !is_cluster_scoped(&selection.api_version, &selection.kind));
                 let of_kind = objects
                     .iter()
                     .filter(|object| object["apiVersion"] == selection.api_version && object["kind"] == selection.kind);
