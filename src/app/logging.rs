@@ -11,11 +11,25 @@ use std::{
 
 use clap::ValueEnum;
 use parking_lot::Mutex;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use tracing::{Metadata, level_filters::LevelFilter};
+use tracing_subscriber::{filter::filter_fn, fmt, prelude::*};
 
 const FLUSH: Duration = Duration::from_millis(50);
 const MAX_PENDING: usize = 4 << 20;
+/// What these crates log, poolgate reports itself. At debug level they also log bodies.
+const LIBRARIES: [&str; 11] = [
+    "axum",
+    "hyper",
+    "hyper_rustls",
+    "hyper_util",
+    "kube",
+    "kube_client",
+    "kube_core",
+    "kube_runtime",
+    "rustls",
+    "tower",
+    "tower_http",
+];
 
 /// The lines not written yet, and how many were dropped.
 static PENDING: Mutex<(Vec<u8>, u64)> = Mutex::new((Vec::new(), 0));
@@ -30,9 +44,11 @@ pub(crate) enum Format {
 pub(crate) struct Guard;
 
 pub(crate) fn init(format: Format, level: LevelFilter) -> Guard {
-    // What these log, poolgate reports itself. At debug level they also log bodies.
-    let libraries = ["kube", "hyper", "rustls", "tower"].map(|target| (target, LevelFilter::OFF));
-    let filter = Targets::new().with_default(level).with_targets(libraries);
+    let is_wanted = move |event: &Metadata<'_>| {
+        let source = event.target().split("::").next().unwrap_or_default();
+        *event.level() <= level && !LIBRARIES.contains(&source)
+    };
+    let filter = filter_fn(is_wanted).with_max_level_hint(level);
     let layer = fmt::layer().with_writer(|| Batch).with_target(false);
     let layer = match format {
         Format::Text => layer.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).boxed(),
