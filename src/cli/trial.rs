@@ -1,6 +1,6 @@
 //! Plays the API server's part for one request: the mutating webhooks in turn, then the validating.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -10,7 +10,7 @@ use crate::{
     admission::{Denial, Response, Review},
     api::admission::{Admission, title},
     framework::{DEFAULT_TIMEOUT, Manager, Mode, Phase},
-    json::text,
+    json::{apply_patch, text},
     jsonnet::{Admissions, matching},
 };
 
@@ -119,8 +119,7 @@ impl Outcome {
         }
         self.denial = response.denial;
         if let Some(patch) = response.patch {
-            json_patch::patch(&mut review["request"]["object"], &serde_json::from_str::<json_patch::Patch>(&patch)?)
-                .context("a patch does not apply")?;
+            apply_patch(&mut review["request"]["object"], &patch)?;
             self.patch.extend(serde_json::from_str::<Vec<Value>>(&patch)?);
         }
         Ok(())

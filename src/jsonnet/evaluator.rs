@@ -19,7 +19,7 @@ use super::{
     imports::BUILT_IN,
     protocol::{Output, Task},
 };
-use crate::{admission::Review, api::POOL_LABEL};
+use crate::{admission::Review, api::POOL_LABEL, json::apply_patch};
 
 const LIBRARY: &str = include_str!("poolgate.libsonnet");
 const INPUT: &str = "poolgate.input";
@@ -237,16 +237,14 @@ fn try_result(output: &str, review: &str) -> Result<(), String> {
 }
 
 fn try_patch(patches: &str, object: &str) -> Result<(), String> {
-    let patch: json_patch::Patch =
-        serde_json::from_str(patches).map_err(|error| format!("the patches are not a JSON patch: {error}"))?;
-    if patch.is_empty() {
+    if serde_json::from_str::<[(); 0]>(patches).is_ok() {
         return Ok(());
     }
     let mut object: serde_json::Value =
         serde_json::from_str(object).map_err(|error| format!("the object cannot be patched: {error}"))?;
     let pool = Some(object["metadata"]["labels"][POOL_LABEL].clone())
         .filter(|pool| object["kind"] == "Pod" && !pool.is_null());
-    json_patch::patch_unsafe(&mut object, &patch).map_err(|error| format!("the patch does not apply: {error}"))?;
+    apply_patch(&mut object, patches).map_err(|error| error.to_string())?;
     // Without its label the pod would never reach /validate, whatever else the patch did to it.
     match pool {
         Some(pool) if object["metadata"]["labels"][POOL_LABEL] != pool => {
