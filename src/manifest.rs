@@ -112,6 +112,14 @@ pub(crate) fn documents(file: &str, bytes: &[u8]) -> Result<Vec<Document>, FileE
     Ok(documents.collect())
 }
 
+/// One value, or for a stream of documents, a list of them.
+pub(crate) fn parse_yaml(text: &str) -> Result<Value, String> {
+    let documents = yaml::parse(text).map_err(|error| format!("line {}: {}", error.line, error.reason))?;
+    let mut values = documents.into_iter().map(|(value, _)| value);
+    let is_stream = values.len() > 1 || text.lines().any(|line| line.split(' ').next() == Some("---"));
+    Ok(if is_stream { values.collect() } else { values.next().unwrap_or_default() })
+}
+
 fn json_documents(text: &str) -> Option<Vec<Value>> {
     text.trim_start().starts_with('{').then_some(())?;
     let stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();

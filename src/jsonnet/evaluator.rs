@@ -19,15 +19,18 @@ use super::{
     imports::BUILT_IN,
     protocol::{Output, Task},
 };
-use crate::{admission::Review, api::POOL_LABEL, json::apply_patch};
+use crate::{admission::Review, api::POOL_LABEL, json::apply_patch, manifest};
 
 const LIBRARY: &str = include_str!("poolgate.libsonnet");
 const INPUT: &str = "poolgate.input";
 const PATCH_FAULT: &str = "poolgate.patchFault";
+const YAML_TO_JSON: &str = "poolgate.yamlToJson";
 const READS_TRIGGER: &str = "poolgate.readsTrigger";
 const MAX_STACK: usize = 500;
-/// Goes before a file's source. A body reaches as far as it can, so nothing has to go after it.
-const AS_FUNCTION: &str = "function() ";
+/// Goes before a file's source. A body reaches as far as it can, so nothing has to go after it. The
+/// evaluator's own `parseYaml` misreads octal numbers and merge keys in silence.
+const AS_FUNCTION: &str = "local __std = std; local std = (function(own) own { \
+    id(x):: x, parseYaml(str):: own.parseJson(own.native('poolgate.yamlToJson')(str)) })(__std); function() ";
 /// What one evaluation loads in a file's place. The import is told from others by where it stands.
 const CALL: &str = "(import '')()";
 /// The evaluator never frees code or field names, so a machine is replaced after this much text.
@@ -52,6 +55,7 @@ impl<'p> Machine<'p> {
         program.register_native_func(input, &[]);
         program.register_native_func(reads_trigger, &[]);
         program.register_native_func(patch_fault, &[patches, object]);
+        program.register_native_func(program.intern_str(YAML_TO_JSON), &[program.intern_str("str")]);
         Self { program, files: Vec::new(), age: 0 }
     }
 
@@ -145,7 +149,7 @@ impl<'p> Run<'_, 'p> {
 
     fn file(&self, program: &Program<'p>, span: SpanId) -> Option<(&File<'p>, usize)> {
         let (context, start, _) = program.span_manager().get_span(span);
-        Some((self.files.iter().find(|file| file.context == context)?, start.saturating_sub(AS_FUNCTION.len())))
+        Some((self.files.iter().find(|file| file.context == context)?, start.checked_sub(AS_FUNCTION.len())?))
     }
 
     /// `None` inside the standard and built-in libraries, which the author cannot read.
@@ -218,6 +222,14 @@ impl<'p> Callbacks<'p> for Run<'_, 'p> {
                 let mut json = |value| program.manifest_json(value, false).map_err(|_| NativeError);
                 Ok(try_patch(&json(patches)?, &json(object)?)
                     .map_or_else(|fault| Value::string(&fault), |()| Value::null()))
+            }
+            (YAML_TO_JSON, [text]) => {
+                let parsed =
+                    text.to_string().ok_or("it takes a string".into()).and_then(|text| manifest::parse_yaml(&text));
+                parsed.map(|value| Value::string(&value.to_string())).map_err(|fault| {
+                    self.fault = Some(format!("std.parseYaml: {fault}"));
+                    NativeError
+                })
             }
             _ => Err(NativeError),
         }

@@ -30,8 +30,10 @@ local admission = {
   context():: std.get(input, 'context', {}),
   triggerName():: trigger('triggerName'),
   triggerData():: trigger('triggerData'),
+  // Each marker holds a value that std.prune keeps.
   markForDelete(obj, gracePeriodSeconds=null, propagationPolicy=null, preconditionUID=null, preconditionResourceVersion=null)::
     obj { __poolgate_delete: given({
+      delete: true,
       gracePeriodSeconds: gracePeriodSeconds,
       propagationPolicy: propagationPolicy,
       preconditionUID: preconditionUID,
@@ -45,5 +47,5 @@ local admission = {
       fieldValidation: fieldValidation,
     }) },
   applyGroup(objs, errorPolicy='')::
-    [{ __poolgate_group: objs, errorPolicy: oneOf('errorPolicy', errorPolicy, ['', 'Continue', 'Abort']) }],
+    [{ __poolgate_group: true, objects: objs, errorPolicy: oneOf('errorPolicy', errorPolicy, [null, '', 'Continue', 'Abort']) }],
 }

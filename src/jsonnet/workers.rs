@@ -22,7 +22,11 @@ pub(crate) enum EvalError {
     Template(String),
     #[error("the template did not finish in time")]
     Timeout,
-    #[error("the template ran out of memory ({} MiB) or of stack", worker::MEMORY >> 20)]
+    #[error(
+        "the template ran out of memory ({} MiB) or of stack. If it builds an object with std.foldl and +, \
+         write a comprehension instead: {{ [key]: value for key in keys }}",
+        worker::MEMORY >> 20
+    )]
     Crashed,
     #[error("no Jsonnet worker was free in time; try again")]
     Busy,

@@ -15,6 +15,8 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_CONTEXT: usize = 32 << 20;
+/// Manifests have about twelve bytes to a value, so 16 MiB of them is within this.
+const MAX_OUTPUT_VALUES: usize = 2_000_000;
 const GROUP: &str = "__poolgate_group";
 pub(crate) const DELETE: &str = "__poolgate_delete";
 const OPTIONS: &str = "__poolgate_options";
@@ -64,6 +66,9 @@ pub(crate) struct Item {
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Deletion {
+    /// Only there so that the marker is never empty.
+    #[serde(default, rename = "delete", skip_serializing)]
+    _delete: bool,
     pub grace_period_seconds: Option<u32>,
     pub propagation_policy: Option<Propagation>,
     #[serde(rename = "preconditionUID")]
@@ -103,7 +108,8 @@ pub(crate) async fn render(
         .run(Task::Render, template, &input, libraries, Instant::now() + TIMEOUT)
         .await
         .map_err(|error| FaultType::Template.of(error))?;
-    let value = json::parse(&output.json).map_err(|error| FaultType::TemplateReturn.of(error))?;
+    let value =
+        json::parse_within(&output.json, MAX_OUTPUT_VALUES).map_err(|error| FaultType::TemplateReturn.of(error))?;
     Ok((
         Node::read(value.view(), false, "result".into()).map_err(|fault| FaultType::TemplateReturn.of(fault))?,
         output.read_trigger,
@@ -122,7 +128,7 @@ impl Node {
         }
         if !value.get(GROUP).is_null() {
             let policy = value.get("errorPolicy").text();
-            return Self::read(value.get(GROUP), if policy.is_empty() { abort } else { policy == "Abort" }, at);
+            return Self::read(value.get("objects"), if policy.is_empty() { abort } else { policy == "Abort" }, at);
         }
         let delete = Option::deserialize(value.get(DELETE)).map_err(|error| format!("{at}: markForDelete: {error}"))?;
         let options =
