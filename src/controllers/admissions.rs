@@ -3,8 +3,11 @@
 //! All entries share two objects, and the API server refuses an object whole. So each entry is first
 //! tried alone, as a dry run, and a bad one never reaches the real write.
 
+mod budget;
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use budget::Budget;
 use futures::{StreamExt, stream::FuturesUnordered};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -13,7 +16,7 @@ use tokio::sync::watch;
 use super::{
     PassError, Passes, Reporter, condition,
     webhooks::{
-        self, Dynamic, DynamicEntries, Webhooks,
+        self, Dynamic, DynamicEntries, PHASES, Webhooks,
         entries::{dynamic_name, dynamic_path},
     },
     write_status,
@@ -24,19 +27,13 @@ use crate::{
         admission::{Admission, kind_in},
         excluded_namespaces,
     },
-    cluster::{self, NAME},
+    cluster::{self, NAME, Watched},
     framework::{Cache, Phase},
     json::items,
     jsonnet::{Admissions, EvalError},
 };
 
-/// etcd stores no object past 1.5 MiB, and managedFields take their part of that.
-const MAX_TOTAL: usize = 768 << 10;
 const MAX_ENTRY: usize = 16 << 10;
-/// What one namespace may take of the total.
-const MAX_NAMESPACE: usize = 128 << 10;
-/// For the `clientConfig` with two CAs in it.
-const ENTRY_OVERHEAD: usize = 2048;
 const TOO_MANY: &str = "TooManyAdmissions";
 const VETTING_AT_ONCE: usize = 8;
 
@@ -70,6 +67,7 @@ impl Registrar {
             [Kind::ADMISSION, Kind::CLUSTER_ADMISSION].map(|kind| self.cache.changes(kind));
         // `None` while it is being vetted.
         let mut verdicts = HashMap::<Version, Option<Verdict>>::new();
+        let mut budget = self.live_budget().await;
         let mut vetting = FuturesUnordered::new();
         loop {
             let all = self.admissions.all();
@@ -80,7 +78,7 @@ impl Registrar {
                     vetting.push(cluster::spawn(self.clone().vet_patiently(admission.clone())));
                 }
             }
-            let judged = within_budget(all, &verdicts);
+            let judged = within_budget(all, &verdicts, &mut budget);
             let entries = entries(&judged);
             self.webhooks
                 .wanted
@@ -97,6 +95,19 @@ impl Registrar {
                 }
             }
         }
+    }
+
+    /// An earlier leader may have registered admissions, and those stay in force.
+    async fn live_budget(&self) -> Budget {
+        let mut budget = Budget::default();
+        for phase in PHASES {
+            let mut watched = Watched::one(&self.webhooks.client, webhooks::kind(phase), "", NAME);
+            for configuration in watched.current().await {
+                let configuration: Value = configuration.parse().unwrap_or_default();
+                items(&configuration["webhooks"]).iter().for_each(|entry| budget.adopt(entry));
+            }
+        }
+        budget
     }
 
     async fn keep_status(&self, mut decided: watch::Receiver<Judged>) {
@@ -195,40 +206,32 @@ impl Registrar {
     }
 }
 
-/// Each admission with its verdict, once those that would make the configurations too large have
-/// been refused. ClusterAdmissions come first, so no tenant can crowd them out.
-fn within_budget(all: Vec<Arc<Stored>>, verdicts: &HashMap<Version, Option<Verdict>>) -> Judged {
-    let (mut total, mut by_namespace) = (0, HashMap::<String, usize>::new());
-    let judge = |admission: Arc<Stored>| {
+/// Each admission with its verdict, once those that the configurations have no room for have been refused.
+fn within_budget(all: Vec<Arc<Stored>>, verdicts: &HashMap<Version, Option<Verdict>>, budget: &mut Budget) -> Judged {
+    let name = |admission: &Stored| dynamic_name(admission.namespace(), admission.name());
+    budget.keep_only(all.iter().map(|admission| (name(admission), admission.namespace())));
+    let mut judged = Judged::new();
+    for admission in all {
         let mut verdict = verdicts.get(&version(&admission)).cloned().flatten();
-        if let Some(Ok((_, entry))) = &verdict {
-            let (size, own) = (
-                entry.to_string().len() + ENTRY_OVERHEAD,
-                by_namespace.entry(admission.namespace().into()).or_default(),
-            );
-            if total + size > MAX_TOTAL || (*own + size > MAX_NAMESPACE && !admission.namespace().is_empty()) {
-                verdict = Some(Err((
-                    TOO_MANY,
-                    "the webhook configurations have no room for it; merge some admissions".into(),
-                )));
-            } else {
-                (total, *own) = (total + size, *own + size);
-            }
+        if let Some(Ok((_, entry))) = &verdict
+            && !budget.take(name(&admission), admission.namespace(), entry)
+        {
+            let message = "the webhook configurations have no room for it, or for its last edit; merge some admissions";
+            verdict = Some(Err((TOO_MANY, message.into())));
         }
-        (admission, verdict)
-    };
-    all.into_iter().map(judge).collect()
+        judged.push((admission, verdict));
+    }
+    judged
 }
 
 fn entries(judged: &Judged) -> DynamicEntries {
     let entry = |(admission, verdict): &(Arc<Stored>, Option<Verdict>)| {
         let wanted = match verdict {
             Some(Ok((phase, entry))) => Dynamic::Vetted(*phase, entry.clone()),
-            Some(Err((TOO_MANY, _))) => return None,
             _ => Dynamic::Keep,
         };
         let (namespace, name) = (admission.namespace(), admission.name());
-        Some((dynamic_path(namespace, name), (dynamic_name(namespace, name), wanted)))
+        (dynamic_path(namespace, name), (dynamic_name(namespace, name), wanted))
     };
-    judged.iter().filter_map(entry).collect()
+    judged.iter().map(entry).collect()
 }
