@@ -90,7 +90,7 @@ async fn a_watch_that_cannot_connect_goes_on_from_where_it_was() {
     for (fault, said) in
         [(Reply::Refused, "connection refused"), (Reply::Silence, "the API server did not answer within 60 s")]
     {
-        let added = json!({"type": "ADDED", "object": {"metadata": {"name": "b", "resourceVersion": "8"}}});
+        let added = r#"{"type": "ADDED", "object": {"metadata": {"name": "b", "resourceVersion": "8"}}}"#;
         let replies = vec![page("a", ""), fault, Reply::Stalled(String::new()), Reply::Stalled(format!("{added}\n"))];
         let (requests, events) = follow_for(62, replies).await;
         assert!(requests.len() == 4 && requests[3].ends_with("watch resourceVersion=7"), "{requests:?}");
