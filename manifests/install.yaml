@@ -39,7 +39,7 @@ spec:
                 additionalProperties:
                   minimum: 0.0
                   pattern: >-
-                    ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(E|[eE]\+?1[6-8])$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
+                    ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
                   x-kubernetes-int-or-string: true
                 description: "The limits: pools, replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei."
                 maxProperties: 64
@@ -74,11 +74,6 @@ spec:
                       - key
                       - operator
                       type: object
-                      x-kubernetes-validations:
-                      - message: In and NotIn need values, and Exists and DoesNotExist take none
-                        rule: >-
-                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                          0)
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -86,6 +81,10 @@ spec:
                     description: Labels that must all be present, with these values.
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: In and NotIn need values, and Exists and DoesNotExist take none
+                  optionalOldSelf: true
+                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, (e.operator in ['In', 'NotIn']) == (has(e.values) && size(e.values) > 0)) || (oldSelf.hasValue() && oldSelf.value() == self)"
               poolSelector:
                 description: The pools that count. Absent selects all.
                 nullable: true
@@ -111,11 +110,6 @@ spec:
                       - key
                       - operator
                       type: object
-                      x-kubernetes-validations:
-                      - message: In and NotIn need values, and Exists and DoesNotExist take none
-                        rule: >-
-                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                          0)
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -123,6 +117,10 @@ spec:
                     description: Labels that must all be present, with these values.
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: In and NotIn need values, and Exists and DoesNotExist take none
+                  optionalOldSelf: true
+                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, (e.operator in ['In', 'NotIn']) == (has(e.values) && size(e.values) > 0)) || (oldSelf.hasValue() && oldSelf.value() == self)"
             required:
             - hard
             type: object
@@ -376,11 +374,6 @@ spec:
                           - key
                           - operator
                           type: object
-                          x-kubernetes-validations:
-                          - message: In and NotIn need values, and Exists and DoesNotExist take none
-                            rule: >-
-                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -413,11 +406,6 @@ spec:
                           - key
                           - operator
                           type: object
-                          x-kubernetes-validations:
-                          - message: In and NotIn need values, and Exists and DoesNotExist take none
-                            rule: >-
-                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -676,11 +664,6 @@ spec:
                           - key
                           - operator
                           type: object
-                          x-kubernetes-validations:
-                          - message: In and NotIn need values, and Exists and DoesNotExist take none
-                            rule: >-
-                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -713,11 +696,6 @@ spec:
                           - key
                           - operator
                           type: object
-                          x-kubernetes-validations:
-                          - message: In and NotIn need values, and Exists and DoesNotExist take none
-                            rule: >-
-                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                              0)
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -981,11 +959,6 @@ spec:
                                 - key
                                 - operator
                                 type: object
-                                x-kubernetes-validations:
-                                - message: In and NotIn need values, and Exists and DoesNotExist take none
-                                  rule: >-
-                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                                    0)
                               type: array
                             matchLabels:
                               additionalProperties:
@@ -1087,11 +1060,6 @@ spec:
                                 - key
                                 - operator
                                 type: object
-                                x-kubernetes-validations:
-                                - message: In and NotIn need values, and Exists and DoesNotExist take none
-                                  rule: >-
-                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
-                                    0)
                               type: array
                             matchLabels:
                               additionalProperties:

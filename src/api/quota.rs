@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{
     Stored,
-    selector::{Labels, Selector, allow_pruning},
+    selector::{Labels, Selector, allow_pruning, validations},
 };
 use crate::{
     json::{self, JsonBuf, quote},
@@ -29,7 +29,7 @@ const KEY_RULE: &str = "a key must be pools, replicas, requests.NAME or limits.N
 /// etcd stores no object past 1.5 MiB, and each write of the ledger sends all of it.
 const MAX_LEDGER: usize = 640 << 10;
 /// A quantity of up to about 8Ei: each unit with the digits that it leaves room for. A rule in CEL would
-/// say it better, but costs more than Kubernetes allows before 1.33.
+/// say it better, but its estimated cost is more than Kubernetes allows. Go's regexp misreads `E|[eE]`.
 const LIMIT_PATTERN: &str = concat!(
     r"^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$",
     r"|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$",
@@ -38,7 +38,7 @@ const LIMIT_PATTERN: &str = concat!(
     r"|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$",
     r"|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$",
     r"|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$",
-    r"|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(E|[eE]\+?1[6-8])$",
+    r"|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$",
     r"|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$",
 );
 
@@ -53,9 +53,11 @@ const LIMIT_PATTERN: &str = concat!(
 pub(crate) struct QuotaSpec {
     /// The namespaces whose pools count. Absent selects all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = validations()))]
     pub namespace_selector: Option<Selector>,
     /// The pools that count. Absent selects all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = validations()))]
     pub pool_selector: Option<Selector>,
     /// The limits: pools, replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei.
     #[serde(deserialize_with = "exact_limits")]

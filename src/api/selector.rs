@@ -27,10 +27,7 @@ pub(crate) struct Selector {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(transform = allow_pruning, extend("x-kubernetes-validations" = [{
-    "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-    "message": VALUES_RULE,
-}]))]
+#[schemars(transform = allow_pruning)]
 pub(crate) struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -57,6 +54,15 @@ fn with_values<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<
 /// A CRD may not say `additionalProperties: false`; the API server prunes unknown fields itself.
 pub(crate) fn allow_pruning(schema: &mut schemars::Schema) {
     schema.remove("additionalProperties");
+}
+
+/// Has the API server refuse what could not be read. A selector that is stored already passes while it
+/// stays as it is: before Kubernetes 1.33, its object's status could not be written otherwise.
+pub(crate) fn validations() -> serde_json::Value {
+    let rule = "!has(self.matchExpressions) \
+        || self.matchExpressions.all(e, (e.operator in ['In', 'NotIn']) == (has(e.values) && size(e.values) > 0)) \
+        || (oldSelf.hasValue() && oldSelf.value() == self)";
+    serde_json::json!([{"rule": rule, "optionalOldSelf": true, "message": VALUES_RULE}])
 }
 
 impl Selector {
