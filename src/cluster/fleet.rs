@@ -154,7 +154,9 @@ impl Fleet {
                         Event::Failed(error) => Some(Change::Failed(error)),
                         Event::Missing | Event::Resumed => None,
                     };
-                    change.map(|change| sender.send((name.clone(), change)));
+                    if let Some(change) = change {
+                        let _ = sender.send((name.clone(), change));
+                    }
                 },
             )))
         };

@@ -95,7 +95,10 @@ impl Ledger {
         let own_deadline = deadline - Duration::from_millis(100);
         let waiting = Waiting { id, claim, deadline: own_deadline, reply: Some(reply), obstacle: None, behind: None };
         let exchange = async { self.queue.send(waiting).await.ok().and(answer.await.ok()) };
-        timeout_at(deadline, exchange).await.ok().flatten().unwrap_or_else(|| Err(unavailable(None)))
+        match timeout_at(deadline, exchange).await {
+            Ok(Some(answer)) => answer,
+            _ => Err(unavailable(None)),
+        }
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) trait Backend: Send + Sync {
 
 #[derive(Debug)]
 pub(crate) enum LedgerError {
-    Full(Headroom),
+    Full(Box<Headroom>),
     Unavailable(Error),
 }
 

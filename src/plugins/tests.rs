@@ -2,5 +2,6 @@
 //! own in the cluster tests.
 
 mod checking;
+mod counting;
 mod editing;
 mod room;

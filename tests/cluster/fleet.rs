@@ -57,7 +57,7 @@ fn a_pool_too_large_for_one_cluster_is_told_of_the_room_in_another() {
     site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 2}}))).unwrap();
     eventually(|| site.dry_run(&large).err().unwrap_or_default().is("InsufficientResources", "east (30 replicas)"));
     east.create(&pod("default", "bad", privileged())).unwrap();
-    eventually(|| equal(server.metric("poolgate_fleet_pods{cluster=\"east\""), 1.0));
+    eventually(|| equal(server.try_metric("poolgate_fleet_pods{cluster=\"east\"")?, 1.0));
     let everywhere =
         |args: &[&str]| poolgate(&[args, &["--all-clusters", "--kubeconfig", &site.kubeconfig()]].concat());
     let probed = everywhere(&["probe", &site.file(&large)]).out;
@@ -65,7 +65,9 @@ fn a_pool_too_large_for_one_cluster_is_told_of_the_room_in_another() {
     holds(everywhere(&["scan"]).out, "cluster east: Pod default/bad: denied").unwrap();
 
     east.script("stop-apiserver");
-    eventually(|| mentions_east(false).and(equal(server.metric("poolgate_fleet_member_up{cluster=\"east\""), 0.0)));
+    eventually(|| {
+        mentions_east(false).and(equal(server.try_metric("poolgate_fleet_member_up{cluster=\"east\"")?, 0.0))
+    });
     holds(everywhere(&["scan"]).failed(2), "cluster east").unwrap();
     east.script("start-apiserver");
     eventually(|| mentions_east(true));

@@ -129,3 +129,84 @@ fn a_cluster_that_denies_everything_can_restart_and_be_set_free() {
     within(5, || site.delete(&deny_all("default")));
     within(5, || site.dry_run(&config_map("default")));
 }
+
+#[test]
+fn a_patch_applies_exactly_when_the_api_server_would_apply_it() {
+    let site = Install::start(json!({}));
+    let subject = with(config_map("default"), json!({"metadata": {"finalizers": ["a/a", "a/b"]}, "data": {"k": "v"}}));
+    let stored = site.create(&with(subject.clone(), json!({"metadata": {"name": "stored"}}))).unwrap();
+    let from_annotation = "a.patched('', std.parseJson(a.admissionRequest().object.metadata.annotations.patch))";
+    site.create(&admission("default", "patch", true, from_annotation)).unwrap();
+    eventually(|| site.dry_run(&subject).err().ok_or("not in force yet"));
+
+    let mut outcomes = Vec::new();
+    for op in ["add", "remove", "replace", "test", "copy", "move"] {
+        let indices = ["0", "2", "3", "-1", "-2", "-3", "-4", "-", "01", "x"]
+            .map(|index| format!("/metadata/finalizers/{index}"));
+        for place in indices.iter().map(String::as_str).chain(["/data/k", "/data/absent", "/absent/k", "/data/k/x"]) {
+            let patch = match op {
+                "copy" | "move" => json!([{"op": op, "from": place, "path": "/data/copy"}]),
+                "test" if place.ends_with("absent") => json!([{"op": op, "path": place, "value": null}]),
+                _ => json!([{"op": op, "path": place, "value": if op == "test" { "a/b" } else { "a/c" }}]),
+            };
+            // The API server applies a PATCH with the same library as a webhook's answer.
+            let line = format!(
+                "patch configmap {} --dry-run=server --type=json -o=json -p={patch}",
+                text(&stored["metadata"]["name"])
+            );
+            let expected = serde_json::from_str::<Value>(&site.kubectl(&line).out).ok();
+            let asking = with(subject.clone(), json!({"metadata": {"annotations": {"patch": patch.to_string()}}}));
+            match (site.dry_run(&asking), &expected) {
+                (Ok(got), Some(expected)) => {
+                    assert_eq!(
+                        (&got["data"], &got["metadata"]["finalizers"]),
+                        (&expected["data"], &expected["metadata"]["finalizers"])
+                    );
+                }
+                (Err(refusal), None) => refusal.is("InternalError", "default/patch: the patch does not apply").unwrap(),
+                (got, _) => panic!("{patch}: {got:?}, but the API server gives {expected:?}"),
+            }
+            outcomes.push(expected.is_some());
+        }
+    }
+    assert!(outcomes.contains(&true) && outcomes.contains(&false));
+}
+
+#[test]
+fn an_admission_in_force_stays_so_however_many_others_come() {
+    let mut site = Install::start(json!({}));
+    site.namespace("zoo", json!({}));
+    let policy = site.create(&admission("zoo", "deny", false, "a.denied('no')")).unwrap();
+    let is_denied =
+        |site: &Install| site.dry_run(&config_map("zoo")).err().unwrap_or_default().is("Forbidden", "zoo/deny");
+    eventually(|| is_denied(&site));
+
+    let padding: Value = (0..190).map(|index| format!("{index:063}")).collect();
+    let selector = json!({"matchExpressions": [{"key": "a", "operator": "In", "values": padding}]});
+    let large = |namespace: &str, index: usize| {
+        let small = admission(namespace, &format!("a{index}"), false, "a.allowed()");
+        with(small, json!({"spec": {"webhookConfiguration": {"objectSelector": selector}}}))
+    };
+    for namespace in (0..7).map(|index| format!("a{index}")) {
+        site.namespace(&namespace, json!({}));
+        (0..8).for_each(|index| drop(site.create(&large(&namespace, index)).unwrap()));
+    }
+    site.namespace("b", json!({}));
+    (0..8).for_each(|index| drop(site.create(&admission("b", &format!("a{index}"), false, "a.allowed()")).unwrap()));
+    let reasons = |site: &Install| {
+        let all = site.list(&own("Admission", "", "", json!({})));
+        all.iter().map(|own| text(&own["status"]["conditions"][0]["reason"]).to_owned()).collect::<Vec<_>>()
+    };
+    eventually(|| equal(reasons(&site).contains(&String::new()), false));
+    assert!(reasons(&site).contains(&"TooManyAdmissions".into()));
+    is_denied(&site).unwrap();
+
+    // An edit with no room leaves the old entry, a new leader leaves it too, and the cluster's admin still has room.
+    site.patch(&policy, "", json!({"spec": {"webhookConfiguration": {"objectSelector": selector}}})).unwrap();
+    eventually(|| equal(&ready(&site, &policy)["reason"], &json!("TooManyAdmissions")));
+    site.stop(0);
+    site.add_replicas(1);
+    let late = site.create(&large("", 0)).unwrap();
+    eventually(|| equal(&ready(&site, &late)["reason"], &json!("Registered")));
+    throughout(2, || is_denied(&site));
+}

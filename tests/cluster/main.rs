@@ -6,6 +6,7 @@ mod admission;
 mod capacity;
 mod certificates;
 mod everything;
+mod faults;
 mod fleet;
 mod install;
 mod jsonnet;

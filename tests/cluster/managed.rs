@@ -233,7 +233,9 @@ fn two_hundred_that_watch_their_own_output_settle_and_leave_nothing_behind() {
     throughout(3, || equal(renders(), 400.0));
 
     in_parallel(4, &resources, |resource| site.delete(resource).unwrap());
-    eventually(|| equal(watches(), watches_before).and(equal(server.metric("poolgate_managed_resource_status"), 0.0)));
+    eventually(|| {
+        equal(watches(), watches_before).and(equal(server.try_metric("poolgate_managed_resource_status").ok(), None))
+    });
     // Idle connections to the API server each have a task, until the client's pool lets them go.
     within(150, || {
         Some(server.metric("poolgate_background_tasks"))

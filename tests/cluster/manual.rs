@@ -35,7 +35,7 @@ fn the_readmes_curl_lines_print_what_it_says() {
 #[test]
 fn the_custom_plugin_example_refuses_a_pool_without_its_label() {
     let line = "run --quiet --locked --example custom_plugin -- check --config examples/custom_plugin.yaml examples/pools/agents.yaml";
-    let ran = Ran::of(Command::new(env!("CARGO")).args(line.split(' ')).current_dir(repo("")));
+    let ran = Ran::of(cargo().args(line.split(' ')));
     holds(&ran.out, "require-label: spec.template.metadata.labels[\"example.com/cost-center\"]: is required").unwrap();
     ran.failed(1);
 }

@@ -167,7 +167,10 @@ fn only_what_is_stored_stays_charged() {
     holds(&error, "quota: 6 of 50 replicas fit. SandboxQuota narrow, replicas: 4 of 10 used").unwrap();
     assert_eq!(site.writes("sandboxquotas"), writes);
 
-    assert_eq!(site.create(&pool("a0", "first", 6, cpu("1"))).unwrap_err().reason, "AlreadyExists");
+    // A pool that is admitted and never stored is held until its reservation expires.
+    let (url, lost) = (format!("https://{}/validate", site.replicas[0].address()), pool("a0", "lost", 6, cpu("1")));
+    let answer = Http::unverified().send("POST", &url, &[], creation(&lost).to_string().as_bytes()).unwrap();
+    assert_eq!(answer.json()["response"]["allowed"], true);
     site.create(&pool("a0", "second", 1, cpu("1"))).unwrap_err().is("InsufficientResources", "10 of 10 used").unwrap();
     [&wide, &narrow].iter().for_each(|limit| settled(&site, limit, "replicas", "4"));
 

@@ -146,3 +146,54 @@ fn render_prints_one_document_for_each_trigger_of_an_input_file() {
         poolgate(&["render", "examples/managed/network-policy.yaml", "--objects", "examples/cluster"]).ok();
     holds(from_files, "name: isolate-training").unwrap();
 }
+
+fn render(template: &str) -> Ran {
+    let resource = own(
+        "ManagedResource",
+        "team",
+        "r",
+        json!({"template": format!("local lib = import 'espejote.libsonnet';\n{template}")}),
+    );
+    let input = tempfile::NamedTempFile::new().unwrap();
+    on_file(resource.to_string(), &format!("render {{}} --input {}", input.path().display()))
+}
+
+const CONFIG_MAP: &str = "local map(data) = {apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'c'}, data: data};";
+
+#[test]
+fn markers_survive_std_prune_and_a_null_error_policy_inherits() {
+    let marked = "[lib.markForDelete(map({})), null, lib.applyGroup([null], 'Abort'), lib.applyOptions(map({k: 'v'}))]";
+    let pruned = render(&format!("{CONFIG_MAP} std.prune(lib.applyGroup({marked}, errorPolicy=null))")).ok();
+    assert_eq!((pruned.matches("__poolgate_delete: {}").count(), pruned.matches("kind: ConfigMap").count()), (1, 2));
+}
+
+#[test]
+fn parse_yaml_reads_as_go_jsonnet_does() {
+    for (yaml, expected) in [
+        (
+            r"mode: 0644\nbase: &b {a: 1}\nmerged:\n  <<: *b\n  c: yes",
+            "{mode: 420, base: {a: 1}, merged: {a: 1, c: true}}",
+        ),
+        (r"a: 1\n---\nb: 2", "[{a: 1}, {b: 2}]"),
+        (r"---\na: 1", "[{a: 1}]"),
+    ] {
+        render(&format!("assert std.assertEqual(std.id(std.parseYaml('{yaml}')), {expected}); null")).ok();
+    }
+    holds(render(r"std.parseYaml('a: 1\na: 2')").failed(1), "line 2, column 1: std.parseYaml: line 2: the key")
+        .unwrap();
+}
+
+#[test]
+fn an_output_of_many_values_is_rendered() {
+    let maps =
+        format!("{CONFIG_MAP} local numbers = std.range(1, 100); [map({{n: numbers}}) for _ in std.range(1, 2100)]");
+    assert_eq!(render(&maps).ok().matches("kind: ConfigMap").count(), 2100);
+}
+
+#[test]
+fn a_fold_that_runs_out_of_memory_is_told_the_idiom_that_works() {
+    let names = format!("{CONFIG_MAP} local names = ['ns-%d' % i for i in std.range(1, 3000)];");
+    let folded = render(&format!("{names} map(std.foldl(function(all, name) all + {{[name]: 'x'}}, names, {{}}))"));
+    holds(folded.failed(1), "write a comprehension instead").unwrap();
+    holds(render(&format!("{names} map({{[name]: 'x' for name in names}})")).ok(), "ns-3000: x").unwrap();
+}

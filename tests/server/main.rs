@@ -3,6 +3,7 @@
 
 mod commands;
 mod jsonnet;
+mod limits;
 mod project;
 mod release;
 mod reload;

@@ -100,9 +100,13 @@ fn the_cli_reference_is_the_help_text() {
 #[test]
 fn the_docs_name_every_metric_and_every_key_of_the_config() {
     let read = |pages: &[&str]| pages.iter().map(|page| fs::read_to_string(repo(page)).unwrap()).collect::<String>();
-    let source = read(&["src/metrics.rs"]);
-    let names = source.split("(r,").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
-    assert!(names.map(|name| holds(read(&["docs/metrics.md"]), &format!("poolgate_{name}")).unwrap()).count() > 15);
+    let source: String = read(&["src/metrics.rs"]).split_whitespace().collect();
+    let names: Vec<_> = source.split("(r,\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    let fields = source.split("structMetrics{").nth(1).unwrap().split('}').next().unwrap();
+    assert_eq!(names.len(), fields.matches("pub").count());
+    for name in names {
+        holds(read(&["docs/metrics.md"]), &format!("poolgate_{name}")).unwrap();
+    }
 
     // The error for an unknown key lists the known ones.
     let docs = read(&["docs/config.md", "docs/plugins.md"]);
@@ -153,7 +157,7 @@ fn the_crates_of_the_design_each_do_their_job() {
         ("kube", ["kube::", "watcher(api"]),
         ("k8s-openapi", ["k8s_openapi::", "Api<Lease>"]),
         ("serde_json", ["serde_json::Deserializer", "serde_json::to_vec"]),
-        ("json-patch", ["json_patch::Patch", "json_patch::patch"]),
+        ("json-patch", ["json_patch::Patch(", "json_patch::patch_unsafe"]),
         ("tracing", ["tracing::info!", "tracing::warn!"]),
     ] {
         holds(format!("\n{dependencies}"), &format!("\n{name} = ")).unwrap();

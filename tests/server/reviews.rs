@@ -53,8 +53,13 @@ fn every_captured_review_gets_a_valid_answer_in_its_own_version() {
         json_patch::patch(&mut review["request"]["object"], &patch).unwrap();
         let verdict = server.review("/validate", &review);
         assert!(verdict["patch"].is_null());
-        assert!(verdict["allowed"] == true || verdict["status"]["reason"] == "InvalidSpec", "{verdict}");
-        assert!(verdict["allowed"] == true || review["request"]["operation"] != "DELETE");
+        // Of them all, only the debug container breaks this config.
+        if review["request"]["subResource"] == "ephemeralcontainers" {
+            assert_eq!(verdict["status"]["reason"], "InvalidSpec");
+            holds(text(&verdict["status"]["message"]), "ephemeralContainers[0].securityContext.capabilities").unwrap();
+        } else {
+            assert_eq!(verdict["allowed"], true, "{verdict}");
+        }
     }
 }
 
@@ -109,7 +114,7 @@ fn stalled_connections_are_closed_and_hold_no_one_up() {
     let server = Server::start(&[]);
     let _stalled: Vec<_> = (0..200).map(|_| TcpStream::connect(server.address()).unwrap()).collect();
     assert_eq!(server.review("/validate", &creation(&pool("a", "p", 1, json!({}))))["allowed"], true);
-    eventually(|| equal(server.metric("poolgate_connections_refused_total{cause=\"handshake-timeout\""), 200.0));
+    eventually(|| equal(server.try_metric("poolgate_connections_refused_total{cause=\"handshake-timeout\"")?, 200.0));
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! poolgate as the chart installs it: its RBAC, its ServiceAccount's token and its arguments, with
 //! local processes for pods and a relay for the Service.
 
-use std::{fs, ops::Deref, sync::Arc};
+use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Relay, Server, equal, eventually, holds, object, pool, with};
+use super::{BINARY, Cluster, Relay, Server, equal, eventually, holds, object, pool, with};
 
 pub const HOME: &str = "poolgate-system";
 
@@ -13,6 +13,7 @@ pub struct Install {
     pub replicas: Vec<Server>,
     /// The arguments of the next replica.
     pub args: Vec<String>,
+    pub program: PathBuf,
     pub balancer: Relay,
     pub cluster: Arc<Cluster>,
 }
@@ -82,7 +83,13 @@ impl Install {
                 _ => arg.to_owned(),
             })
         });
-        Self { replicas: Vec::new(), args: args.collect(), balancer, cluster: Arc::new(cluster) }
+        Self {
+            replicas: Vec::new(),
+            args: args.collect(),
+            program: BINARY.into(),
+            balancer,
+            cluster: Arc::new(cluster),
+        }
     }
 
     pub fn set_flag(&mut self, flag: &str, value: &str) {
@@ -98,7 +105,10 @@ impl Install {
     }
 
     pub fn add_replicas(&mut self, count: usize) {
-        for server in (0..count).map(|_| Server::spawn(&self.args)).collect::<Vec<_>>() {
+        let spawn = |_| {
+            Server::spawn_in(tempfile::tempdir().unwrap(), Command::new(&self.program).arg("serve").args(&self.args))
+        };
+        for server in (0..count).map(spawn).collect::<Vec<_>>() {
             self.balancer.add(server.address(), Some(server.ops_address()));
             self.replicas.push(server);
         }
@@ -108,7 +118,7 @@ impl Install {
         let calls = || {
             self.replicas
                 .iter()
-                .map(|server| server.metric("poolgate_requests_total{endpoint=\"validate\""))
+                .map(|server| server.try_metric("poolgate_requests_total{endpoint=\"validate\"").unwrap_or(0.0))
                 .sum::<f64>()
         };
         let before = calls();

@@ -3,10 +3,12 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
 mod cluster;
+pub mod hostile;
 mod http;
 mod install;
 mod kubelet;
 mod objects;
+mod proxy;
 mod relay;
 mod server;
 
@@ -14,6 +16,7 @@ use std::{
     fmt::Debug,
     path::{Path, PathBuf},
     process::{Command, Output},
+    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
@@ -23,12 +26,35 @@ pub use http::{Http, Reply};
 pub use install::{HOME, Install};
 pub use kubelet::Kubelet;
 pub use objects::*;
+pub use proxy::Proxy;
 pub use relay::Relay;
 pub use server::{Server, memory, stat};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_poolgate");
 /// For conditions that have no deadline of their own. It is long, for a machine that is busy.
 pub const PATIENCE: u64 = 60;
+
+/// The binary of `puppet.rs`. `cargo test --test NAME` alone would not build it.
+pub fn puppet() -> &'static Path {
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let build = ["build", "--quiet", "--locked", "--example", "kube_puppet"];
+        Ran::of(cargo().args(build)).ok();
+        Path::new(BINARY).parent().unwrap().with_file_name("debug/examples/kube_puppet")
+    });
+    &BUILT
+}
+
+/// Without the variables that cargo gives a test, which would make it build ring and all above it again.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.current_dir(repo(""));
+    cargo
+}
 
 pub fn repo(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

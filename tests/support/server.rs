@@ -43,11 +43,14 @@ impl Server {
 
     /// Starts it on these files of its own folder: `config.yaml` and `objects.yaml`.
     pub fn with(config: &str, objects: &str) -> Self {
+        Self::with_program(&mut Command::new(BINARY), config, objects)
+    }
+
+    pub fn with_program(program: &mut Command, config: &str, objects: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("config.yaml"), config).unwrap();
         fs::write(folder.path().join("objects.yaml"), objects).unwrap();
-        Self::spawn_in(folder, Command::new(BINARY).args(["serve", "--config=config.yaml", "--objects=objects.yaml"]))
-            .ready()
+        Self::spawn_in(folder, program.args(["serve", "--config=config.yaml", "--objects=objects.yaml"])).ready()
     }
 
     pub fn ready(self) -> Self {
@@ -106,13 +109,18 @@ impl Server {
         Http::unverified().get(&format!("http://{}{path}", self.ops_address())).unwrap()
     }
 
-    /// The sum of the series that start with `prefix`.
+    /// The sum of the series that start with `prefix`, of which there must be one.
+    #[track_caller]
     pub fn metric(&self, prefix: &str) -> f64 {
+        self.try_metric(prefix).unwrap()
+    }
+
+    /// For a series that appears only when something has happened, or goes when its object does.
+    pub fn try_metric(&self, prefix: &str) -> Result<f64, String> {
         let text = self.ops("/metrics").body;
-        text.lines()
-            .filter(|line| line.starts_with(prefix))
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum()
+        let series = text.lines().filter(|line| line.starts_with(prefix));
+        let values = series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+        values.reduce(|sum, value| sum + value).ok_or(format!("no series starts with {prefix}"))
     }
 
     /// The worker processes that are alive.

@@ -74,7 +74,7 @@ impl Round {
 
         let shortages = due.iter().filter_map(|&(index, _)| Some((index, self.quotas[index].shortage(claim)?)));
         if let Some((index, row)) = shortages.min_by_key(|(_, row)| row.fit) {
-            return self.refuse(id, Some(index), LedgerError::Full(row));
+            return self.refuse(id, Some(index), LedgerError::Full(row.into()));
         }
         if let Some(&(index, _)) = due.iter().find(|(index, new)| !self.quotas[*index].has_room_for(new)) {
             let name = self.quotas[index].name();

@@ -54,6 +54,16 @@ fn a_plugin_that_replaces_its_object_admits_nothing_even_under_ignore() {
 }
 
 #[test]
+fn a_plugin_that_is_not_enforced_denies_nothing_whatever_it_does() {
+    for fault in ["panic", "hang", "replace"] {
+        let plugins = format!("plugins: [{{name: puppet, mode: warn, args: {{fail: {fault}}}}}, {{name: isolation}}]");
+        let verdict = Gate::build(&registry(), &plugins, []).create(&pod(PLAIN));
+        assert_eq!(verdict.admitted()["spec"]["automountServiceAccountToken"], false);
+        assert!(verdict.warnings.starts_with("puppet: the plugin"), "{}", verdict.warnings);
+    }
+}
+
+#[test]
 fn the_registry_refuses_empty_repeated_and_unknown_names() {
     let mut registry = registry();
     let mut register = |name| registry.register(name, |_, _| Ok(Puppet::default())).unwrap_err();

@@ -63,7 +63,7 @@ fn adds_none(closed: &[&str], actual: Json<'_>, wanted: Json<'_>) -> bool {
 }
 
 fn is_blank(value: Json<'_>) -> bool {
-    value.is_null() || value == "" || (value.is_list() && value.is_empty())
+    value.is_null() || value.as_str() == Some("") || (value.is_list() && value.is_empty())
 }
 
 pub(super) fn field(key: &str, actual: Json<'_>, wanted: Json<'_>) -> bool {
