@@ -158,11 +158,14 @@ pub fn memory() {
         |when| println!("{when}: RSS {:.0} MiB, peak {:.0} MiB", server.memory("VmRSS"), server.memory("VmHWM"));
     report(format!("50,000 pods of {size} bytes, 5,000 nodes, 2,000 pools"));
 
-    // Watches that cannot be resumed list again. The pod that goes meanwhile shows when that is over.
+    // An API server that restarts forgets the history, so watches that are behind must list again. The pod
+    // that goes meanwhile shows when that is over.
     path.remove(&site.address);
     path.cut();
-    within(60, || equal(server.metric("poolgate_watch_errors_total{kind=\"Pod\"") > 0.0, true));
+    within(60, || equal(server.try_metric("poolgate_watch_errors_total{kind=\"Pod\"")? > 0.0, true));
     site.delete(&pod("default", "p0-0", json!({}))).unwrap();
+    site.script("stop-apiserver");
+    site.script("start-apiserver");
     path.add(&site.address, None);
     within(300, || equal(server.metric("poolgate_cache_objects{kind=\"Pod\""), 49_999.0));
     report("after a relist".into());

@@ -3,11 +3,11 @@
 use std::{
     io::Write,
     net::TcpStream,
-    sync::atomic::{AtomicBool, Ordering},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{load::quantile, opa, sample, support::*};
@@ -16,7 +16,91 @@ fn quiet_server(objects: &[Value]) -> Server {
     Server::with("plugins: [{name: pool-spec}, {name: pod-security}]", &documents(objects))
 }
 
+/// The server is killed past this, as it would be in a container. It is a quarter of the chart's limit.
+const MEMORY_CAP: f64 = 256.0;
+const LONGEST_WAIT: f64 = 250.0;
+
 pub fn abuse() {
+    hostile_shapes();
+    cached_pools();
+    flood();
+}
+
+/// Runs `work` under the memory cap, beside one client that sends ordinary reviews and probes.
+fn beside_ordinary_reviews<T: Send>(server: &Server, ordinary: &[Value], work: impl FnOnce() -> T + Send) -> T {
+    let mut times = Vec::new();
+    let result = thread::scope(|scope| {
+        let work = scope.spawn(work);
+        for review in ordinary.iter().cycle().take_while(|_| !work.is_finished()) {
+            let started = Instant::now();
+            assert_eq!(server.review("/validate", review)["allowed"], true);
+            assert_eq!(server.ops("/readyz").code, 200);
+            times.push(started.elapsed().as_secs_f64() * 1e3);
+            if memory(&[server.pid()], "VmHWM") > MEMORY_CAP {
+                kill_process(Pid::from_raw(server.pid() as i32).unwrap(), Signal::KILL).unwrap();
+                panic!("the server passed {MEMORY_CAP} MiB");
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        work.join().unwrap()
+    });
+    let (median, slowest, peak) = (quantile(&mut times, 0.5), quantile(&mut times, 1.0), server.memory("VmHWM"));
+    println!("  {} ordinary reviews meanwhile: median {median:.1} ms, slowest {slowest:.0} ms", times.len());
+    println!("  peak RSS {peak:.0} MiB, {:.2} of the cap", peak / MEMORY_CAP);
+    assert!(peak < MEMORY_CAP && slowest < LONGEST_WAIT);
+    result
+}
+
+fn hostile_shapes() {
+    let count = 40 * hostile::SHAPES.len();
+    println!("{count} generated pods and pools, eight at a time, with every built-in plugin and 5,000 nodes");
+    let server = Server::with(&hostile::config(), &hostile::cluster(5000, 10));
+    println!("  RSS before: {:.0} MiB", server.memory("VmRSS"));
+    let pod = sample::patched(sample::ordinary(), &server.review("/mutate", &sample::ordinary()));
+    let ordinary = [pod, creation(&pool("t0", "p", 3, json!({})))];
+    let mut answers = beside_ordinary_reviews(&server, &ordinary, || {
+        in_parallel(8, 0..count, |seed| {
+            let case = hostile::case(seed, 31 << 20);
+            let started = Instant::now();
+            let reply = server.post(case.path, &case.body);
+            let verdict = match reply.code {
+                503 => "told to try again",
+                _ if reply.json()["response"]["allowed"] == true => "admitted",
+                _ => "refused",
+            };
+            assert!(!reply.body.contains("InternalError"), "{}: {}", case.title, reply.body);
+            assert!(verdict != "admitted" || !case.is_too_large, "{}", case.title);
+            (started.elapsed(), verdict, case.title)
+        })
+    });
+    for verdict in ["admitted", "refused", "told to try again"] {
+        println!("  {} {verdict}", answers.iter().filter(|answer| answer.1 == verdict).count());
+    }
+    answers.sort();
+    let (time, _, title) = answers.last().unwrap();
+    println!("  the slowest answer, queueing included, took {} ms: {title}", time.as_millis());
+}
+
+fn cached_pools() {
+    let large = |index| pool("a", &format!("p{index}"), 0, json!({"env": vec![json!({"name": "E"}); 95_000]}));
+    let text: usize = (0..16).map(|index| large(index).to_string().len()).sum();
+    let server = Server::with(
+        "plugins: [{name: pod-security}]",
+        &(0..16).map(|index| large(index).to_string()).collect::<String>(),
+    );
+    // Reading the files takes memory, which the allocator gives back after a while.
+    thread::sleep(Duration::from_secs(3));
+    let before = server.memory("VmRSS");
+    for index in 0..16 {
+        let member = with(pod("a", "p", json!({})), json!({"metadata": {"labels": {POOL_LABEL: format!("p{index}")}}}));
+        assert_eq!(server.review("/validate", &creation(&member))["allowed"], true);
+    }
+    let grown = server.memory("VmRSS") - before;
+    println!("16 stored pools with {} MiB of text, and a pod of each: RSS grows by {grown:.0} MiB", text >> 20);
+}
+
+fn flood() {
+    println!("200 stalled connections and fifty 30 MiB bodies at once");
     let server = quiet_server(&[]);
     let stall = |_| {
         let mut stream = TcpStream::connect(server.address()).unwrap();
@@ -30,32 +114,15 @@ pub fn abuse() {
         .to_string()
         .replace("\"@\"", &format!("[{}0]", r#"{"a":{"a":{"a":0}}},"#.repeat((30 << 20) / 20)));
 
-    let (done, good, mut times) = (AtomicBool::new(false), sample::ordinary(), Vec::new());
-    let codes = thread::scope(|scope| {
-        let flood = scope.spawn(|| {
-            let codes = in_parallel(50, 0..50, |index| {
-                let reply = server.post("/validate", if index % 2 == 0 { &text } else { &tiny });
-                assert!(reply.code == 503 || reply.json()["response"]["allowed"] == false, "{reply:?}");
-                reply.code
-            });
-            done.store(true, Ordering::Relaxed);
-            codes
-        });
-        while !done.load(Ordering::Relaxed) && !flood.is_finished() {
-            let started = Instant::now();
-            assert_eq!(server.review("/validate", &good)["allowed"], true);
-            times.push(started.elapsed().as_secs_f64() * 1e3);
-        }
-        flood.join().unwrap()
+    let codes = beside_ordinary_reviews(&server, &[sample::ordinary()], || {
+        in_parallel(50, 0..50, |index| {
+            let reply = server.post("/validate", if index % 2 == 0 { &text } else { &tiny });
+            assert!(reply.code == 503 || reply.json()["response"]["allowed"] == false, "{reply:?}");
+            reply.code
+        })
     });
     let judged = codes.iter().filter(|code| **code == 200).count();
-    println!("200 stalled connections and fifty 30 MiB bodies: {judged} judged, {} told to try again", 50 - judged);
-    println!(
-        "{} ordinary reviews meanwhile, all right; the slowest took {:.0} ms",
-        times.len(),
-        quantile(&mut times, 1.0)
-    );
-    println!("peak RSS {:.0} MiB", server.memory("VmHWM"));
+    println!("  {judged} judged, {} told to try again", 50 - judged);
 }
 
 pub fn soak() {
