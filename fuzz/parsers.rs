@@ -6,10 +6,10 @@
 
 #[path = "../src"]
 mod source {
-    pub mod admission;
     pub mod json;
     pub mod resources;
-    pub mod api {
+    pub mod review;
+    pub mod objects {
         pub mod duration;
         pub mod image;
         mod name;
@@ -24,11 +24,11 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 use source::{
-    admission::{Response, Review},
-    api::{self, duration, image},
     json,
     jsonnet::import_path::{File, resolve},
+    objects::{self, duration, image},
     resources::{self, Quantity},
+    review::{Response, Review},
 };
 
 static PARSER: LazyLock<fn(&str)> = LazyLock::new(|| match std::env::var("PARSER").as_deref() {

@@ -31,17 +31,24 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    api::Kind,
-    cluster::{self, Live, Source, Task, fleet::Secrets},
+    cluster::{
+        Live, Source, Task,
+        fleet::Secrets,
+        {self},
+    },
     controllers::{
         fleet::{Rooms, Scout},
         supervised,
         webhooks::entries::Target,
     },
-    framework::{Cache, Handle, Registry},
+    framework::{Handle, Registry},
     jsonnet::Admissions,
+    objects::Kind,
     pki::Serving,
-    server::{self, Ops, Reviews, Shutdown},
+    server::{
+        Ops, Reviews, Shutdown, {self},
+    },
+    store::Cache,
 };
 
 /// What `poolgate serve` was asked to do.

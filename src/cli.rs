@@ -21,10 +21,12 @@ pub use controllers::Extensions;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    admission::printable,
-    app::logging::{self, Format},
+    app::logging::{
+        Format, {self},
+    },
     framework::Registry,
     jsonnet::worker,
+    review::printable,
 };
 
 /// Everything was admitted, fits, or was done.

@@ -28,7 +28,7 @@ use kube::{
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use watch::{Event, Recovery, Watched, fill, follow, report, watch};
 
-use crate::api::Stored;
+use crate::objects::Stored;
 
 /// The name of the Lease, of both webhook configurations, and of our field manager.
 pub(crate) const NAME: &str = "poolgate";

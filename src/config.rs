@@ -6,10 +6,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::API_VERSION,
-    framework::{Entry, Exemption, FailurePolicy, Handle, Manager, Match, Mode, Registry, RegistryError},
+    crds::policy::{FailurePolicy, Mode},
+    framework::{Entry, Exemption, Handle, Manager, Match, Registry, RegistryError},
     json::{Path, items},
-    manifest::{self, Document, FileError},
+    manifest::{
+        Document, FileError, {self},
+    },
+    objects::API_VERSION,
 };
 
 const DEFAULT: &str = include_str!("config/default.yaml");

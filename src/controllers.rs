@@ -16,8 +16,5 @@ mod report;
 mod supervise;
 pub(crate) mod webhooks;
 
-use crew::{Crew, Latest};
-use passes::{PassError, Passes};
-use report::{Reporter, condition, write_status};
 use supervise::supervise;
 pub(crate) use supervise::supervised;

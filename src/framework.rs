@@ -3,7 +3,6 @@
 //! `serve`, `check`, `probe` and `scan` all come through here. They differ only in what backs the
 //! [`Handle`]: watches, or files.
 
-mod cache;
 mod chain;
 mod context;
 mod dispatch;
@@ -18,9 +17,8 @@ mod scope;
 mod verdict;
 mod violation;
 
-pub(crate) use cache::{Cache, NodeUsage, Snapshot, Update};
+pub(crate) use context::Call;
 pub use context::Context;
-pub(crate) use context::{Call, Purpose};
 pub(crate) use dispatch::DEFAULT_TIMEOUT;
 pub(crate) use error::Cause;
 pub use error::{Error, ErrorKind};
@@ -33,10 +31,8 @@ pub use probe::{Probe, ProbeKind};
 pub use registry::{Args, BuildError, Factory, Registry, RegistryError};
 pub(crate) use replica::Sizing;
 pub(crate) use scope::{Exemption, Match};
-pub(crate) use verdict::{Notes, Refusal};
+pub(crate) use verdict::Notes;
 pub use violation::Violation;
-
-pub(crate) use crate::api::policy::{FailurePolicy, Mode};
 
 #[cfg(test)]
 mod tests;

@@ -4,40 +4,45 @@
 //! implement [`Plugin`], register it, and call [`run`] from your `main`: `examples/custom_plugin.rs`
 //! is a whole server made that way. To test a plugin with no server, see [`Manager`].
 
-mod admission;
-mod api;
 mod app;
 mod cli;
 mod cluster;
 mod config;
 mod controllers;
+mod crds;
 mod framework;
 mod json;
 mod jsonnet;
 mod manifest;
 mod metrics;
+mod objects;
 mod pki;
 mod plugins;
 mod poll;
 mod resources;
+mod review;
 mod server;
+mod store;
 #[cfg(test)]
 mod testing;
 mod turns;
 
-pub use admission::User;
-pub use api::{Container, ContainerKind, Kind, Pod, PodSummary, Pool};
 /// The attribute that an `impl` of [`Plugin`] needs.
 pub use async_trait::async_trait;
-pub use cli::{Extensions, run, run_with};
-pub use controllers::nodes::{Instance, NodeProvider};
-pub use framework::{
-    Args, BuildError, Context, Error, ErrorKind, Factory, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe,
-    ProbeKind, Registry, RegistryError, StartError, Violation,
-};
-pub use json::{Object, Path};
 /// Objects are read as this crate's `Value`, and edits are written with its `json!`.
 pub use serde_json;
+
+pub use crate::{
+    cli::{Extensions, run, run_with},
+    controllers::nodes::{Instance, NodeProvider},
+    framework::{
+        Args, BuildError, Context, Error, ErrorKind, Factory, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe,
+        ProbeKind, Registry, RegistryError, StartError, Violation,
+    },
+    json::{Object, Path},
+    objects::{Container, ContainerKind, Kind, Pod, PodSummary, Pool},
+    review::User,
+};
 
 /// Clients and watches over many clusters.
 pub mod fleet {

@@ -10,7 +10,9 @@ pub(crate) use files::{read_file, read_objects};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
 
-use crate::json::{self, Path};
+use crate::json::{
+    Path, {self},
+};
 
 /// A problem in a file, with its line where that is known.
 #[derive(Debug, thiserror::Error)]

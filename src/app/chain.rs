@@ -6,10 +6,10 @@ use anyhow::{Result, anyhow};
 use futures::FutureExt;
 
 use crate::{
-    api::{API_VERSION, Kind, Stored, quota::SandboxQuota},
     config::Config,
     controllers::quota::{Census, Prices},
     framework::{Handle, Manager, Registry},
+    objects::{API_VERSION, Kind, Stored, quota::SandboxQuota},
 };
 
 /// A started chain. Over files it also counts the quotas, since no controller will.

@@ -4,7 +4,9 @@
 //! admission. So lines are gathered, and dropped if they pile up.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{
+        IsTerminal, Write, {self},
+    },
     thread,
     time::Duration,
 };

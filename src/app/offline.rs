@@ -5,15 +5,14 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    api::{
-        API_VERSION, Kind, Stored,
-        admission::{Admission, JsonnetLibrary},
-        is_cluster_scoped,
-        quota::SandboxQuota,
-    },
-    framework::{Cache, Handle},
+    crds::admission::{Admission, JsonnetLibrary},
+    framework::Handle,
     json::text,
-    manifest::{self, Document, FileError},
+    manifest::{
+        Document, FileError, {self},
+    },
+    objects::{API_VERSION, Kind, Stored, is_cluster_scoped, quota::SandboxQuota},
+    store::Cache,
 };
 
 /// Manifests that were written for espejote may keep their apiVersion.

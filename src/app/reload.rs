@@ -9,7 +9,8 @@ use super::chain;
 use crate::{
     config::Config,
     controllers::fleet::Recipe,
-    framework::{FailurePolicy, Handle, Manager, Mode, Registry},
+    crds::policy::{FailurePolicy, Mode},
+    framework::{Handle, Manager, Registry},
     metrics::METRICS,
     poll,
 };

@@ -8,18 +8,25 @@ use serde_json::{Value, json};
 use super::{
     complain, exit_code,
     flags::Policy,
-    output::{self, Format, safe},
-    trial::{self, Outcome, Trial},
+    output::{
+        Format, safe, {self},
+    },
+    trial::{
+        Outcome, Trial, {self},
+    },
 };
 use crate::{
-    admission::{Denial, Reason},
-    api::{API_VERSION, admission::Admission},
     app::{chain, offline},
     config::Config,
+    crds::admission::Admission,
     framework::Registry,
     json::{Path, text},
     jsonnet::Admissions,
-    manifest::{self, Document, FileError},
+    manifest::{
+        Document, FileError, {self},
+    },
+    objects::API_VERSION,
+    review::{Denial, Reason},
 };
 
 #[derive(clap::Args)]

@@ -7,9 +7,11 @@ use hyper::Uri;
 use kube::Client;
 
 use crate::{
-    api::{duration, is_dns_label},
-    cluster::{self, Source},
+    cluster::{
+        Source, {self},
+    },
     controllers::webhooks::entries::{Address, Target},
+    objects::{duration, is_dns_label},
 };
 
 pub(super) const HOME: &str = "poolgate-system";

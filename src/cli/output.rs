@@ -1,12 +1,14 @@
 //! Writing to the terminal: colours, diffs, tables, and a reader that goes away.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{
+    IsTerminal, Write, {self},
+};
 
 use anyhow::Result;
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::{admission::printable, manifest::to_yaml};
+use crate::{manifest::to_yaml, review::printable};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {

@@ -7,14 +7,16 @@ use serde_json::json;
 
 use super::{
     SUCCESS,
-    flags::{self, Registration},
+    flags::{
+        Registration, {self},
+    },
     output::emit_yaml,
 };
 use crate::{
-    api::crds,
     cluster::NAME,
     config::Config,
     controllers::webhooks::{PHASES, entries::Address},
+    crds,
     framework::{Handle, Registry},
     pki::Directory,
 };

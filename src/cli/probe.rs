@@ -6,16 +6,20 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{
-    DENIED, Extensions, SUCCESS,
-    output::{self, Colour, Format, paint, safe},
+    DENIED, SUCCESS,
+    controllers::Extensions,
+    output::{
+        Colour, Format, paint, safe, {self},
+    },
     scene::{Scene, Survey},
     trial::Outcome,
 };
 use crate::{
-    api::{Kind, Pool, is_dns_name, limits, shape},
     app::offline,
-    framework::{Call, DEFAULT_TIMEOUT, Mode, Notes, Probe, Registry},
+    crds::policy::Mode,
+    framework::{Call, DEFAULT_TIMEOUT, Notes, Probe, Registry},
     json::JsonBuf,
+    objects::{Kind, Pool, is_dns_name, limits, shape},
 };
 
 #[derive(clap::Args)]

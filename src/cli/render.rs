@@ -15,16 +15,14 @@ use super::{
     output::{emit, safe},
 };
 use crate::{
-    api::{
-        Kind, Stored, is_cluster_scoped,
-        managed::{ManagedResource, Wiring},
-    },
     app::offline,
     cluster::discovery::Discovery,
     controllers::managed::render::{DELETE, Input, Item, TriggerData, render},
+    crds::managed::{ManagedResource, Wiring},
     json::{Path, text},
     jsonnet::{Libraries, Workers},
     manifest,
+    objects::{Kind, Stored, is_cluster_scoped},
 };
 
 #[derive(clap::Args)]

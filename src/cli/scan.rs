@@ -9,16 +9,21 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Extensions, exit_code,
-    output::{self, Format},
+    controllers::Extensions,
+    exit_code,
+    output::{
+        Format, {self},
+    },
     scene::{Scene, Survey},
-    trial::{self, Outcome, Trial},
+    trial::{
+        Outcome, Trial, {self},
+    },
 };
 use crate::{
-    admission::{Denial, Reason},
-    api::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
     cluster,
     framework::Registry,
+    objects::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
+    review::{Denial, Reason},
 };
 
 const PROGRESS: Duration = Duration::from_secs(2);

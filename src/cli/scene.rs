@@ -8,17 +8,20 @@ use kube::Client;
 use tokio::time::timeout;
 
 use super::{
-    Extensions, complain,
+    complain,
+    controllers::Extensions,
     flags::{Connection, Policy},
 };
 use crate::{
     app::{chain, offline},
     cluster::{
-        self, Live,
+        Live,
         fleet::{Fleet, Health, Secrets},
+        {self},
     },
     config::Config,
-    framework::{Cache, Handle, Manager, Registry},
+    framework::{Handle, Manager, Registry},
+    store::Cache,
 };
 
 /// The flags that say where to look, and what to judge by.

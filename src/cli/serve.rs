@@ -9,12 +9,17 @@ use tracing::level_filters::LevelFilter;
 use super::{
     SUCCESS, UNUSABLE,
     controllers::{Controllers, Extensions},
-    flags::{self, Registration, at_least},
+    flags::{
+        Registration, at_least, {self},
+    },
 };
 use crate::{
     app::{
-        self, Leadership, Settings,
-        logging::{self, Format},
+        Leadership, Settings,
+        logging::{
+            Format, {self},
+        },
+        {self},
     },
     cluster::Source,
     framework::Registry,

@@ -7,11 +7,14 @@ use tokio::time::Instant;
 
 use super::output::{Colour, paint, safe, warnings};
 use crate::{
-    admission::{Denial, Response, Review},
-    api::admission::{Admission, title},
-    framework::{DEFAULT_TIMEOUT, Manager, Mode, Phase},
+    crds::{
+        admission::{Admission, title},
+        policy::Mode,
+    },
+    framework::{DEFAULT_TIMEOUT, Manager, Phase},
     json::{apply_patch, text},
     jsonnet::{Admissions, matching},
+    review::{Denial, Response, Review},
 };
 
 pub(super) struct Trial<'a> {

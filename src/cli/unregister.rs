@@ -7,11 +7,15 @@ use kube::{Client, api::DeleteParams};
 
 use super::{
     SUCCESS,
-    flags::{self, Connection},
+    flags::{
+        Connection, {self},
+    },
     output::{emit, note},
 };
 use crate::{
-    cluster::{self, NAME, lease},
+    cluster::{
+        NAME, lease, {self},
+    },
     controllers::webhooks::{PHASES, kind},
 };
 

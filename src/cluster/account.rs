@@ -13,8 +13,8 @@ use kube::{Client, api::PostParams, client::Body};
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{api, describe};
-use crate::api::{Kind, is_dns_name};
+use super::{api, error::describe};
+use crate::objects::{Kind, is_dns_name};
 
 const ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
 /// The shortest that the API server issues.

@@ -5,10 +5,16 @@ use futures::{Stream, TryStreamExt, stream};
 use kube::{Api, Client, api::ListParams};
 use tokio::time::Instant;
 
-use super::{api, code, describe, found, ledger::Ledger, watch::PAGE};
+use super::{
+    api,
+    error::{code, describe, found},
+    ledger::Ledger,
+    watch::PAGE,
+};
 use crate::{
-    api::{Kind, Stored, quota::Claim},
-    framework::{Backend, Cache, Cause, LedgerError, Update},
+    framework::{Backend, Cause, LedgerError},
+    objects::{Kind, Stored, quota::Claim},
+    store::{Cache, Update},
 };
 
 pub(crate) struct Live {

@@ -8,11 +8,11 @@ use std::time::Duration;
 use hyper::{Method, Request, Response, Uri, rt};
 use hyper_util::{
     client::legacy::{
-        self,
         connect::{
             Connection, HttpConnector,
             proxy::{SocksV5, Tunnel},
         },
+        {self},
     },
     rt::{TokioExecutor, TokioTimer},
 };

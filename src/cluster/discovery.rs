@@ -8,8 +8,8 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::{code, describe};
-use crate::api::is_path_segment;
+use super::error::{code, describe};
+use crate::objects::is_path_segment;
 
 pub(crate) struct Discovery {
     pub client: Client,

@@ -15,11 +15,18 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Event, Recovery, Task, api, describe, follow, list_pages, spawn};
+use super::{
+    Task, api,
+    backend::list_pages,
+    error::describe,
+    spawn,
+    watch::{Event, Recovery, follow},
+};
 use crate::{
-    api::{Kind, is_path_segment},
-    framework::{Error, Update},
+    framework::Error,
     json::Object,
+    objects::{Kind, is_path_segment},
+    store::Update,
 };
 
 const LIST: Duration = Duration::from_secs(10);

@@ -17,7 +17,10 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::{NAME, code, describe};
+use super::{
+    NAME,
+    error::{code, describe},
+};
 use crate::metrics::METRICS;
 
 /// On the Lease, stops the webhook configurations from being written.

@@ -22,13 +22,18 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Task, api, code, describe, list_pages, spawn};
+use super::{
+    Task, api,
+    backend::list_pages,
+    error::{code, describe},
+    spawn,
+};
 use crate::{
-    api::{
+    framework::{Error, LedgerError},
+    objects::{
         Kind,
         quota::{Claim, SandboxQuota},
     },
-    framework::{Error, LedgerError},
     turns,
 };
 

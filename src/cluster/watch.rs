@@ -9,11 +9,15 @@ use futures::StreamExt;
 use kube::{Api, Client, api::WatchParams, runtime::watcher};
 use tokio::{sync::watch, time::sleep};
 
-use super::{Backoff, Task, api, code, describe, spawn};
+use super::{
+    Backoff, Task, api,
+    error::{code, describe},
+    spawn,
+};
 use crate::{
-    api::{Key, Kind, Stored},
-    framework::{Cache, Update},
     metrics::METRICS,
+    objects::{Key, Kind, Stored},
+    store::{Cache, Update},
 };
 
 /// A page is held whole while it is read: this many pods are about a megabyte.

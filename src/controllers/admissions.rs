@@ -14,23 +14,24 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{
-    PassError, Passes, Reporter, condition,
+    passes::{PassError, Passes},
+    report::{Reporter, condition, write_status},
     webhooks::{
-        self, Dynamic, DynamicEntries, PHASES, Webhooks,
+        Dynamic, DynamicEntries, PHASES, Webhooks,
         entries::{dynamic_name, dynamic_path},
+        {self},
     },
-    write_status,
 };
 use crate::{
-    api::{
-        Kind, Stored,
-        admission::{Admission, kind_in},
-        excluded_namespaces,
+    cluster::{
+        NAME, Watched, {self},
     },
-    cluster::{self, NAME, Watched},
-    framework::{Cache, Phase},
+    crds::admission::{Admission, kind_in},
+    framework::Phase,
     json::items,
     jsonnet::{Admissions, EvalError},
+    objects::{Kind, Stored, excluded_namespaces},
+    store::Cache,
 };
 
 const MAX_ENTRY: usize = 16 << 10;

@@ -15,13 +15,20 @@ use rotation::{Material, Step};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{PassError, Passes, webhooks};
+use super::{
+    passes::{PassError, Passes},
+    webhooks,
+};
 use crate::{
-    api::Kind,
-    cluster::{self, NAME, Watched},
+    cluster::{
+        NAME, Watched, {self},
+    },
     json::{items, text},
     metrics::METRICS,
-    pki::{self, Pair, Serving},
+    objects::Kind,
+    pki::{
+        Pair, Serving, {self},
+    },
 };
 
 /// When the current step of a rotation began, in seconds since the epoch.

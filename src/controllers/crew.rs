@@ -6,8 +6,10 @@ use tokio::sync::watch;
 
 use super::supervise;
 use crate::{
-    api::Stored,
-    cluster::{self, Task},
+    cluster::{
+        Task, {self},
+    },
+    objects::Stored,
 };
 
 /// The latest version of the object that a task is for.

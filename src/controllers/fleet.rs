@@ -12,13 +12,14 @@ use parking_lot::RwLock;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    api::{Kind, Pool},
     cluster::{
-        self,
         fleet::{Fleet, Health, Member, MemberSource, for_each_member},
+        {self},
     },
-    framework::{Cache, Call, Elsewhere, Handle, Manager},
+    framework::{Call, Elsewhere, Handle, Manager},
     metrics::METRICS,
+    objects::{Kind, Pool},
+    store::Cache,
 };
 
 /// A hint is not worth more of a request's time than this.

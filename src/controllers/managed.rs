@@ -14,12 +14,13 @@ use std::sync::Arc;
 
 use kube::{Client, runtime::watcher};
 
-use super::{Crew, Reporter};
+use super::{crew::Crew, report::Reporter};
 use crate::{
-    api::{Kind, Stored, managed::ManagedResource},
     cluster::Watched,
+    crds::managed::ManagedResource,
     framework::Handle,
     jsonnet::Workers,
+    objects::{Kind, Stored},
 };
 
 /// These are apart from the workers of admissions, so that rendering never delays a review.

@@ -27,13 +27,16 @@ use tokio::{
     time::{MissedTickBehavior, interval, timeout},
 };
 
-use super::{PassError, Passes, Reporter};
+use super::{
+    passes::{PassError, Passes},
+    report::Reporter,
+};
 use crate::{
-    api::{Kind, SHUTDOWN_TAINT, Stored},
     cluster,
-    framework::Update,
     json::{items, text},
     metrics::METRICS,
+    objects::{Kind, SHUTDOWN_TAINT, Stored},
+    store::Update,
 };
 
 const ATTACHMENT: Kind = Kind::new("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments");

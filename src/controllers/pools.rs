@@ -14,17 +14,17 @@ mod status;
 
 use std::{collections::HashSet, sync::Arc};
 
-use children::{Child, Children};
+use children::Children;
 use kube::Client;
 use pass::Reconciler;
 use pod::PodState;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
 
-use super::{Crew, Reporter};
+use super::{crew::Crew, report::Reporter};
 use crate::{
-    api::{Kind, Stored, rollout::MANAGED_BY},
     framework::Manager,
+    objects::{Kind, Stored, rollout::MANAGED_BY},
 };
 
 const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");

@@ -26,12 +26,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{PassError, Passes};
-use crate::{
-    api::Kind,
-    cluster,
-    framework::{Cache, Manager},
-};
+use super::passes::{PassError, Passes};
+use crate::{cluster, framework::Manager, objects::Kind, store::Cache};
 
 const PRICING: [Kind; 2] = [Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS];
 const COUNTED: [Kind; 4] = [Kind::POOL, Kind::QUOTA, Kind::NAMESPACE, Kind::POD];

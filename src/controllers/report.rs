@@ -12,10 +12,12 @@ use kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    admission::printable,
-    api::{Kind, Stored},
-    cluster::{self, NAME},
+    cluster::{
+        NAME, {self},
+    },
     json::{clip, entries, items, text},
+    objects::{Kind, Stored},
+    review::printable,
 };
 
 /// The API server refuses an event's note past 1,024 bytes, and escapes can lengthen a text.

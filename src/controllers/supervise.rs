@@ -6,7 +6,9 @@ use futures::future::BoxFuture;
 use tokio::time::sleep;
 
 use crate::{
-    cluster::{self, Backoff},
+    cluster::{
+        Backoff, {self},
+    },
     metrics::METRICS,
 };
 

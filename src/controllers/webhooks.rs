@@ -20,11 +20,13 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 
-use super::{PassError, Passes};
+use super::passes::{PassError, Passes};
 use crate::{
-    api::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
-    cluster::{self, NAME, Watched, lease},
+    cluster::{
+        NAME, Watched, lease, {self},
+    },
     framework::{Manager, Phase},
+    objects::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
     pki::Serving,
 };
 

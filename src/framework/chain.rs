@@ -9,15 +9,18 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Call, Context, Entry, Error, ErrorKind, FailurePolicy, Hook, Manager, Mode, Notes, Phase, Plugin, Purpose, Refusal,
-    Violation,
-    context::{Cap, Output},
+    context::{Call, Cap, Context, Output, Purpose},
+    error::{Error, ErrorKind},
+    manager::{Entry, Manager},
+    plugin::{Hook, Phase, Plugin},
     replica::Sizing,
-    violation::Inherited,
+    verdict::{Notes, Refusal},
+    violation::{Inherited, Violation},
 };
 use crate::{
-    api::{ContainerKind, Pod, Pool},
+    crds::policy::{FailurePolicy, Mode},
     json::{Object, Path, Segment},
+    objects::{ContainerKind, Pod, Pool},
 };
 
 /// A pod or a pool.

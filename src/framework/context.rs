@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Handle, Phase, replica::Sizing};
+use super::{handle::Handle, plugin::Phase, replica::Sizing};
 use crate::{
-    admission::User,
-    api::quota::{Claim, Headroom},
+    objects::quota::{Claim, Headroom},
+    review::User,
 };
 
 /// The facts of one request.

@@ -12,11 +12,18 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Call, Error, Manager, Mode, Notes, Phase, Purpose, Refusal, verdict::ENGINE};
+use super::{
+    context::{Call, Purpose},
+    error::Error,
+    manager::Manager,
+    plugin::Phase,
+    verdict::{ENGINE, Notes, Refusal},
+};
 use crate::{
-    admission::{Denial, Operation, Parsed, Reason, Request, Response, Review},
-    api::{Kind, limits},
+    crds::policy::Mode,
     json::{Edit, clip},
+    objects::{Kind, limits},
+    review::{Denial, Operation, Parsed, Reason, Request, Response, Review},
 };
 
 /// The API server's default for a webhook.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::Violation;
-use crate::admission::Reason;
+use super::violation::Violation;
+use crate::review::Reason;
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 

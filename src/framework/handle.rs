@@ -10,14 +10,18 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::{Cache, Call, Cause, Error};
+use super::{
+    context::Call,
+    error::{Cause, Error},
+};
 use crate::{
-    api::{
+    json::{Object, text},
+    objects::{
         Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name, is_path_segment,
         quota::{Claim, Headroom},
         selector::Labels,
     },
-    json::{Object, text},
+    store::Cache,
 };
 
 const LIVE_READ: Duration = Duration::from_secs(3);

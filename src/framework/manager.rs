@@ -3,9 +3,17 @@
 use std::fmt;
 
 use super::{
-    Call, Error, Exemption, FailurePolicy, Handle, Hooks, Match, Mode, Plugin, Violation, violation::MISSING_EDIT,
+    context::Call,
+    error::Error,
+    handle::Handle,
+    plugin::{Hooks, Plugin},
+    scope::{Exemption, Match},
+    violation::{MISSING_EDIT, Violation},
 };
-use crate::api::{Kind, Pod};
+use crate::{
+    crds::policy::{FailurePolicy, Mode},
+    objects::{Kind, Pod},
+};
 
 /// A plugin with the settings of its config entry.
 pub(crate) struct Entry {

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::{Context, Error, Handle};
-use crate::api::{Pod, Pool};
+use super::{context::Context, error::Error, handle::Handle};
+use crate::objects::{Pod, Pool};
 
 /// One of the two passes that the API server makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

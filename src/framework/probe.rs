@@ -1,10 +1,17 @@
 //! Finds how many replicas the whole chain accepts. It never reserves anything.
 
 use super::{
-    Call, DEFAULT_TIMEOUT, Error, ErrorKind, Hook, Manager, Notes, Phase, Purpose, Refusal, Violation, chain::Pass,
+    chain::Pass,
+    context::{Call, Purpose},
+    dispatch::DEFAULT_TIMEOUT,
+    error::{Error, ErrorKind},
+    manager::Manager,
+    plugin::{Hook, Phase},
     replica::Sizing,
+    verdict::{Notes, Refusal},
+    violation::Violation,
 };
-use crate::api::{Pool, limits, shape};
+use crate::objects::{Pool, limits, shape};
 
 /// How a probe ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Handle, Plugin, verdict::ENGINE};
-use crate::{api::typed, json::Path};
+use super::{handle::Handle, plugin::Plugin, verdict::ENGINE};
+use crate::{json::Path, objects::typed};
 
 /// Makes a plugin from the `args` of a config entry.
 pub type Factory = dyn Fn(&Handle, &Args) -> Result<Box<dyn Plugin>, BuildError> + Send + Sync;

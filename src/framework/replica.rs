@@ -10,12 +10,21 @@ use std::{
 
 use serde_json::json;
 
-use super::{Call, Error, Hook, Manager, Mode, Notes, Phase, Purpose, Refusal, Violation, chain::Pass};
+use super::{
+    chain::Pass,
+    context::{Call, Purpose},
+    error::Error,
+    manager::Manager,
+    plugin::{Hook, Phase},
+    verdict::{Notes, Refusal},
+    violation::Violation,
+};
 use crate::{
-    admission::Reason,
-    api::{ContainerKind, Kind, Pod, Pool, limits},
+    crds::policy::Mode,
     json::{Json, JsonBuf, Object, Path, Segment},
+    objects::{ContainerKind, Kind, Pod, Pool, limits},
     resources::{PodCost, PodResources},
+    review::Reason,
 };
 
 /// One pod of a pool, as it would be stored.

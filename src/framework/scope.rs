@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::{Call, Violation};
+use super::{context::Call, violation::Violation};
 use crate::{
-    api::{
+    json::{Object, not_null},
+    objects::{
         Container, Pod,
         image::{Pattern, Reference},
         selector::{Labels, Selector},
     },
-    json::{Object, not_null},
 };
 
 /// A name, or a prefix followed by `*`.

@@ -15,8 +15,8 @@ use serde::Deserialize;
 
 use super::*;
 use crate::{
-    api::{Pod, Pool},
     json::Path,
+    objects::{Pod, Pool},
     testing::Gate,
 };
 

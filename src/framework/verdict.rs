@@ -2,10 +2,14 @@
 
 use std::{fmt, time::Duration};
 
-use super::{Error, ErrorKind, Mode, context::Cap};
+use super::{
+    context::Cap,
+    error::{Error, ErrorKind},
+};
 use crate::{
-    admission::Reason,
-    api::quota::{Claim, Headroom},
+    crds::policy::Mode,
+    objects::quota::{Claim, Headroom},
+    review::Reason,
 };
 
 /// In place of a plugin's name, on what the engine itself refuses.

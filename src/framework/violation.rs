@@ -3,8 +3,10 @@
 use std::{collections::HashMap, fmt};
 
 use crate::{
-    api::{Pod, limits::Excess},
-    json::{self, Edit, Object, Path, Segment},
+    json::{
+        Edit, Object, Path, Segment, {self},
+    },
+    objects::{Pod, limits::Excess},
 };
 
 /// The check of a violation that stands for an edit made in the validating phase.

@@ -4,7 +4,9 @@
 
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor, {self},
+};
 
 use super::{
     document::JsonBuf,

@@ -7,16 +7,22 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{EvalError, Libraries, Task, Workers, matching};
+use super::{
+    imports::Libraries,
+    matching,
+    protocol::Task,
+    workers::{EvalError, Workers},
+};
 use crate::{
-    admission::{Operation, Reason, Request, Response, Review},
-    api::{
-        Key, Kind, Stored,
+    crds::{
         admission::{Admission, AdmissionSpec, kind_in, title},
+        policy::{FailurePolicy, Mode},
     },
-    framework::{FailurePolicy, Handle, Mode},
+    framework::Handle,
     json::clip,
     metrics::METRICS,
+    objects::{Key, Kind, Stored},
+    review::{Operation, Reason, Request, Response, Review},
 };
 
 /// Kept back from an admission's timeout, for the answer to travel in.

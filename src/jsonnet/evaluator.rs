@@ -19,7 +19,7 @@ use super::{
     imports::BUILT_IN,
     protocol::{Output, Task},
 };
-use crate::{admission::Review, api::POOL_LABEL, json::apply_patch, manifest};
+use crate::{json::apply_patch, manifest, objects::POOL_LABEL, review::Review};
 
 const LIBRARY: &str = include_str!("poolgate.libsonnet");
 const INPUT: &str = "poolgate.input";

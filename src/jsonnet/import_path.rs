@@ -1,6 +1,6 @@
 //! The shapes of an import path: `NAME/KEY`, `lib/NAME/KEY`, and inside a library, `KEY`.
 
-use crate::api::is_dns_name;
+use crate::objects::is_dns_name;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct File<'a> {

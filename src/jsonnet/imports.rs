@@ -6,11 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::import_path::{File, resolve};
-use crate::{
-    api::{Kind, admission::JsonnetLibrary},
-    framework::Handle,
-    json::clip,
-};
+use crate::{crds::admission::JsonnetLibrary, framework::Handle, json::clip, objects::Kind};
 
 /// The built-in library, which the worker holds itself.
 pub(super) const BUILT_IN: [&str; 2] = ["poolgate.libsonnet", "espejote.libsonnet"];

@@ -5,13 +5,9 @@ use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use serde_json::value::RawValue;
 
 use crate::{
-    admission::Request,
-    api::{
-        Kind, Stored,
-        admission::{WebhookSettings, hidden_resources},
-        excluded_namespaces,
-        selector::Labels,
-    },
+    crds::admission::{WebhookSettings, hidden_resources},
+    objects::{Kind, Stored, excluded_namespaces, selector::Labels},
+    review::Request,
 };
 
 /// What the pool controller makes is a tenant's, so it is not hidden with the rest of poolgate's own

@@ -2,7 +2,9 @@
 //!
 //! A message is two lengths, a JSON header, and a body of text, which so needs no escaping.
 
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};

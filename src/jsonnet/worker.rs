@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     process::ExitCode,
     thread,
     time::Duration,
@@ -13,7 +15,9 @@ use rustix::process::{Resource, Rlimit, getppid, nice, setrlimit};
 
 use super::{
     evaluator::Machine,
-    protocol::{self, FromWorker, ToWorker},
+    protocol::{
+        FromWorker, ToWorker, {self},
+    },
 };
 use crate::json::clip;
 

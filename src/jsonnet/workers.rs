@@ -11,7 +11,9 @@ use tokio::{
 
 use super::{
     imports::Libraries,
-    protocol::{self, FromWorker, Output, Task, ToWorker},
+    protocol::{
+        FromWorker, Output, Task, ToWorker, {self},
+    },
     worker,
 };
 use crate::{metrics::METRICS, turns::Turns};

@@ -1,8 +1,12 @@
 //! Finds and reads the files that a command was given: files, folders, and `-` for standard input.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read},
+    fs::{
+        File, {self},
+    },
+    io::{
+        Read, {self},
+    },
     path::{Path, PathBuf},
 };
 

@@ -6,7 +6,9 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
 use super::{Lines, scalar};
-use crate::json::{self, MAX_DEPTH, MAX_VALUES, Path, Segment};
+use crate::json::{
+    MAX_DEPTH, MAX_VALUES, Path, Segment, {self},
+};
 
 /// The most text that anchors and aliases may copy in one file.
 const MAX_COPIED_BYTES: usize = 32 << 20;

@@ -1,13 +1,17 @@
 //! `tls.crt`, `tls.key` and `ca.crt` in a folder.
 
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, Write},
+    fs::{
+        File, OpenOptions, {self},
+    },
+    io::{
+        Write, {self},
+    },
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
-use super::{Identity, Pair, PkiError, Serving, now};
+use super::{Identity, PkiError, Serving, issue::Pair, now};
 use crate::{metrics::METRICS, poll};
 
 const DEVELOPMENT_CA: &str = "poolgate development CA";

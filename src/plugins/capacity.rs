@@ -11,9 +11,10 @@ use async_trait::async_trait;
 use placement::Placement;
 
 use crate::{
-    api::{Kind, NodeSummary, Pool, quota::Headroom},
-    framework::{Context, Error, Handle, Hook, Hooks, NodeUsage, Plugin},
+    framework::{Context, Error, Handle, Hook, Hooks, Plugin},
+    objects::{Kind, NodeSummary, Pool, quota::Headroom},
     resources::{Quantity, ResourceList},
+    store::NodeUsage,
 };
 
 pub(super) struct Capacity;

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::sidecar::compare::is_closed;
 use crate::{
-    api::{ContainerKind, Pod, Pool, shape, typed},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Plugin},
     json::{JsonBuf, Path, Segment, entries},
+    objects::{ContainerKind, Pod, Pool, shape, typed},
 };
 
 /// Objects whose fields exclude one another, and which are therefore filled whole or not at all.

@@ -4,12 +4,12 @@ use async_trait::async_trait;
 use serde::Deserialize;
 
 use crate::{
-    api::{
+    framework::{Context, Error, Hook, Hooks, Plugin, Violation},
+    json::{Path, quote},
+    objects::{
         Pod, Pool,
         image::{Pattern, Reference},
     },
-    framework::{Context, Error, Hook, Hooks, Plugin, Violation},
-    json::{Path, quote},
 };
 
 #[derive(Default, Deserialize)]

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use serde::Deserialize;
 
 use crate::{
-    api::{Container, Pod, Pool, is_dns_name},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Phase, Plugin, Violation},
     json::{Json, Path, quote},
+    objects::{Container, Pod, Pool, is_dns_name},
 };
 
 const RUNTIME_CLASS: &str = "runtime-class";

@@ -21,9 +21,9 @@ use async_trait::async_trait;
 use serde::Deserialize;
 
 use crate::{
-    api::{Container, Pod, Pool},
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
     json::{Json, Path},
+    objects::{Container, Pod, Pool},
 };
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]

@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaimTemplate;
 use serde::Deserialize;
 
 use crate::{
-    api::{Pool, Share, duration, is_dns_label, rollout::Rollout, typed},
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
     json::{Json, Path, quote},
+    objects::{Pool, Share, duration, is_dns_label, rollout::Rollout, typed},
 };
 
 /// The pool's name becomes a label value on its pods.

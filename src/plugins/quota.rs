@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 
 use crate::{
-    api::{
+    framework::{Context, Error, Handle, Hook, Hooks, Plugin, Sizing, Violation},
+    objects::{
         ContainerKind, Kind, Pod, Pool,
         quota::{Charge, Claim, InvalidQuota, SandboxQuota},
     },
-    framework::{Context, Error, Handle, Hook, Hooks, Plugin, Sizing, Violation},
 };
 
 pub(super) struct Quota;

@@ -8,13 +8,13 @@ use serde::Deserialize;
 
 use super::unset;
 use crate::{
-    api::{
+    framework::{Context, Error, Handle, Hook, Hooks, Plugin},
+    json::Json,
+    objects::{
         ContainerKind, Kind, Pod, Pool,
         quota::Headroom,
         selector::{Operator, Requirement},
     },
-    framework::{Context, Error, Handle, Hook, Hooks, Plugin},
-    json::Json,
     resources::{PodCost, Quantity, ResourceList},
 };
 

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{ContainerKind, Pod, Pool, shape, typed},
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Phase, Plugin, Violation},
     json::{Json, JsonBuf, Path, quote, text},
+    objects::{ContainerKind, Pod, Pool, shape, typed},
 };
 
 #[derive(Default, Deserialize)]

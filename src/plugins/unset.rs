@@ -4,9 +4,9 @@
 use std::collections::HashMap;
 
 use crate::{
-    api::{ContainerKind, Pod, Pool},
     framework::Violation,
     json::Path,
+    objects::{ContainerKind, Pod, Pool},
 };
 
 pub(super) const CHECK: &str = "unset-resource";

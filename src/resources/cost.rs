@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Quantity, ResourceList};
+use super::{list::ResourceList, quantity::Quantity};
 use crate::json::Json;
 
 /// The parts of a pod's spec that decide its cost, and the node that bears it.

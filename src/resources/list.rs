@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Quantity;
+use super::quantity::Quantity;
 use crate::json::Json;
 
 /// Amounts by resource name. A sorted `Vec`, because the cache holds these for every pod and a

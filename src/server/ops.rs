@@ -12,7 +12,7 @@ use axum::{
 use tokio::{runtime, sync::watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{framework::Cache, metrics::METRICS};
+use crate::{metrics::METRICS, store::Cache};
 
 #[derive(Clone)]
 pub(crate) struct Ops {

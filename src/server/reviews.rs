@@ -26,14 +26,18 @@ use super::{
     telemetry,
 };
 use crate::{
-    admission::{NotAReview, Parsed, Review, printable},
-    api::{Key, duration},
     framework::{DEFAULT_TIMEOUT, Manager, Notes, Phase},
     json::clip,
     jsonnet::Admissions,
-    manifest::{self, NotText},
+    manifest::{
+        NotText, {self},
+    },
     metrics::METRICS,
-    turns::{self, Turns},
+    objects::{Key, duration},
+    review::{NotAReview, Parsed, Review, printable},
+    turns::{
+        Turns, {self},
+    },
 };
 
 /// Parsing more than this takes over a millisecond.

@@ -3,10 +3,11 @@
 use axum::http::StatusCode;
 
 use crate::{
-    admission::{Response, Review},
-    framework::{Mode, Notes},
+    crds::policy::Mode,
+    framework::Notes,
     json::clip,
     metrics::METRICS,
+    review::{Response, Review},
 };
 
 /// Messages quote the object's fields, so they are not logged.

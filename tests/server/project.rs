@@ -9,7 +9,7 @@ use std::{
 use crate::support::*;
 
 /// A module may import only those before it. That also rules out cycles.
-const ORDER: &str = "metrics poll turns json resources manifest admission api pki framework plugins cluster jsonnet server controllers config app cli";
+const ORDER: &str = "metrics poll turns json resources manifest review objects crds pki store framework plugins cluster jsonnet server controllers config app cli";
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -9,16 +9,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{
-        Kind, Stored,
-        admission::JsonnetLibrary,
-        is_cluster_scoped,
-        managed::{Selection, Wiring},
-    },
     app::offline,
     cli::output::note,
-    cluster::{self, discovery::Discovery},
+    cluster::{
+        discovery::Discovery,
+        {self},
+    },
+    crds::{
+        admission::JsonnetLibrary,
+        managed::{Selection, Wiring},
+    },
     manifest::Document,
+    objects::{Kind, Stored, is_cluster_scoped},
 };
 
 /// The format of `--input`.

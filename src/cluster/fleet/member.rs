@@ -10,7 +10,11 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{self, Task, describe},
+    cluster::{
+        Task,
+        error::describe,
+        {self},
+    },
     json::{entries, items},
     manifest,
 };

@@ -7,9 +7,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, api::ListParams, runtime::watcher};
 
 use crate::{
-    api::{Kind, Stored},
-    cluster::{self, Watched},
+    cluster::{
+        watch::Watched,
+        {self},
+    },
     manifest,
+    objects::{Kind, Stored},
 };
 
 const CLUSTER_LABEL: &str = "poolgate.dev/cluster";

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
-    api::{
+    framework::{Error, LedgerError},
+    objects::{
         Stored,
         quota::{Claim, InvalidQuota, Reservation, SandboxQuota},
     },
-    framework::{Error, LedgerError},
 };
 
 pub(super) struct Round {
@@ -127,7 +127,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{api::quota::Charge, testing::with};
+    use crate::{objects::quota::Charge, testing::with};
 
     fn quota(name: &str, used: u32) -> Value {
         let status = json!({"used": {"replicas": used}, "observedGeneration": 1});

@@ -8,8 +8,11 @@ use kube::{
 
 use super::render::{Deletion, Item, Node, Options, Propagation};
 use crate::{
-    api::managed::{ApplyOptions, FieldValidation},
-    cluster::{self, discovery::Discovery},
+    cluster::{
+        discovery::Discovery,
+        {self},
+    },
+    crds::managed::{ApplyOptions, FieldValidation},
     json::clip,
 };
 

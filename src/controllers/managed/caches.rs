@@ -13,9 +13,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    api::{Key, Stored, managed::Selection},
-    cluster::{self, Event, Recovery, Task, discovery::Discovery},
-    framework::Update,
+    cluster::{
+        Event, Recovery, Task,
+        discovery::Discovery,
+        {self},
+    },
+    crds::managed::Selection,
+    objects::{Key, Stored},
+    store::Update,
 };
 
 /// These are held in the server's memory, and any tenant may ask for them.

@@ -16,14 +16,12 @@ use super::{
     standing::Standing,
 };
 use crate::{
-    api::{
-        Key, Kind,
-        managed::{ManagedResource, ManagedSpec, Wiring},
-    },
     cluster::{Backoff, account::Account, discovery::Discovery},
-    controllers::Latest,
+    controllers::crew::Latest,
+    crds::managed::{ManagedResource, ManagedSpec, Wiring},
     jsonnet::Libraries,
     metrics::METRICS,
+    objects::{Key, Kind},
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));

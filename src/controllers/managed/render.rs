@@ -8,9 +8,12 @@ use tokio::time::Instant;
 
 use super::{Fault, FaultType};
 use crate::{
-    api::{Stored, is_path_segment, managed::FieldValidation},
-    json::{self, Json, JsonBuf, Path},
+    crds::managed::FieldValidation,
+    json::{
+        Json, JsonBuf, Path, {self},
+    },
     jsonnet::{Libraries, Task, Workers},
+    objects::{Stored, is_path_segment},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);

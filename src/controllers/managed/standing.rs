@@ -7,10 +7,13 @@ use tokio::time::timeout;
 
 use super::{Fault, Shared};
 use crate::{
-    api::{Kind, Stored},
     cluster,
-    controllers::{Latest, condition, write_status},
+    controllers::{
+        crew::Latest,
+        report::{condition, write_status},
+    },
     metrics::{METRICS, Named},
+    objects::{Kind, Stored},
 };
 
 const WRITE: Duration = Duration::from_secs(10);

@@ -15,16 +15,18 @@ use super::{
     CLAIM,
     children::Written,
     plan::{Claim, NewPod, Step},
-    pod::{self, GATE, INSTANCE_LABEL, LIFECYCLE_LABEL, PodState, REVISION_LABEL, SURGE_LABEL, Swap, UPDATING},
+    pod::{
+        GATE, INSTANCE_LABEL, LIFECYCLE_LABEL, PodState, REVISION_LABEL, SURGE_LABEL, Swap, UPDATING, {self},
+    },
     revision::Revision,
 };
 use crate::{
-    api::{
+    cluster,
+    json::{Path, items, text},
+    objects::{
         Kind, POOL_LABEL, Pool, Stored,
         rollout::{Rollout, UpdateType},
     },
-    cluster,
-    json::{Path, items, text},
 };
 
 pub(super) struct Applier<'a> {

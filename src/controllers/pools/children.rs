@@ -17,10 +17,12 @@ use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    api::{Kind, POOL_LABEL, Stored},
-    cluster::{self, Task},
-    framework::Update,
+    cluster::{
+        Task, {self},
+    },
     json::{items, text},
+    objects::{Kind, POOL_LABEL, Stored},
+    store::Update,
 };
 
 const CATCH_UP: Duration = Duration::from_secs(1);

@@ -13,10 +13,10 @@ use super::{
     revision::Revision,
 };
 use crate::{
-    api::{Pool, Stored, rollout::Rollout},
     cluster,
-    controllers::PassError,
+    controllers::passes::PassError,
     json::text,
+    objects::{Pool, Stored, rollout::Rollout},
 };
 
 const DEFAULT_LIMIT: u32 = 10;

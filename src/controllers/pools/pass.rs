@@ -12,16 +12,26 @@ use super::{
     Shared,
     apply::{Applier, Writes},
     history::History,
-    plan::{self, Missing, Step, View},
+    plan::{
+        Missing, Step, View, {self},
+    },
     pod::{PodState, REVISION_LABEL},
-    status::{self, Obstacle},
+    status::{
+        Obstacle, {self},
+    },
 };
 use crate::{
-    api::{Kind, Pool, Stored, rollout::Rollout, shape},
-    cluster::{self, Backoff},
-    controllers::{Latest, PassError, Passes, condition, write_status},
+    cluster::{
+        Backoff, {self},
+    },
+    controllers::{
+        crew::Latest,
+        passes::{PassError, Passes},
+        report::{condition, write_status},
+    },
     json::text,
     metrics::METRICS,
+    objects::{Kind, Pool, Stored, rollout::Rollout, shape},
 };
 
 const WRITES_AT_ONCE: usize = 32;

@@ -17,12 +17,13 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{
-    CLAIM, Child,
+    CLAIM,
+    children::Child,
     pod::{INSTANCE_LABEL, Lifecycle, PodState, REVISION_LABEL},
 };
 use crate::{
-    api::{Kind, Share, rollout::Rollout},
     json::text,
+    objects::{Kind, Share, rollout::Rollout},
 };
 
 #[derive(Clone, Debug)]

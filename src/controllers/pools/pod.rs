@@ -6,10 +6,10 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Child;
+use super::children::Child;
 use crate::{
-    api::{Kind, PHASE_LABEL, image::Reference, rollout::Hold, selector::Labels},
     json::{entries, items, text},
+    objects::{Kind, PHASE_LABEL, image::Reference, rollout::Hold, selector::Labels},
 };
 
 pub(super) const REVISION_LABEL: &str = "controller-revision-hash";

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{Child, REVISION};
+use super::{REVISION, children::Child};
 use crate::{
-    api::{Kind, PHASE_LABEL, POOL_LABEL, Pool},
     json::{entries, items, text},
+    objects::{Kind, PHASE_LABEL, POOL_LABEL, Pool},
 };
 
 /// The fields of a pool's spec that decide what its pods are.

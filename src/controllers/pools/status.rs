@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{plan::View, pod::PodState, revision::Revision};
 use crate::{
-    api::{PHASE_LABEL, POOL_LABEL, Pool},
-    controllers::condition,
+    controllers::report::condition,
+    objects::{PHASE_LABEL, POOL_LABEL, Pool},
 };
 
 /// Why the pool cannot have all of its pods.

@@ -5,15 +5,18 @@ use std::{
     sync::Arc,
 };
 
-use super::prices::{self, Prices};
+use super::prices::{
+    Prices, {self},
+};
 use crate::{
-    api::{
+    framework::Manager,
+    objects::{
         Key, PodSummary, Stored,
         quota::{Charge, Reservation, SandboxQuota},
         selector::Labels,
     },
-    framework::{Manager, Snapshot},
     resources::Quantity,
+    store::Snapshot,
 };
 
 pub(crate) struct Census {

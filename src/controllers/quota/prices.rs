@@ -9,9 +9,9 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use crate::{
-    api::Stored,
     framework::{Call, Manager},
     metrics::METRICS,
+    objects::Stored,
     resources::PodCost,
     turns,
 };

@@ -14,15 +14,20 @@ use kube::{
 };
 use serde_json::json;
 
-use super::count::{self, Census};
+use super::count::{
+    Census, {self},
+};
 use crate::{
-    api::{
+    cluster,
+    controllers::{
+        passes::{PassError, Passes},
+        report::{condition, write_status},
+    },
+    json::clip,
+    objects::{
         Kind, Stored, is_dns_label,
         quota::{Reservation, SandboxQuota},
     },
-    cluster,
-    controllers::{PassError, Passes, condition, write_status},
-    json::clip,
 };
 
 const CONFLICTS: u32 = 10;

@@ -6,15 +6,14 @@ use serde_json::{Value, json};
 
 use super::kind;
 use crate::{
-    api::{
-        ENFORCE_LABEL, Kind, NAMESPACE_LABEL, POOL_LABEL,
-        admission::AdmissionSpec,
-        excluded_namespaces,
-        selector::{Operator, Selector},
-    },
     cluster::NAME,
+    crds::admission::AdmissionSpec,
     framework::{DEFAULT_TIMEOUT, Hook, Manager, Phase},
     jsonnet::matching,
+    objects::{
+        ENFORCE_LABEL, Kind, NAMESPACE_LABEL, POOL_LABEL, excluded_namespaces,
+        selector::{Operator, Selector},
+    },
 };
 
 /// Asks cert-manager to keep `caBundle` filled in.

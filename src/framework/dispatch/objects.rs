@@ -5,10 +5,15 @@
 
 use super::outline::Outline;
 use crate::{
-    admission::{Operation, Parsed, Request, Review},
-    api::{POOL_LABEL, limits, shape::Shape},
-    framework::{Call, Error, Refusal, Violation, violation::Inherited},
+    framework::{
+        context::Call,
+        error::Error,
+        verdict::Refusal,
+        violation::{Inherited, Violation},
+    },
     json::{JsonBuf, Object},
+    objects::{POOL_LABEL, limits, shape::Shape},
+    review::{Operation, Parsed, Request, Review},
 };
 
 pub(super) struct Objects<T> {

@@ -4,11 +4,15 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, MapAccess, Visitor},
+    de::{
+        MapAccess, Visitor, {self},
+    },
 };
 use serde_json::value::RawValue;
 
-use crate::json::{self, JsonBuf};
+use crate::json::{
+    JsonBuf, {self},
+};
 
 /// The API server prunes the fields of a spec that it does not know, and it knows about forty.
 const MAX_FIELDS: usize = 1000;

@@ -1,11 +1,22 @@
 //! Reviews of pods and of their subresources.
 
-use super::objects::{self, Objects};
+use super::objects::{
+    Objects, {self},
+};
 use crate::{
-    admission::{Operation, Parsed, Request, Review},
-    api::{Kind, POOL_LABEL, Pod, Pool, shape},
-    framework::{Call, Error, Hook, Manager, Mode, Notes, Phase, Refusal, Violation, chain::Pass},
+    crds::policy::Mode,
+    framework::{
+        chain::Pass,
+        context::Call,
+        error::Error,
+        manager::Manager,
+        plugin::{Hook, Phase},
+        verdict::{Notes, Refusal},
+        violation::Violation,
+    },
     json::{Edit, Path},
+    objects::{Kind, POOL_LABEL, Pod, Pool, shape},
+    review::{Operation, Parsed, Request, Review},
 };
 
 impl Manager {

@@ -4,16 +4,26 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::objects::{self, Objects};
+use super::objects::{
+    Objects, {self},
+};
 use crate::{
-    admission::{Operation, Parsed, Request, Review},
-    api::{FIT_ANNOTATION, Kind, Pool, Stored, limits, quota::Claim, shape},
+    crds::policy::Mode,
     framework::{
-        Call, Error, Hook, LedgerError, Manager, Mode, Notes, Phase, Refusal,
         chain::Pass,
+        context::Call,
+        error::Error,
+        handle::LedgerError,
+        manager::Manager,
+        plugin::{Hook, Phase},
         probe::{check_types, floor},
+        verdict::{Notes, Refusal},
     },
-    json::{self, Edit, Object},
+    json::{
+        Edit, Object, {self},
+    },
+    objects::{FIT_ANNOTATION, Kind, Pool, Stored, limits, quota::Claim, shape},
+    review::{Operation, Parsed, Request, Review},
 };
 
 impl Manager {

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    api::{NodeSummary, Pod, Taint},
     json::Json,
+    objects::{NodeSummary, Pod, Taint},
 };
 
 #[derive(PartialEq)]

@@ -5,8 +5,8 @@
 //! unless it is empty.
 
 use crate::{
-    api::{Container, Pod},
     json::Json,
+    objects::{Container, Pod},
 };
 
 const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";

@@ -3,8 +3,8 @@
 
 use super::annotations;
 use crate::{
-    api::{Container, ContainerKind, Pod},
     json::Json,
+    objects::{Container, ContainerKind, Pod},
     resources::{Quantity, can_overcommit},
 };
 

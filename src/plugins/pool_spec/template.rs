@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use crate::{
-    api::{is_dns_label, typed},
     framework::Violation,
     json::{Json, Path, quote},
+    objects::{is_dns_label, typed},
     resources::{Quantity, can_overcommit},
 };
 

@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    api::{
-        Kind, Stored,
-        quota::{Claim, SandboxQuota},
-    },
     app::chain,
     config::Config,
     framework::{Backend, Cause, Handle, LedgerError, Registry},
     json::{MAX_VALUES, entries, items},
+    objects::{
+        Kind, Stored,
+        quota::{Claim, SandboxQuota},
+    },
     testing::{Gate, block_on, pool, seeded, with, yaml},
 };
 

@@ -2,8 +2,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::{
-    api::Pod,
     framework::Phase,
+    objects::Pod,
     testing::{Gate, pod, seeded, with, yaml},
 };
 

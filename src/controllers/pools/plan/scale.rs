@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{INSTANCE_LABEL, Missing, NewPod, Planner, Step, View, cheapest_first, count, worth};
+use super::{Missing, NewPod, Planner, Step, View, cheapest_first, count, worth};
+use crate::controllers::pools::pod::INSTANCE_LABEL;
 
 /// A pass is kept short, so that it soon sees a change of the pool.
 const MAX_CREATES: u32 = 256;

@@ -6,11 +6,11 @@ use fastrand::Rng;
 
 use super::*;
 use crate::{
-    api::{
+    controllers::pools::pod::{LIFECYCLE_LABEL, SURGE_LABEL},
+    objects::{
         PHASE_LABEL,
         rollout::{UpdateStrategy, UpdateType},
     },
-    controllers::pools::pod::{LIFECYCLE_LABEL, SURGE_LABEL},
 };
 
 const HOLD: &str = "hold";

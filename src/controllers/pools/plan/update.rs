@@ -1,7 +1,10 @@
 //! Moves pods to the update revision, within the partition and the budget.
 
-use super::{Lifecycle, Planner, PodState, REVISION_LABEL, Step, View, cheapest_first, count};
-use crate::api::rollout::UpdateType;
+use super::{Planner, Step, View, cheapest_first, count};
+use crate::{
+    controllers::pools::pod::{Lifecycle, PodState, REVISION_LABEL},
+    objects::rollout::UpdateType,
+};
 
 impl View<'_> {
     fn moves_in_place(&self, pod: &PodState) -> bool {

@@ -29,12 +29,12 @@ impl Kind {
     pub(crate) const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub(crate) const RESOURCE_QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
     pub(crate) const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
-    pub(crate) const QUOTA: Self = Self::new(super::API_VERSION, "SandboxQuota", "sandboxquotas");
-    pub(crate) const ADMISSION: Self = Self::new(super::API_VERSION, "Admission", "admissions");
-    pub(crate) const CLUSTER_ADMISSION: Self = Self::new(super::API_VERSION, "ClusterAdmission", "clusteradmissions");
-    pub(crate) const LIBRARY: Self = Self::new(super::API_VERSION, "JsonnetLibrary", "jsonnetlibraries");
+    pub(crate) const QUOTA: Self = Self::new(API_VERSION, "SandboxQuota", "sandboxquotas");
+    pub(crate) const ADMISSION: Self = Self::new(API_VERSION, "Admission", "admissions");
+    pub(crate) const CLUSTER_ADMISSION: Self = Self::new(API_VERSION, "ClusterAdmission", "clusteradmissions");
+    pub(crate) const LIBRARY: Self = Self::new(API_VERSION, "JsonnetLibrary", "jsonnetlibraries");
 
-    pub(crate) const MANAGED: Self = Self::new(super::API_VERSION, "ManagedResource", "managedresources");
+    pub(crate) const MANAGED: Self = Self::new(API_VERSION, "ManagedResource", "managedresources");
 
     /// The kind with this `apiVersion`, `kind`, and plural resource name.
     pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
@@ -85,3 +85,6 @@ pub(crate) fn is_cluster_scoped(api_version: &str, kind: &str) -> bool {
         _ => kind.starts_with("Cluster") || (is_built_in && KINDS.split_whitespace().any(|known| known == kind)),
     }
 }
+
+/// The group and version of poolgate's own kinds.
+pub(crate) const API_VERSION: &str = "poolgate.dev/v1alpha1";

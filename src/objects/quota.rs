@@ -16,11 +16,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Stored,
     selector::{Labels, Selector, allow_pruning, validations},
+    stored::Stored,
 };
 use crate::{
-    json::{self, JsonBuf, quote},
+    json::{
+        JsonBuf, quote, {self},
+    },
     resources::{PodCost, Quantity, ResourceList},
 };
 

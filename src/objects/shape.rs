@@ -4,7 +4,9 @@
 //! check runs first and refuses it. Null is absent, and fields that are not listed are left alone.
 
 use crate::{
-    json::{self, Json, Path, Segment, Type},
+    json::{
+        Json, Path, Segment, Type, {self},
+    },
     resources::Quantity,
 };
 

@@ -2,49 +2,23 @@
 //!
 //! Pods and nodes are kept as summaries. Everything else is kept as JSON text.
 
-mod pods;
-
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
 use parking_lot::{RwLock, RwLockReadGuard};
-pub(crate) use pods::{NodeUsage, PodIndex};
 use tokio::sync::watch;
 
-use crate::api::{Key, Kind, NodeSummary, PodSummary, Stored};
-
-/// Enough to cover a burst of deletions between two counts of a quota.
-const TOMBSTONES: usize = 4096;
-
-/// One step of a watch.
-#[derive(Debug)]
-pub(crate) enum Update {
-    /// A full listing begins. What is cached stays in use meanwhile.
-    Listing,
-    Put(Stored),
-    Delete(Stored),
-    /// The listing is complete: whatever it did not mention is gone.
-    Listed,
-}
+use super::{
+    kind_store::{KindStore, Update},
+    pods::PodIndex,
+};
+use crate::objects::{Kind, NodeSummary, PodSummary, Stored};
 
 /// A kind's name and apiVersion, which is all that a file gives.
-type ShelfKey = (Cow<'static, str>, Cow<'static, str>);
-
-#[derive(Debug, Default)]
-struct Shelf {
-    objects: BTreeMap<Key, Arc<Stored>>,
-    /// While a listing runs, what it has mentioned.
-    listed: Option<HashSet<Key>>,
-    synced: bool,
-    is_lost: bool,
-    /// The largest resourceVersion seen.
-    version: u64,
-    tombstones: VecDeque<String>,
-    changes: watch::Sender<()>,
-}
+type KindKey = (Cow<'static, str>, Cow<'static, str>);
 
 /// Every object of one kind at one moment.
 #[derive(Debug, Default)]
@@ -57,7 +31,7 @@ pub(crate) struct Snapshot {
 
 #[derive(Debug, Default)]
 pub(crate) struct Cache {
-    shelves: RwLock<BTreeMap<ShelfKey, Shelf>>,
+    kinds: RwLock<BTreeMap<KindKey, KindStore>>,
     pods: RwLock<PodIndex>,
     nodes: RwLock<BTreeMap<Arc<str>, Arc<NodeSummary>>>,
     wanted: watch::Sender<BTreeSet<Kind>>,
@@ -87,7 +61,7 @@ impl Cache {
 
     /// While a watch is lost, what is cached may be stale. A listing ends that too.
     pub fn set_lost(&self, kind: Kind, is_lost: bool) {
-        self.shelves.write().entry(shelf_key(kind)).or_default().is_lost = is_lost;
+        self.kinds.write().entry(kind_key(kind)).or_default().is_lost = is_lost;
     }
 
     pub fn wanted(&self) -> watch::Receiver<BTreeSet<Kind>> {
@@ -97,7 +71,7 @@ impl Cache {
     pub fn is_synced(&self, kind: Kind) -> bool {
         // The last listing of a kind may have landed just as it was given up on.
         let is_wanted = self.wanted.borrow().contains(&kind);
-        self.offline || (is_wanted && self.read(kind, |shelf| shelf.synced))
+        self.offline || (is_wanted && self.read(kind, |store| store.synced))
     }
 
     /// Whether `get` and `list` can answer for this kind.
@@ -114,7 +88,7 @@ impl Cache {
     /// Whether every wanted kind has been listed, and is still being watched.
     pub fn is_fresh(&self) -> bool {
         let wanted = self.wanted.borrow().clone();
-        wanted.into_iter().all(|kind| self.read(kind, |shelf| shelf.synced && !shelf.is_lost))
+        wanted.into_iter().all(|kind| self.read(kind, |store| store.synced && !store.is_lost))
     }
 
     /// Waits until every wanted kind has been listed.
@@ -127,17 +101,17 @@ impl Cache {
 
     /// Wakes on every update of `kind`.
     pub fn changes(&self, kind: Kind) -> watch::Receiver<()> {
-        self.shelves.write().entry(shelf_key(kind)).or_default().changes.subscribe()
+        self.kinds.write().entry(kind_key(kind)).or_default().changes.subscribe()
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Stored>> {
-        self.read(kind, |shelf| shelf.objects.get(&(namespace.to_owned(), name.to_owned())).cloned())
+        self.read(kind, |store| store.objects.get(&(namespace.to_owned(), name.to_owned())).cloned())
     }
 
     /// In order of namespace and name. `None` lists every namespace.
     pub fn list(&self, kind: Kind, namespace: Option<&str>) -> Vec<Arc<Stored>> {
-        self.read(kind, |shelf| {
-            let from = shelf.objects.range((namespace.unwrap_or_default().to_owned(), String::new())..);
+        self.read(kind, |store| {
+            let from = store.objects.range((namespace.unwrap_or_default().to_owned(), String::new())..);
             let within = from.take_while(|((own, _), _)| namespace.is_none_or(|namespace| namespace == own));
             within.map(|(_, object)| object.clone()).collect()
         })
@@ -145,11 +119,11 @@ impl Cache {
 
     /// `None` in the middle of a listing, when old and new are mixed.
     pub fn snapshot(&self, kind: Kind) -> Option<Snapshot> {
-        self.read(kind, |shelf| {
-            shelf.listed.is_none().then(|| Snapshot {
-                objects: shelf.objects.values().cloned().collect(),
-                version: shelf.version,
-                deleted: shelf.tombstones.iter().cloned().collect(),
+        self.read(kind, |store| {
+            store.listed.is_none().then(|| Snapshot {
+                objects: store.objects.values().cloned().collect(),
+                version: store.version,
+                deleted: store.tombstones.iter().cloned().collect(),
             })
         })
     }
@@ -158,7 +132,7 @@ impl Cache {
         match kind {
             Kind::POD => self.pods.read().len(),
             Kind::NODE => self.nodes.read().len(),
-            _ => self.read(kind, |shelf| shelf.objects.len()),
+            _ => self.read(kind, |store| store.objects.len()),
         }
     }
 
@@ -176,8 +150,8 @@ impl Cache {
         if let Some(kind) = [Kind::POD, Kind::NODE].into_iter().find(|known| known.is(api_version, kind)) {
             self.summarise(kind, &object)?;
         }
-        let mut shelves = self.shelves.write();
-        shelves
+        let mut kinds = self.kinds.write();
+        kinds
             .entry((kind.to_owned().into(), api_version.to_owned().into()))
             .or_default()
             .objects
@@ -188,8 +162,8 @@ impl Cache {
     /// Replaces a cached object with a later version of it. The watch will bring that one too, after
     /// the versions in between, so this never adds an object that the watch would not remove.
     pub fn advance(&self, kind: Kind, later: &Arc<Stored>) {
-        let mut shelves = self.shelves.write();
-        let cached = shelves.get_mut(&shelf_key(kind)).and_then(|shelf| shelf.objects.get_mut(&later.key()));
+        let mut kinds = self.kinds.write();
+        let cached = kinds.get_mut(&kind_key(kind)).and_then(|store| store.objects.get_mut(&later.key()));
         if let Some(cached) = cached.filter(|cached| cached.uid() == later.uid() && cached.version() < later.version())
         {
             *cached = later.clone();
@@ -207,7 +181,7 @@ impl Cache {
             Update::Delete(object) if kind == Kind::POD => self.pods.write().set(object.key(), None),
             Update::Delete(object) if kind == Kind::NODE => drop(self.nodes.write().remove(object.name())),
             Update::Listed if is_summary => {
-                let listed = self.shelves.write().get_mut(&shelf_key(kind)).and_then(|shelf| shelf.listed.take());
+                let listed = self.kinds.write().get_mut(&kind_key(kind)).and_then(|store| store.listed.take());
                 match listed {
                     Some(listed) if kind == Kind::POD => self.pods.write().retain(&listed),
                     Some(listed) => {
@@ -218,7 +192,7 @@ impl Cache {
             }
             _ => {}
         }
-        self.shelves.write().entry(shelf_key(kind)).or_default().update(update, is_summary);
+        self.kinds.write().entry(kind_key(kind)).or_default().update(update, is_summary);
     }
 
     fn summarise(&self, kind: Kind, object: &Stored) -> Result<(), String> {
@@ -232,45 +206,16 @@ impl Cache {
         Ok(())
     }
 
-    fn read<T>(&self, kind: Kind, read: impl FnOnce(&Shelf) -> T) -> T {
-        match self.shelves.read().get(&shelf_key(kind)) {
-            Some(shelf) => read(shelf),
-            None => read(&Shelf::default()),
+    fn read<T>(&self, kind: Kind, read: impl FnOnce(&KindStore) -> T) -> T {
+        match self.kinds.read().get(&kind_key(kind)) {
+            Some(store) => read(store),
+            None => read(&KindStore::default()),
         }
     }
 }
 
-fn shelf_key(kind: Kind) -> ShelfKey {
+fn kind_key(kind: Kind) -> KindKey {
     (kind.name.into(), kind.api_version.into())
-}
-
-impl Shelf {
-    fn update(&mut self, update: Update, is_summary: bool) {
-        match update {
-            Update::Listing => self.listed = Some(HashSet::new()),
-            Update::Put(object) => {
-                self.version = self.version.max(object.version());
-                self.listed.as_mut().map(|listed| listed.insert(object.key()));
-                if !is_summary {
-                    self.objects.insert(object.key(), Arc::new(object));
-                }
-            }
-            Update::Delete(object) => {
-                self.version = self.version.max(object.version());
-                if self.objects.remove(&object.key()).is_some() {
-                    self.tombstones.truncate(TOMBSTONES - 1);
-                    self.tombstones.push_front(object.uid().to_owned());
-                }
-            }
-            Update::Listed => {
-                if let Some(listed) = self.listed.take() {
-                    self.objects.retain(|key, _| listed.contains(key));
-                }
-                (self.synced, self.is_lost) = (true, false);
-            }
-        }
-        self.changes.send_replace(());
-    }
 }
 
 #[cfg(test)]

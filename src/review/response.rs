@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Serialize;
 
-use super::Envelope;
+use super::request::Envelope;
 use crate::json::clip;
 
 const MAX_MESSAGE: usize = 16 * 1024;

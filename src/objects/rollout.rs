@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Pool, selector::Labels, typed};
+use super::{pool::Pool, selector::Labels, typed};
 use crate::json::{Json, JsonBuf, Path};
 
 /// The value of `spec.managedBy` that hands a pool to the controller.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::Stored;
+use super::stored::Stored;
 use crate::resources::ResourceList;
 
 /// Marks a node whose machine is switched off.

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{PHASE_LABEL, POOL_LABEL, Stored};
+use super::{
+    labels::{PHASE_LABEL, POOL_LABEL},
+    stored::Stored,
+};
 use crate::resources::{PodCost, PodResources};
 
 /// What the cache keeps of a pod that has not finished.

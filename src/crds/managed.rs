@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Stored, duration, is_path_segment, selector::Selector};
+use crate::objects::{Stored, duration, is_path_segment, selector::Selector};
 
 /// Each may be a watch, and is copied into every render.
 const MAX_ENTRIES: usize = 32;

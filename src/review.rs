@@ -7,5 +7,5 @@ mod request;
 mod response;
 
 pub use request::User;
-pub(crate) use request::{Envelope, NotAReview, Operation, Parsed, Request, Review};
+pub(crate) use request::{NotAReview, Operation, Parsed, Request, Review};
 pub(crate) use response::{Denial, Reason, Response, printable};

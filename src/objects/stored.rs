@@ -11,8 +11,10 @@ use kube::core::{ApiResource, DynamicObject, DynamicResourceScope, ObjectMeta};
 use serde::{Deserialize, Deserializer, de, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use super::Pool;
-use crate::json::{self, Object, Unreadable};
+use super::pool::Pool;
+use crate::json::{
+    Object, Unreadable, {self},
+};
 
 /// A namespace, which is empty for a cluster-scoped object, and a name.
 pub(crate) type Key = (String, String);

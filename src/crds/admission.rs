@@ -10,11 +10,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Kind,
-    policy::{FailurePolicy, Mode},
-    selector::Selector,
-};
+use super::policy::{FailurePolicy, Mode};
+use crate::objects::{Kind, selector::Selector};
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema, CustomResource)]
 #[kube(group = "poolgate.dev", version = "v1alpha1", kind = "Admission", namespaced, status = "AdmissionStatus")]

@@ -1,14 +1,15 @@
-//! The CustomResourceDefinitions of poolgate's own kinds, generated from their types.
+//! poolgate's own kinds, and the CustomResourceDefinitions that are generated from their types.
 
+pub(crate) mod admission;
+pub(crate) mod managed;
+pub(crate) mod policy;
+
+use admission::{Admission, JsonnetLibrary};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+use managed::ManagedResource;
 
-use super::{
-    Kind,
-    admission::{Admission, JsonnetLibrary},
-    managed::ManagedResource,
-    quota::SandboxQuota,
-};
+use crate::objects::{Kind, quota::SandboxQuota};
 
 pub(crate) fn all() -> Vec<CustomResourceDefinition> {
     vec![SandboxQuota::crd(), Admission::crd(), cluster_admission(), JsonnetLibrary::crd(), ManagedResource::crd()]

@@ -8,7 +8,9 @@ use std::borrow::Cow;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::json::{self, JsonBuf, Unreadable, clip};
+use crate::json::{
+    JsonBuf, Unreadable, clip, {self},
+};
 
 const V1: &str = "admission.k8s.io/v1";
 const V1BETA1: &str = "admission.k8s.io/v1beta1";

@@ -4,13 +4,13 @@ use std::ops::{Deref, DerefMut};
 
 use serde_json::{Value, json};
 
-use super::{Kind, Pod};
+use super::{
+    kind::Kind,
+    labels::{PHASE_LABEL, POOL_LABEL},
+    pod::Pod,
+};
 use crate::json::{Json, JsonBuf, Object};
 
-/// On a pod, the name of its pool.
-pub(crate) const POOL_LABEL: &str = "agentbox.navix.sh/sandbox-pool";
-/// On a pod: idle, starting, running, stopping or failed.
-pub(crate) const PHASE_LABEL: &str = "agentbox.navix.sh/sandbox-phase";
 /// On a pool, `"true"` asks for its replicas to be cut down to what fits.
 pub(crate) const FIT_ANNOTATION: &str = "poolgate.dev/fit";
 

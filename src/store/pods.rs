@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    api::{Key, PodSummary},
+    objects::{Key, PodSummary},
     resources::ResourceList,
 };
 

@@ -1,0 +1,30 @@
+//! Views of the Kubernetes objects that poolgate reads, and the rules for their fields.
+
+pub(crate) mod duration;
+pub(crate) mod image;
+mod kind;
+mod labels;
+pub(crate) mod limits;
+mod name;
+mod node;
+mod pod;
+mod pod_summary;
+mod pool;
+pub(crate) mod quota;
+pub(crate) mod rollout;
+pub(crate) mod selector;
+pub(crate) mod shape;
+mod stored;
+pub(crate) mod typed;
+
+pub use kind::Kind;
+pub(crate) use kind::{API_VERSION, is_cluster_scoped};
+pub(crate) use labels::{ENFORCE_LABEL, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, excluded_namespaces};
+pub(crate) use name::{is_dns_label, is_dns_name, is_path_segment};
+pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT, Taint};
+pub use pod::{Container, ContainerKind, Pod};
+pub use pod_summary::PodSummary;
+pub(crate) use pool::FIT_ANNOTATION;
+pub use pool::Pool;
+pub(crate) use rollout::Share;
+pub(crate) use stored::{Key, Stored};

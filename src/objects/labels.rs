@@ -1,0 +1,20 @@
+//! The labels that decide what is in scope, and which pool a pod belongs to.
+
+/// On a namespace, `"true"` brings all of its pods into scope.
+pub(crate) const ENFORCE_LABEL: &str = "poolgate.dev/enforce";
+
+/// The API server puts this on every namespace, and no one can change it.
+pub(crate) const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// The namespaces that no webhook of ours sees, so that a cluster and poolgate can always start.
+pub(crate) fn excluded_namespaces(home: &str) -> Vec<&str> {
+    let mut names = vec!["kube-system", home];
+    names.dedup();
+    names
+}
+
+/// On a pod, the name of its pool.
+pub(crate) const POOL_LABEL: &str = "agentbox.navix.sh/sandbox-pool";
+
+/// On a pod: idle, starting, running, stopping or failed.
+pub(crate) const PHASE_LABEL: &str = "agentbox.navix.sh/sandbox-phase";

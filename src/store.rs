@@ -1,0 +1,9 @@
+//! What poolgate knows of a cluster: the cache behind a [`Handle`](crate::Handle).
+
+mod cache;
+mod kind_store;
+mod pods;
+
+pub(crate) use cache::{Cache, Snapshot};
+pub(crate) use kind_store::Update;
+pub(crate) use pods::NodeUsage;

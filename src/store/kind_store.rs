@@ -1,0 +1,66 @@
+//! The cached objects of one kind, and how each step of a watch changes them.
+
+use std::{
+    collections::{BTreeMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use tokio::sync::watch;
+
+use crate::objects::{Key, Stored};
+
+/// Enough to cover a burst of deletions between two counts of a quota.
+const TOMBSTONES: usize = 4096;
+
+/// One step of a watch.
+#[derive(Debug)]
+pub(crate) enum Update {
+    /// A full listing begins. What is cached stays in use meanwhile.
+    Listing,
+    Put(Stored),
+    Delete(Stored),
+    /// The listing is complete: whatever it did not mention is gone.
+    Listed,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct KindStore {
+    pub objects: BTreeMap<Key, Arc<Stored>>,
+    /// While a listing runs, what it has mentioned.
+    pub listed: Option<HashSet<Key>>,
+    pub synced: bool,
+    pub is_lost: bool,
+    /// The largest resourceVersion seen.
+    pub version: u64,
+    pub tombstones: VecDeque<String>,
+    pub changes: watch::Sender<()>,
+}
+
+impl KindStore {
+    pub fn update(&mut self, update: Update, is_summary: bool) {
+        match update {
+            Update::Listing => self.listed = Some(HashSet::new()),
+            Update::Put(object) => {
+                self.version = self.version.max(object.version());
+                self.listed.as_mut().map(|listed| listed.insert(object.key()));
+                if !is_summary {
+                    self.objects.insert(object.key(), Arc::new(object));
+                }
+            }
+            Update::Delete(object) => {
+                self.version = self.version.max(object.version());
+                if self.objects.remove(&object.key()).is_some() {
+                    self.tombstones.truncate(TOMBSTONES - 1);
+                    self.tombstones.push_front(object.uid().to_owned());
+                }
+            }
+            Update::Listed => {
+                if let Some(listed) = self.listed.take() {
+                    self.objects.retain(|key, _| listed.contains(key));
+                }
+                (self.synced, self.is_lost) = (true, false);
+            }
+        }
+        self.changes.send_replace(());
+    }
+}
