@@ -12,15 +12,17 @@ mod leader;
 pub(crate) mod logging;
 pub(crate) mod offline;
 mod reload;
+mod settings;
 mod tls;
 mod welcome;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
 use kube::Client;
 pub(crate) use leader::{Leadership, Optional};
+pub(crate) use settings::Settings;
 use tokio::{
     net::{TcpListener, TcpSocket},
     runtime,
@@ -31,45 +33,20 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cluster::{
-        Live, Source, Task,
-        fleet::Secrets,
-        {self},
-    },
+    cluster,
+    cluster::{Live, Task, fleet::Secrets},
     controllers::{
-        fleet::{Rooms, Scout},
+        fleet::{FleetCapacity, FleetController},
         supervised,
-        webhooks::entries::Target,
     },
     framework::{Handle, Registry},
     jsonnet::Admissions,
     objects::Kind,
     pki::Serving,
-    server::{
-        Ops, Reviews, Shutdown, {self},
-    },
+    server,
+    server::{Ops, Reviews, Shutdown},
     store::Cache,
 };
-
-/// What `poolgate serve` was asked to do.
-pub(crate) struct Settings {
-    pub listen: SocketAddr,
-    pub ops_listen: SocketAddr,
-    pub config: Option<PathBuf>,
-    pub cert_dir: PathBuf,
-    pub cert_secret: Option<String>,
-    pub ca_lifetime: Duration,
-    pub cert_lifetime: Duration,
-    pub client_ca: Option<PathBuf>,
-    pub cluster: Option<Source>,
-    pub objects: Vec<PathBuf>,
-    pub namespace: String,
-    pub target: Option<Arc<Target>>,
-    pub jsonnet_workers: usize,
-    pub shutdown_delay: Duration,
-    pub leadership: Leadership,
-    pub welcome: bool,
-}
 
 pub(crate) fn serve(settings: Settings, registry: Registry) -> Result<()> {
     raise_file_limit();
@@ -195,13 +172,13 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     }
 
     if let Some(client) = client.clone().filter(|_| settings.leadership.optional.fleet) {
-        let (rooms, source) = (Arc::<Rooms>::default(), settings.leadership.optional.member_source.clone());
-        handle.elsewhere().get_or_init(|| rooms.clone());
+        let (capacity, source) = (Arc::<FleetCapacity>::default(), settings.leadership.optional.member_source.clone());
+        handle.elsewhere().get_or_init(|| capacity.clone());
         let source = source.unwrap_or_else(|| Arc::new(Secrets::new(client.clone(), &settings.namespace)));
         tasks.push(behind(supervised(
             "fleet",
-            Scout { client, source, local: cache, recipe: chain.recipes(), rooms },
-            Scout::run,
+            FleetController { client, source, local: cache, chain_builder: chain.chain_builders(), capacity },
+            FleetController::run,
         )));
     }
     tasks.push(behind(Box::pin(chain.follow())));

@@ -2,15 +2,16 @@
 
 mod check;
 mod controllers;
+mod exit;
 mod flags;
+mod offline_admission;
 mod output;
 mod print;
 mod probe;
 mod render;
 mod scan;
-mod scene;
 mod serve;
-mod trial;
+mod target;
 mod unregister;
 
 use std::process::ExitCode;
@@ -18,23 +19,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 pub use controllers::Extensions;
+use exit::{SUCCESS, UNUSABLE, complain};
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    app::logging::{
-        Format, {self},
-    },
+    app::{logging, logging::Format},
     framework::Registry,
     jsonnet::worker,
-    review::printable,
 };
-
-/// Everything was admitted, fits, or was done.
-const SUCCESS: u8 = 0;
-/// Something was denied, or does not fit.
-const DENIED: u8 = 1;
-/// The input or the flags cannot be used. clap exits with the same code.
-const UNUSABLE: u8 = 2;
 
 /// An admission webhook server for pools of sandbox pods
 #[derive(Parser)]
@@ -105,20 +97,6 @@ pub fn run_with(registry: Registry, extensions: Extensions) -> ExitCode {
 fn once(command: impl Future<Output = Result<u8>>) -> Result<u8> {
     let _logs = logging::init(Format::Text, LevelFilter::WARN);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
-}
-
-fn complain(message: &str) {
-    let lines: Vec<_> = message.lines().map(|line| printable(line, 4096)).collect();
-    output::note(&format!("error: {}", lines.join("\n")));
-}
-
-/// Input that could not be used outweighs a denial: what it held was never judged.
-fn exit_code(any_unusable: bool, any_denied: bool) -> u8 {
-    match (any_unusable, any_denied) {
-        (true, _) => UNUSABLE,
-        (false, true) => DENIED,
-        (false, false) => SUCCESS,
-    }
 }
 
 #[cfg(test)]

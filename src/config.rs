@@ -9,9 +9,8 @@ use crate::{
     crds::policy::{FailurePolicy, Mode},
     framework::{Entry, Exemption, Handle, Manager, Match, Registry, RegistryError},
     json::{Path, items},
-    manifest::{
-        Document, FileError, {self},
-    },
+    manifest,
+    manifest::{Document, FileError},
     objects::API_VERSION,
 };
 

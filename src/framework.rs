@@ -23,7 +23,7 @@ pub(crate) use dispatch::DEFAULT_TIMEOUT;
 pub(crate) use error::Cause;
 pub use error::{Error, ErrorKind};
 pub use handle::Handle;
-pub(crate) use handle::{Backend, Elsewhere, LedgerError};
+pub(crate) use handle::{Backend, LedgerError, OtherClusters};
 pub(crate) use manager::Entry;
 pub use manager::{Manager, StartError};
 pub use plugin::{Hook, Hooks, Phase, Plugin};
@@ -31,7 +31,7 @@ pub use probe::{Probe, ProbeKind};
 pub use registry::{Args, BuildError, Factory, Registry, RegistryError};
 pub(crate) use replica::Sizing;
 pub(crate) use scope::{Exemption, Match};
-pub(crate) use verdict::Notes;
+pub(crate) use verdict::Report;
 pub use violation::Violation;
 
 #[cfg(test)]

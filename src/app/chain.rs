@@ -7,7 +7,7 @@ use futures::FutureExt;
 
 use crate::{
     config::Config,
-    controllers::quota::{Census, Prices},
+    controllers::quota::{Prices, Usage},
     framework::{Handle, Manager, Registry},
     objects::{API_VERSION, Kind, Stored, quota::SandboxQuota},
 };
@@ -26,12 +26,12 @@ pub(crate) async fn start(config: &Config, registry: &Registry, handle: &Handle)
     if !cache.is_offline() || cache.len(Kind::QUOTA) == 0 {
         return Ok(manager);
     }
-    let census = Census::take(&manager, cache.snapshot(Kind::POOL).unwrap_or_default(), &mut Prices::default()).await;
+    let usage = Usage::take(&manager, cache.snapshot(Kind::POOL).unwrap_or_default(), &mut Prices::default()).await;
     for stored in cache.list(Kind::QUOTA, None) {
         let mut quota: SandboxQuota = stored.parse().map_err(anyhow::Error::msg)?;
         // Usage that the file states stands for pools that the files do not hold.
         let stated = quota.status.clone().unwrap_or_default().used;
-        census.count(&mut quota, &HashSet::new());
+        usage.count(&mut quota, &HashSet::new());
         quota.status.get_or_insert_default().used.raise_to(&stated);
         cache
             .insert(API_VERSION, Kind::QUOTA.name, Stored::from_value(&serde_json::to_value(quota)?)?)

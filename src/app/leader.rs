@@ -10,13 +10,13 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     cluster::{fleet::MemberSource, lease::Elector},
     controllers::{
-        admissions::Registrar,
-        managed::ManagedResources,
-        nodes::{NodeSettings, Nodes},
-        pools::Pools,
-        quota::Counter,
+        admissions::AdmissionController,
+        managed::ManagedResourceController,
+        nodes::{NodeController, NodeSettings},
+        pools::PoolController,
+        quota::QuotaController,
         supervised,
-        webhooks::{Webhooks, entries::Target},
+        webhooks::{WebhookController, entries::Target},
     },
     framework::Manager,
     jsonnet::Admissions,
@@ -79,10 +79,10 @@ pub(super) async fn campaign(
 fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, ()>> {
     let (client, manager) = (&parts.client, &parts.manager);
     let counter =
-        Counter { client: client.clone(), manager: manager.clone(), reservation_ttl: settings.reservation_ttl };
-    let mut all = vec![supervised("quota", counter, Counter::run)];
+        QuotaController { client: client.clone(), manager: manager.clone(), reservation_ttl: settings.reservation_ttl };
+    let mut all = vec![supervised("quota", counter, QuotaController::run)];
     if let Some(target) = parts.target.clone() {
-        let webhooks = Webhooks {
+        let webhooks = WebhookController {
             client: client.clone(),
             target,
             owner: settings.webhook_owner.clone(),
@@ -94,21 +94,26 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         let cache = manager.borrow().handle().cache().clone();
         all.push(supervised(
             "admissions",
-            Registrar { webhooks: webhooks.clone(), admissions: parts.admissions.clone(), cache },
-            Registrar::run,
+            AdmissionController { webhooks: webhooks.clone(), admissions: parts.admissions.clone(), cache },
+            AdmissionController::run,
         ));
-        all.push(supervised("webhooks", webhooks, Webhooks::run));
+        all.push(supervised("webhooks", webhooks, WebhookController::run));
     }
     if settings.optional.pools {
-        all.push(supervised("pools", Pools { client: client.clone(), manager: manager.clone() }, Pools::run));
+        all.push(supervised(
+            "pools",
+            PoolController { client: client.clone(), manager: manager.clone() },
+            PoolController::run,
+        ));
     }
     if settings.optional.managed_resources {
         let (anonymous, handle) = (parts.anonymous.clone(), manager.borrow().handle().clone());
-        let managed = ManagedResources { client: client.clone(), anonymous, handle, home: parts.namespace.clone() };
-        all.push(supervised("managed-resources", managed, ManagedResources::run));
+        let managed =
+            ManagedResourceController { client: client.clone(), anonymous, handle, home: parts.namespace.clone() };
+        all.push(supervised("managed-resources", managed, ManagedResourceController::run));
     }
     if let Some(settings) = settings.optional.nodes.clone() {
-        all.push(supervised("nodes", Nodes { client: client.clone(), settings }, Nodes::run));
+        all.push(supervised("nodes", NodeController { client: client.clone(), settings }, NodeController::run));
     }
     all
 }

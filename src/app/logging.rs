@@ -4,9 +4,8 @@
 //! admission. So lines are gathered, and dropped if they pile up.
 
 use std::{
-    io::{
-        IsTerminal, Write, {self},
-    },
+    io,
+    io::{IsTerminal, Write},
     thread,
     time::Duration,
 };

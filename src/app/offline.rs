@@ -8,9 +8,8 @@ use crate::{
     crds::admission::{Admission, JsonnetLibrary},
     framework::Handle,
     json::text,
-    manifest::{
-        Document, FileError, {self},
-    },
+    manifest,
+    manifest::{Document, FileError},
     objects::{API_VERSION, Kind, Stored, is_cluster_scoped, quota::SandboxQuota},
     store::Cache,
 };

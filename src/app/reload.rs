@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::timeout};
 use super::chain;
 use crate::{
     config::Config,
-    controllers::fleet::Recipe,
+    controllers::fleet::ChainBuilder,
     crds::policy::{FailurePolicy, Mode},
     framework::{Handle, Manager, Registry},
     metrics::METRICS,
@@ -24,7 +24,7 @@ pub(super) struct Chain {
     /// The file as it was last tried, or why it could not be read.
     tried: Result<Vec<u8>, String>,
     manager: watch::Sender<Arc<Manager>>,
-    recipe: watch::Sender<Recipe>,
+    chain_builder: watch::Sender<ChainBuilder>,
 }
 
 impl Chain {
@@ -32,20 +32,20 @@ impl Chain {
         let bytes = Config::read(file.as_deref())?;
         let (config, registry) = (Config::parse(file.as_deref(), &bytes)?, Arc::new(registry));
         let manager = build(&config, &registry, &handle).await?;
-        let recipe = watch::Sender::new(recipe(config, registry.clone()));
+        let chain_builder = watch::Sender::new(chain_builder(config, registry.clone()));
         METRICS.config_valid.set(1);
         for result in ["ok", "error"] {
             drop(METRICS.config_reloads.get_or_create(&[("result", result)]));
         }
-        Ok(Self { file, registry, tried: Ok(bytes), manager: watch::Sender::new(Arc::new(manager)), recipe })
+        Ok(Self { file, registry, tried: Ok(bytes), manager: watch::Sender::new(Arc::new(manager)), chain_builder })
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<Manager>> {
         self.manager.subscribe()
     }
 
-    pub fn recipes(&self) -> watch::Receiver<Recipe> {
-        self.recipe.subscribe()
+    pub fn chain_builders(&self) -> watch::Receiver<ChainBuilder> {
+        self.chain_builder.subscribe()
     }
 
     /// Never returns.
@@ -85,12 +85,12 @@ impl Chain {
             bail!("its plugins were not ready in time; not listed: {:?}", handle.cache().pending())
         };
         self.manager.send_replace(Arc::new(manager?));
-        self.recipe.send_replace(recipe(config, self.registry.clone()));
+        self.chain_builder.send_replace(chain_builder(config, self.registry.clone()));
         Ok(())
     }
 }
 
-fn recipe(config: Config, registry: Arc<Registry>) -> Recipe {
+fn chain_builder(config: Config, registry: Arc<Registry>) -> ChainBuilder {
     let config = Arc::new(config);
     Arc::new(move |handle| {
         let (config, registry) = (config.clone(), registry.clone());

@@ -8,10 +8,10 @@ use kube::Client;
 use rustls::ServerConfig;
 use tokio::sync::watch;
 
-use super::Settings;
+use super::settings::Settings;
 use crate::{
     controllers::{
-        certificates::{Certificates, Policy},
+        certificates::{CertificateController, Policy},
         supervised,
     },
     metrics::METRICS,
@@ -40,7 +40,7 @@ pub(super) fn keep_certificate(
 
     if let Some((name, client)) = settings.cert_secret.clone().zip(client.cloned()) {
         let policy = Policy { hosts, ca_lifetime: settings.ca_lifetime, leaf_lifetime: settings.cert_lifetime };
-        let certificates = Certificates {
+        let certificates = CertificateController {
             client,
             namespace: settings.namespace.clone(),
             name,
@@ -48,7 +48,7 @@ pub(super) fn keep_certificate(
             serving: serving.clone(),
             is_leader,
         };
-        return Ok(supervised("certificates", certificates, Certificates::run));
+        return Ok(supervised("certificates", certificates, CertificateController::run));
     }
     let directory = Directory(settings.cert_dir.clone());
     let (identity, files) =

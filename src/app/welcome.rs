@@ -2,7 +2,7 @@
 
 use std::{io::Write, net::SocketAddr};
 
-use super::Settings;
+use super::settings::Settings;
 
 const REVIEW: &str = r#"{"request":{"uid":"1","operation":"CREATE","object":{"apiVersion":"v1","kind":"Pod","metadata":{"name":"demo"},"spec":{"containers":[{"name":"main","image":"busybox:1.37"}]}}}}"#;
 

@@ -6,14 +6,11 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{
-    complain, exit_code,
+    exit::{complain, exit_code},
     flags::Policy,
-    output::{
-        Format, safe, {self},
-    },
-    trial::{
-        Outcome, Trial, {self},
-    },
+    offline_admission::{OfflineAdmission, Outcome, creation},
+    output,
+    output::{Format, safe},
 };
 use crate::{
     app::{chain, offline},
@@ -22,9 +19,8 @@ use crate::{
     framework::Registry,
     json::{Path, text},
     jsonnet::Admissions,
-    manifest::{
-        Document, FileError, {self},
-    },
+    manifest,
+    manifest::{Document, FileError},
     objects::API_VERSION,
     review::{Denial, Reason},
 };
@@ -77,14 +73,17 @@ impl Args {
         let handle = offline::handle(others.chain(policies), namespace)?;
         let manager = chain::start(&Config::load(policy.config.as_deref())?, registry, &handle).await?;
         let admissions = Admissions::new(handle, &policy.poolgate_namespace, 2);
-        let trial =
-            Trial { manager: &manager, admissions: Some((&admissions, &policy.poolgate_namespace)), existing: false };
+        let admission = OfflineAdmission {
+            manager: &manager,
+            admissions: Some((&admissions, &policy.poolgate_namespace)),
+            existing: false,
+        };
 
         let (mut results, mut errors, mut denied) = (Vec::new(), Vec::new(), 0);
         for input in inputs {
             let judged = async {
                 let document = input?;
-                judge(&trial, &admissions, &document, namespace).await.map(|judged| (document, judged))
+                judge(&admission, &admissions, &document, namespace).await.map(|judged| (document, judged))
             };
             match judged.await {
                 Ok((document, (object, outcome))) => {
@@ -130,15 +129,14 @@ impl Args {
 
 /// The object as it was given, and what becomes of it.
 async fn judge(
-    trial: &Trial<'_>,
+    admission: &OfflineAdmission<'_>,
     admissions: &Admissions,
     document: &Document,
     namespace: &str,
 ) -> Result<(Value, Outcome), FileError> {
     let is_review = document.value["kind"] == "AdmissionReview"
         || (document.value["kind"].is_null() && !document.value["request"].is_null());
-    let review =
-        if is_review { document.value.clone() } else { trial::creation(offline::complete(document, namespace)?) };
+    let review = if is_review { document.value.clone() } else { creation(offline::complete(document, namespace)?) };
     let request = &review["request"];
     if !request.is_object() {
         return Err(document.error(&"request".into(), "must be an object"));
@@ -150,6 +148,7 @@ async fn judge(
         let denial = Some(Denial { reason: Reason::InvalidSpec, message: format!("spec.template: {error}") });
         return Ok((object, Outcome { denial, ..Outcome::default() }));
     }
-    let outcome = trial.run(review).await.map_err(|error| document.error(&Path::default(), format!("{error:#}")))?;
+    let outcome =
+        admission.run(review).await.map_err(|error| document.error(&Path::default(), format!("{error:#}")))?;
     Ok((object, outcome))
 }

@@ -7,9 +7,8 @@ use hyper::Uri;
 use kube::Client;
 
 use crate::{
-    cluster::{
-        Source, {self},
-    },
+    cluster,
+    cluster::Source,
     controllers::webhooks::entries::{Address, Target},
     objects::{duration, is_dns_label},
 };

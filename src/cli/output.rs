@@ -1,7 +1,8 @@
 //! Writing to the terminal: colours, diffs, tables, and a reader that goes away.
 
-use std::io::{
-    IsTerminal, Write, {self},
+use std::{
+    io,
+    io::{IsTerminal, Write},
 };
 
 use anyhow::Result;

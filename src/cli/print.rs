@@ -5,17 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{
-    SUCCESS,
-    flags::{
-        Registration, {self},
-    },
-    output::emit_yaml,
-};
+use super::{exit::SUCCESS, flags, flags::Registration, output::emit_yaml};
 use crate::{
     cluster::NAME,
     config::Config,
-    controllers::webhooks::{PHASES, entries::Address},
+    controllers::webhooks::entries::{Address, PHASES},
     crds,
     framework::{Handle, Registry},
     pki::Directory,

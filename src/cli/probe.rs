@@ -6,18 +6,17 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{
-    DENIED, SUCCESS,
     controllers::Extensions,
-    output::{
-        Colour, Format, paint, safe, {self},
-    },
-    scene::{Scene, Survey},
-    trial::Outcome,
+    exit::{DENIED, SUCCESS},
+    offline_admission::Outcome,
+    output,
+    output::{Colour, Format, paint, safe},
+    target::{Target, TargetArgs},
 };
 use crate::{
     app::offline,
     crds::policy::Mode,
-    framework::{Call, DEFAULT_TIMEOUT, Notes, Probe, Registry},
+    framework::{Call, DEFAULT_TIMEOUT, Probe, Registry, Report},
     json::JsonBuf,
     objects::{Kind, Pool, is_dns_name, limits, shape},
 };
@@ -34,7 +33,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
     replicas: Option<u32>,
     #[command(flatten)]
-    survey: Survey,
+    targets: TargetArgs,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -42,13 +41,13 @@ pub(super) struct Args {
 
 impl Args {
     pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
-        let (scenes, mut failures) = self.survey.open(registry, extensions).await?;
+        let (targets, mut failures) = self.targets.open(registry, extensions).await?;
         let (mut answers, mut all_fit) = (Vec::new(), true);
-        for pool in self.pools(&scenes[0]).await? {
+        for pool in self.pools(&targets[0]).await? {
             let pool = pool.with_replicas(self.replicas.unwrap_or(pool.replicas()));
             let first = answers.len();
-            for scene in &scenes {
-                answers.extend(failures.note(scene.cluster.as_deref(), Answer::find(scene, pool.clone()).await)?);
+            for target in &targets {
+                answers.extend(failures.note(target.cluster.as_deref(), Answer::find(target, pool.clone()).await)?);
             }
             all_fit &= answers[first..].iter().any(|answer| answer.probe.refusal.is_none());
         }
@@ -61,14 +60,14 @@ impl Args {
         Ok(if all_fit { SUCCESS } else { DENIED })
     }
 
-    async fn pools(&self, scene: &Scene) -> Result<Vec<Pool>> {
-        let (namespace, given) = (scene.namespace(&self.survey.policy), self.pool.to_string_lossy());
+    async fn pools(&self, target: &Target) -> Result<Vec<Pool>> {
+        let (namespace, given) = (target.namespace(&self.targets.policy), self.pool.to_string_lossy());
         let name = ["sandboxpool/", "sandboxpools/", "sbp/"]
             .iter()
             .find_map(|prefix| given.strip_prefix(prefix))
             .unwrap_or(&given);
         if !self.pool.is_file() && is_dns_name(name) {
-            match scene.manager.handle().get(Kind::POOL, namespace, name).await? {
+            match target.manager.handle().get(Kind::POOL, namespace, name).await? {
                 Some(pool) => return Ok(vec![pool.into()]),
                 None if self.pool.is_dir() => {}
                 None => bail!("{given} is neither a file nor a SandboxPool in the namespace {namespace}"),
@@ -95,28 +94,29 @@ impl Args {
 }
 
 struct Answer<'a> {
-    scene: &'a Scene,
+    target: &'a Target,
     pool: Pool,
     probe: Probe,
 }
 
 impl<'a> Answer<'a> {
     /// As `kubectl apply` would: an update if the pool is there, and otherwise a creation.
-    async fn find(scene: &'a Scene, mut pool: Pool) -> Result<Self> {
-        let (manager, namespace) = (&scene.manager, pool.meta("namespace"));
+    async fn find(target: &'a Target, mut pool: Pool) -> Result<Self> {
+        let (manager, namespace) = (&target.manager, pool.meta("namespace"));
         let stored = manager.handle().get(Kind::POOL, namespace, pool.meta("name")).await?.map(Pool::from);
         let call = Call::trial(namespace, DEFAULT_TIMEOUT);
-        let mut probe = match manager.edit_pool(&call, &mut pool, stored.as_ref(), false, &mut Notes::default()).await {
+        let mut probe = match manager.edit_pool(&call, &mut pool, stored.as_ref(), false, &mut Report::default()).await
+        {
             Ok(()) => manager.probe_change(&call, &pool, stored.as_ref()).await,
-            Err(refusal) => Probe { accepted: 0, refusal: Some(refusal), notes: Notes::default() },
+            Err(refusal) => Probe { accepted: 0, refusal: Some(refusal), notes: Report::default() },
         };
         probe.notes.headroom.sort_by_key(|(_, _, row)| row.fit);
-        Ok(Self { scene, pool, probe })
+        Ok(Self { target, pool, probe })
     }
 
     fn text(&self) -> String {
         let count = format!("{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
-        let mut text = format!("{}{}: ", self.scene.prefix(), Outcome::subject(self.pool.json()));
+        let mut text = format!("{}{}: ", self.target.prefix(), Outcome::subject(self.pool.json()));
         text += &match &self.probe.refusal {
             None => format!("{}\n", paint(Colour::Green, &count)),
             Some(refusal) if refusal.is_shortage() => {
@@ -155,7 +155,7 @@ impl<'a> Answer<'a> {
         };
         let refusal = self.probe.refusal.as_ref();
         json!({
-            "cluster": self.scene.cluster,
+            "cluster": self.target.cluster,
             "namespace": self.pool.meta("namespace"),
             "name": self.pool.name(),
             "requested": self.pool.replicas(),

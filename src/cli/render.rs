@@ -10,7 +10,7 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::{
-    DENIED, SUCCESS, complain,
+    exit::{DENIED, SUCCESS, complain},
     flags::{Connection, Policy},
     output::{emit, safe},
 };

@@ -10,14 +10,11 @@ use tokio::time::Instant;
 
 use super::{
     controllers::Extensions,
-    exit_code,
-    output::{
-        Format, {self},
-    },
-    scene::{Scene, Survey},
-    trial::{
-        Outcome, Trial, {self},
-    },
+    exit::exit_code,
+    offline_admission::{OfflineAdmission, Outcome, creation},
+    output,
+    output::Format,
+    target::{Target, TargetArgs},
 };
 use crate::{
     cluster,
@@ -33,7 +30,7 @@ const PROGRESS: Duration = Duration::from_secs(2);
 #[command(mut_arg("namespace", |arg| arg.help("Scan only this namespace [default: all]")))]
 pub(super) struct Args {
     #[command(flatten)]
-    survey: Survey,
+    targets: TargetArgs,
     /// Also judge the pods that are out of scope: those with no pool label, in namespaces that are not enforced
     #[arg(long)]
     all_pods: bool,
@@ -54,9 +51,9 @@ struct Tally {
 impl Args {
     pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
         output::note("reading the cluster...");
-        let ((scenes, mut failures), mut tally) = (self.survey.open(registry, extensions).await?, Tally::default());
-        for scene in &scenes {
-            failures.note(scene.cluster.as_deref(), self.scan(scene, &mut tally).await)?;
+        let ((targets, mut failures), mut tally) = (self.targets.open(registry, extensions).await?, Tally::default());
+        for target in &targets {
+            failures.note(target.cluster.as_deref(), self.scan(target, &mut tally).await)?;
         }
 
         let Tally { pools, pods, skipped, refused, findings } = tally;
@@ -74,15 +71,15 @@ impl Args {
         Ok(exit_code(!failures.is_empty(), refused > 0))
     }
 
-    async fn scan(&self, scene: &Scene, tally: &mut Tally) -> Result<()> {
-        let (handle, namespace) = (scene.manager.handle(), self.survey.policy.namespace.as_deref());
-        let (excluded, mut reported) = (excluded_namespaces(&self.survey.policy.poolgate_namespace), Instant::now());
-        if let Some(client) = &scene.client {
+    async fn scan(&self, target: &Target, tally: &mut Tally) -> Result<()> {
+        let (handle, namespace) = (target.manager.handle(), self.targets.policy.namespace.as_deref());
+        let (excluded, mut reported) = (excluded_namespaces(&self.targets.policy.poolgate_namespace), Instant::now());
+        if let Some(client) = &target.client {
             handle.watch(Kind::NAMESPACE);
             cluster::load(client, handle.cache()).await.map_err(anyhow::Error::msg)?;
         }
         for kind in [Kind::POOL, Kind::POD] {
-            let mut pages = pin!(match &scene.client {
+            let mut pages = pin!(match &target.client {
                 Some(client) => cluster::list_pages(
                     cluster::api(client, &kind.resource(), namespace.unwrap_or_default()),
                     ListParams::default()
@@ -111,7 +108,7 @@ impl Args {
                         continue;
                     }
                     *if kind == Kind::POD { &mut tally.pods } else { &mut tally.pools } += 1;
-                    self.judge(scene, kind, stored, tally).await?;
+                    self.judge(target, kind, stored, tally).await?;
                 }
                 if reported.elapsed() > PROGRESS {
                     output::note(&format!("judged {} pools and {} pods...", tally.pools, tally.pods));
@@ -122,14 +119,14 @@ impl Args {
         Ok(())
     }
 
-    async fn judge(&self, scene: &Scene, kind: Kind, stored: &Stored, tally: &mut Tally) -> Result<()> {
+    async fn judge(&self, target: &Target, kind: Kind, stored: &Stored, tally: &mut Tally) -> Result<()> {
         let outcome = match stored.object() {
             Ok(mut object) => {
                 // The items of a list of pods do not say what they are.
                 object.set("apiVersion", kind.api_version);
                 object.set("kind", kind.name);
-                Trial { manager: &scene.manager, admissions: None, existing: true }
-                    .run(trial::creation(object.json().clone()))
+                OfflineAdmission { manager: &target.manager, admissions: None, existing: true }
+                    .run(creation(object.json().clone()))
                     .await?
             }
             Err(fault) => Outcome {
@@ -146,11 +143,11 @@ impl Args {
         match self.output {
             Format::Json => {
                 let mut finding = outcome.json(&object);
-                finding["cluster"] = json!(scene.cluster);
+                finding["cluster"] = json!(target.cluster);
                 tally.findings.push(finding);
             }
             Format::Text => {
-                output::emit(&format!("{}{}: {}", scene.prefix(), Outcome::subject(&object), outcome.text()))?
+                output::emit(&format!("{}{}: {}", target.prefix(), Outcome::subject(&object), outcome.text()))?
             }
         }
         Ok(())

@@ -7,20 +7,14 @@ use clap::builder::BoolishValueParser;
 use tracing::level_filters::LevelFilter;
 
 use super::{
-    SUCCESS, UNUSABLE,
     controllers::{Controllers, Extensions},
-    flags::{
-        Registration, at_least, {self},
-    },
+    exit::{SUCCESS, UNUSABLE},
+    flags,
+    flags::{Registration, at_least},
 };
 use crate::{
-    app::{
-        Leadership, Settings,
-        logging::{
-            Format, {self},
-        },
-        {self},
-    },
+    app,
+    app::{Leadership, Settings, logging, logging::Format},
     cluster::Source,
     framework::Registry,
 };

@@ -6,17 +6,15 @@ use anyhow::{Result, anyhow, bail};
 use kube::{Client, api::DeleteParams};
 
 use super::{
-    SUCCESS,
-    flags::{
-        Connection, {self},
-    },
+    exit::SUCCESS,
+    flags,
+    flags::Connection,
     output::{emit, note},
 };
 use crate::{
-    cluster::{
-        NAME, lease, {self},
-    },
-    controllers::webhooks::{PHASES, kind},
+    cluster,
+    cluster::{NAME, lease},
+    controllers::webhooks::entries::{PHASES, kind},
 };
 
 #[derive(clap::Args)]

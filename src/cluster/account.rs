@@ -13,7 +13,7 @@ use kube::{Client, api::PostParams, client::Body};
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{api, error::describe};
+use super::{error::describe, requests::api};
 use crate::objects::{Kind, is_dns_name};
 
 const ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");

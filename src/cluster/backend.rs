@@ -1,15 +1,14 @@
 //! Live reads, for what a cache cannot answer.
 
 use async_trait::async_trait;
-use futures::{Stream, TryStreamExt, stream};
-use kube::{Api, Client, api::ListParams};
+use futures::TryStreamExt;
+use kube::{Client, api::ListParams};
 use tokio::time::Instant;
 
 use super::{
-    api,
-    error::{code, describe, found},
+    error::{describe, found},
     ledger::Ledger,
-    watch::PAGE,
+    requests::{api, list_pages},
 };
 use crate::{
     framework::{Backend, Cause, LedgerError},
@@ -45,24 +44,6 @@ impl Backend for Live {
     async fn reserve(&self, claim: Claim, deadline: Instant) -> Result<(), LedgerError> {
         self.ledger.reserve(claim, deadline).await
     }
-}
-
-/// A consistent listing, a page at a time. A kind that the API server does not know has no objects.
-pub(crate) fn list_pages(api: Api<Stored>, params: ListParams) -> impl Stream<Item = kube::Result<Vec<Stored>>> {
-    stream::try_unfold(Some(params.limit(PAGE)), move |params| {
-        let api = api.clone();
-        async move {
-            let Some(params) = params else { return Ok(None) };
-            match api.list(&params).await {
-                Ok(page) => {
-                    let next = page.metadata.continue_.filter(|token| !token.is_empty());
-                    Ok(Some((page.items, next.map(|token| params.continue_token(&token)))))
-                }
-                Err(error) if code(&error) == Some(404) => Ok(None),
-                Err(error) => Err(error),
-            }
-        }
-    })
 }
 
 /// Fills `cache` once, for a command that does not stay to watch.

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use hyper::{Method, Request, Response, Uri, rt};
 use hyper_util::{
-    client::legacy::{
-        connect::{
+    client::{
+        legacy,
+        legacy::connect::{
             Connection, HttpConnector,
             proxy::{SocksV5, Tunnel},
         },
-        {self},
     },
     rt::{TokioExecutor, TokioTimer},
 };

@@ -16,10 +16,9 @@ use tokio::{
 };
 
 use super::{
-    Task, api,
-    backend::list_pages,
     error::describe,
-    spawn,
+    requests::{api, list_pages},
+    task::{Task, spawn},
     watch::{Event, Recovery, follow},
 };
 use crate::{
@@ -81,7 +80,7 @@ pub enum Change {
 
 impl Fleet {
     /// The name of the local cluster, which is always a member.
-    pub const LOCAL: &str = "local";
+    pub const LOCAL: &str = member::LOCAL;
 
     /// Returns once the source has named the members that exist now. They need not be up.
     pub async fn start(local: Client, source: impl MemberSource) -> Self {

@@ -18,8 +18,8 @@ use kube::{
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
-    NAME,
     error::{code, describe},
+    requests::NAME,
 };
 use crate::metrics::METRICS;
 

@@ -23,10 +23,9 @@ use tokio::{
 };
 
 use super::{
-    Task, api,
-    backend::list_pages,
     error::{code, describe},
-    spawn,
+    requests::{api, list_pages},
+    task::{Task, spawn},
 };
 use crate::{
     framework::{Error, LedgerError},

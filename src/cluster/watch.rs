@@ -10,9 +10,10 @@ use kube::{Api, Client, api::WatchParams, runtime::watcher};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Backoff, Task, api,
+    delays::Delays,
     error::{code, describe},
-    spawn,
+    requests::{PAGE, api},
+    task::{Task, spawn},
 };
 use crate::{
     metrics::METRICS,
@@ -20,8 +21,6 @@ use crate::{
     store::{Cache, Update},
 };
 
-/// A page is held whole while it is read: this many pods are about a megabyte.
-pub(super) const PAGE: u32 = 100;
 /// A connection that died in silence is noticed soon after this.
 const WATCH_SECONDS: u32 = 60;
 
@@ -55,7 +54,7 @@ pub(crate) async fn follow(
     mut on: impl FnMut(Event),
 ) {
     let config = selection.page_size(PAGE).timeout(WATCH_SECONDS);
-    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
+    let mut delays = Delays::new(Duration::from_millis(200), Duration::from_secs(3));
     loop {
         let mut events = pin!(watcher(api.clone(), config.clone()));
         let mut latest = 0;
@@ -63,7 +62,7 @@ pub(crate) async fn follow(
             let error = match event {
                 Ok(event) => {
                     if matches!(event, watcher::Event::Apply(_)) {
-                        backoff.reset();
+                        delays.reset();
                     }
                     let update = update_of(event);
                     if let Update::Put(object) | Update::Delete(object) = &update {
@@ -96,7 +95,7 @@ pub(crate) async fn follow(
             let mut failure = Some(error);
             while let Some(error) = failure.take_if(|error| can_resume(error, recovery)) {
                 on(Event::Failed(describe(&error)));
-                sleep(backoff.next()).await;
+                sleep(delays.next()).await;
                 failure = api.watch(&trial, &latest.to_string()).await.err();
             }
             if let Some(error) = failure {
@@ -105,7 +104,7 @@ pub(crate) async fn follow(
             }
             on(Event::Resumed);
         }
-        sleep(backoff.next()).await;
+        sleep(delays.next()).await;
     }
 }
 

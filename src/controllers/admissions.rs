@@ -13,19 +13,13 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{
-    passes::{PassError, Passes},
-    report::{Reporter, condition, write_status},
-    webhooks::{
-        Dynamic, DynamicEntries, PHASES, Webhooks,
-        entries::{dynamic_name, dynamic_path},
-        {self},
-    },
+use super::webhooks::{
+    WebhookController, entries,
+    entries::{Dynamic, DynamicEntries, PHASES, dynamic_name, dynamic_path},
 };
 use crate::{
-    cluster::{
-        NAME, Watched, {self},
-    },
+    cluster,
+    cluster::{Backoff, NAME, ReconcileError, Reporter, Watched, condition, write_status},
     crds::admission::{Admission, kind_in},
     framework::Phase,
     json::items,
@@ -50,13 +44,13 @@ fn version(admission: &Stored) -> Version {
 }
 
 #[derive(Clone)]
-pub(crate) struct Registrar {
-    pub webhooks: Webhooks,
+pub(crate) struct AdmissionController {
+    pub webhooks: WebhookController,
     pub admissions: Arc<Admissions>,
     pub cache: Arc<Cache>,
 }
 
-impl Registrar {
+impl AdmissionController {
     /// Status is written beside the deciding, so that a write which fails holds up no webhook.
     pub async fn run(self) {
         let (sender, judged) = watch::channel(Judged::new());
@@ -102,7 +96,7 @@ impl Registrar {
     async fn live_budget(&self) -> Budget {
         let mut budget = Budget::default();
         for phase in PHASES {
-            let mut watched = Watched::one(&self.webhooks.client, webhooks::kind(phase), "", NAME);
+            let mut watched = Watched::one(&self.webhooks.client, entries::kind(phase), "", NAME);
             for configuration in watched.current().await {
                 let configuration: Value = configuration.parse().unwrap_or_default();
                 items(&configuration["webhooks"]).iter().for_each(|entry| budget.adopt(entry));
@@ -113,31 +107,31 @@ impl Registrar {
 
     async fn keep_status(&self, mut decided: watch::Receiver<Judged>) {
         let (mut registered, reporter) = (self.webhooks.registered.subscribe(), Reporter::new(&self.webhooks.client));
-        let mut passes = Passes::new("admissions");
+        let mut backoff = Backoff::new("admissions");
         loop {
             let (judged, in_force) = (decided.borrow_and_update().clone(), registered.borrow_and_update().clone());
-            passes.run(self.report(&judged, &in_force.unwrap_or_default(), &reporter)).await;
+            backoff.run(self.report(&judged, &in_force.unwrap_or_default(), &reporter)).await;
             let change = async {
                 tokio::select! {
                     _ = decided.changed() => {}
                     _ = registered.changed() => {}
                 }
             };
-            passes.rest(Duration::from_millis(20), None, change).await;
+            backoff.wait(Duration::from_millis(20), None, change).await;
         }
     }
 
     /// No verdict, after a pause, if the fault was not the admission's. It then queues again, since it
     /// may have been changed or deleted meanwhile.
     async fn vet_patiently(self, admission: Arc<Stored>) -> (Version, Option<Verdict>) {
-        let verdict = Passes::new("admissions").run(self.vet(&admission)).await;
+        let verdict = Backoff::new("admissions").run(self.vet(&admission)).await;
         if verdict.is_none() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         (version(&admission), verdict)
     }
 
-    async fn vet(&self, stored: &Stored) -> Result<Verdict, PassError> {
+    async fn vet(&self, stored: &Stored) -> Result<Verdict, ReconcileError> {
         let (namespace, name, target) = (stored.namespace(), stored.name(), &self.webhooks.target);
         let admission = match stored.decode::<Admission>() {
             Ok(admission) => admission,
@@ -149,13 +143,13 @@ impl Registrar {
         match self.admissions.check(namespace, &admission.spec.template).await {
             Ok(()) => {}
             Err(error @ (EvalError::Busy | EvalError::Spawn(_))) => {
-                return Err(PassError::other(error));
+                return Err(ReconcileError::other(error));
             }
             Err(error) => return Ok(Err(("TemplateError", error.to_string()))),
         }
 
         let phase = if admission.spec.mutating { Phase::Mutate } else { Phase::Validate };
-        let (kind, mut entry) = (webhooks::kind(phase), target.dynamic(namespace, name, &admission.spec));
+        let (kind, mut entry) = (entries::kind(phase), target.dynamic(namespace, name, &admission.spec));
         if entry.to_string().len() > MAX_ENTRY {
             return Ok(Err((
                 "WebhookRefused",
@@ -174,7 +168,7 @@ impl Registrar {
                 {
                     return Ok(Err(("WebhookRefused", status.message)));
                 }
-                result => result?.parse().map_err(PassError::Other)?,
+                result => result?.parse().map_err(ReconcileError::Other)?,
             };
         // The API server's own spelling of the entry is what a live one will be compared with.
         let mut entry =
@@ -183,7 +177,12 @@ impl Registrar {
         Ok(Ok((phase, entry)))
     }
 
-    async fn report(&self, judged: &Judged, in_force: &DynamicEntries, reporter: &Reporter) -> Result<(), PassError> {
+    async fn report(
+        &self,
+        judged: &Judged,
+        in_force: &DynamicEntries,
+        reporter: &Reporter,
+    ) -> Result<(), ReconcileError> {
         let mut failure = Ok(());
         for (admission, verdict) in judged {
             let (namespace, kind) = (admission.namespace(), kind_in(admission.namespace()));
@@ -195,7 +194,7 @@ impl Registrar {
                 }
                 _ => continue,
             };
-            let object = admission.object().map_err(PassError::other)?;
+            let object = admission.object().map_err(ReconcileError::other)?;
             let status = json!({"conditions": [condition(object.json(), "Ready", ready, reason, message)]});
             match write_status(&self.webhooks.client, kind, object.json(), status).await {
                 Ok(true) if !ready => reporter.warning(&kind.resource(), admission, reason, message).await,

@@ -15,20 +15,15 @@ use rotation::{Material, Step};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{
-    passes::{PassError, Passes},
-    webhooks,
-};
+use super::webhooks::{entries, entries::PHASES};
 use crate::{
-    cluster::{
-        NAME, Watched, {self},
-    },
+    cluster,
+    cluster::{Backoff, NAME, ReconcileError, Watched},
     json::{items, text},
     metrics::METRICS,
     objects::Kind,
-    pki::{
-        Pair, Serving, {self},
-    },
+    pki,
+    pki::{Pair, Serving},
 };
 
 /// When the current step of a rotation began, in seconds since the epoch.
@@ -36,7 +31,7 @@ const SINCE: &str = "poolgate.dev/rotation-step-since";
 const TICK: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub(crate) struct Certificates {
+pub(crate) struct CertificateController {
     pub client: Client,
     pub namespace: String,
     pub name: String,
@@ -45,10 +40,10 @@ pub(crate) struct Certificates {
     pub is_leader: watch::Receiver<bool>,
 }
 
-impl Certificates {
+impl CertificateController {
     pub async fn run(self) {
         let mut watched = Watched::one(&self.client, Kind::SECRET, &self.namespace, &self.name);
-        let (mut passes, mut served, mut refused) = (Passes::new("certificates"), None, None);
+        let (mut backoff, mut served, mut refused) = (Backoff::new("certificates"), None, None);
         loop {
             let secret = watched.current().await.first().and_then(|stored| stored.parse::<Secret>().ok());
             let material = secret.as_ref().map(read).unwrap_or_default();
@@ -70,9 +65,9 @@ impl Certificates {
             if (*self.is_leader.borrow() || fallback.is_none())
                 && let Some(step) = material.next_step(&self.policy, pki::now())
             {
-                passes.run(self.take(step, secret, material, fallback)).await;
+                backoff.run(self.take(step, secret, material, fallback)).await;
             }
-            passes.rest(Duration::ZERO, Some(TICK), watched.objects.changed()).await;
+            backoff.wait(Duration::ZERO, Some(TICK), watched.objects.changed()).await;
         }
     }
 
@@ -82,12 +77,12 @@ impl Certificates {
         secret: Option<Secret>,
         material: Material,
         fallback: Option<&Material>,
-    ) -> Result<(), PassError> {
+    ) -> Result<(), ReconcileError> {
         let next = match (step, fallback) {
             // The API server still trusts the CA of a Secret that was deleted or spoiled.
             (Step::Start, Some(last_good)) if *last_good != material => last_good.clone(),
             (Step::NoteTrusted, _) if !self.is_published(&material.next.certificate).await? => return Ok(()),
-            _ => material.after(step, &self.policy, pki::now()).map_err(PassError::other)?,
+            _ => material.after(step, &self.policy, pki::now()).map_err(ReconcileError::other)?,
         };
         let (api, params) = (Api::<Secret>::namespaced(self.client.clone(), &self.namespace), PostParams::default());
         match secret {
@@ -104,13 +99,13 @@ impl Certificates {
     }
 
     /// Whether every webhook of ours trusts `ca`.
-    async fn is_published(&self, ca: &str) -> Result<bool, PassError> {
-        for phase in webhooks::PHASES {
-            let Some(live) = cluster::api(&self.client, &webhooks::kind(phase).resource(), "").get_opt(NAME).await?
+    async fn is_published(&self, ca: &str) -> Result<bool, ReconcileError> {
+        for phase in PHASES {
+            let Some(live) = cluster::api(&self.client, &entries::kind(phase).resource(), "").get_opt(NAME).await?
             else {
                 continue;
             };
-            let live: Value = live.parse().map_err(PassError::Other)?;
+            let live: Value = live.parse().map_err(ReconcileError::Other)?;
             let trusts = |entry: &Value| {
                 STANDARD
                     .decode(text(&entry["clientConfig"]["caBundle"]))

@@ -12,11 +12,9 @@ use parking_lot::RwLock;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    cluster::{
-        fleet::{Fleet, Health, Member, MemberSource, for_each_member},
-        {self},
-    },
-    framework::{Call, Elsewhere, Handle, Manager},
+    cluster,
+    cluster::fleet::{Fleet, Health, Member, MemberSource, for_each_member},
+    framework::{Call, Handle, Manager, OtherClusters},
     metrics::METRICS,
     objects::{Kind, Pool},
     store::Cache,
@@ -26,16 +24,16 @@ use crate::{
 const BUDGET: Duration = Duration::from_millis(500);
 
 /// Builds and starts the chain in force, over another Handle.
-pub(crate) type Recipe = Arc<dyn Fn(Handle) -> BoxFuture<'static, Result<Manager, String>> + Send + Sync>;
+pub(crate) type ChainBuilder = Arc<dyn Fn(Handle) -> BoxFuture<'static, Result<Manager, String>> + Send + Sync>;
 
 /// A member, and the chain over its cache.
-type Room = (Arc<Member>, Arc<Manager>);
+type MemberChain = (Arc<Member>, Arc<Manager>);
 
 #[derive(Default)]
-pub(crate) struct Rooms(RwLock<BTreeMap<String, Room>>);
+pub(crate) struct FleetCapacity(RwLock<BTreeMap<String, MemberChain>>);
 
 #[async_trait]
-impl Elsewhere for Rooms {
+impl OtherClusters for FleetCapacity {
     async fn room(&self, call: &Call, pool: &Pool) -> Vec<(String, u32)> {
         let (members, mut room) = (self.0.read().clone(), Vec::new());
         let call = Call { deadline: call.deadline.min(Instant::now() + BUDGET), ..call.clone() };
@@ -58,20 +56,20 @@ fn is_usable(member: &Member, cache: &Cache) -> bool {
 }
 
 #[derive(Clone)]
-pub(crate) struct Scout {
+pub(crate) struct FleetController {
     pub client: Client,
     pub source: Arc<dyn MemberSource>,
     pub local: Arc<Cache>,
-    pub recipe: watch::Receiver<Recipe>,
-    pub rooms: Arc<Rooms>,
+    pub chain_builder: watch::Receiver<ChainBuilder>,
+    pub capacity: Arc<FleetCapacity>,
 }
 
-impl Scout {
+impl FleetController {
     pub async fn run(self) {
         let fleet = Fleet::start(self.client.clone(), self.source.clone()).await;
         let start = |name: &str, member: &Arc<Member>| {
-            let presence = Presence { rooms: self.rooms.clone(), name: name.to_owned() };
-            (cluster::spawn(self.clone().keep(name.to_owned(), member.clone())), presence)
+            let guard = MemberGuard { capacity: self.capacity.clone(), name: name.to_owned() };
+            (cluster::spawn(self.clone().keep(name.to_owned(), member.clone())), guard)
         };
         for_each_member(fleet.members.clone(), start, |_| {}).await;
     }
@@ -93,12 +91,14 @@ impl Scout {
             .filter(|_| !is_local)
             .map(|client| cluster::spawn(cluster::fill(client, cache.clone(), failed)));
 
-        self.recipe.mark_changed();
+        self.chain_builder.mark_changed();
         loop {
-            if !is_local && self.recipe.has_changed().unwrap_or(false) {
-                let recipe = self.recipe.borrow_and_update().clone();
-                match recipe(Handle::new(cache.clone(), None)).await {
-                    Ok(manager) => drop(self.rooms.0.write().insert(name.clone(), (member.clone(), Arc::new(manager)))),
+            if !is_local && self.chain_builder.has_changed().unwrap_or(false) {
+                let chain_builder = self.chain_builder.borrow_and_update().clone();
+                match chain_builder(Handle::new(cache.clone(), None)).await {
+                    Ok(manager) => {
+                        drop(self.capacity.0.write().insert(name.clone(), (member.clone(), Arc::new(manager))))
+                    }
                     Err(error) => tracing::warn!(cluster = name, error, "the plugins did not start for a member"),
                 }
             }
@@ -111,14 +111,14 @@ impl Scout {
 }
 
 /// Takes a member's chain and metric series away with it.
-struct Presence {
-    rooms: Arc<Rooms>,
+struct MemberGuard {
+    capacity: Arc<FleetCapacity>,
     name: String,
 }
 
-impl Drop for Presence {
+impl Drop for MemberGuard {
     fn drop(&mut self) {
-        self.rooms.0.write().remove(&self.name);
+        self.capacity.0.write().remove(&self.name);
         for family in [&METRICS.member_up, &METRICS.member_pools, &METRICS.member_pods] {
             family.remove(&[("cluster", self.name.clone())]);
         }

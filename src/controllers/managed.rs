@@ -6,17 +6,20 @@
 
 mod apply;
 mod caches;
+mod fault;
 mod reconciler;
 pub(crate) mod render;
-mod standing;
+mod shared;
+mod status;
 
 use std::sync::Arc;
 
 use kube::{Client, runtime::watcher};
+use shared::Shared;
 
-use super::{crew::Crew, report::Reporter};
+use super::task_per_object::TaskPerObject;
 use crate::{
-    cluster::Watched,
+    cluster::{Reporter, Watched},
     crds::managed::ManagedResource,
     framework::Handle,
     jsonnet::Workers,
@@ -27,7 +30,7 @@ use crate::{
 const WORKERS: usize = 2;
 
 #[derive(Clone)]
-pub(crate) struct ManagedResources {
+pub(crate) struct ManagedResourceController {
     pub client: Client,
     /// For the same cluster, with no credentials.
     pub anonymous: Client,
@@ -36,61 +39,18 @@ pub(crate) struct ManagedResources {
     pub home: String,
 }
 
-struct Shared {
-    settings: ManagedResources,
-    workers: Workers,
-    reporter: Reporter,
-}
-
-/// The type of a failure, as `status.status` gives it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FaultType {
-    ServiceAccount,
-    /// Transient: it brings no event and no error in the log.
-    WaitingForCacheSync,
-    DependencyConfiguration,
-    ControllerInstantiation,
-    Template,
-    TemplateReturn,
-    Apply,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{}: {message}", kind.as_str())]
-pub(crate) struct Fault {
-    kind: FaultType,
-    message: String,
-}
-
-impl FaultType {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::ServiceAccount => "ServiceAccountError",
-            Self::WaitingForCacheSync => "WaitingForCacheSync",
-            Self::DependencyConfiguration => "DependencyConfigurationError",
-            Self::ControllerInstantiation => "ControllerInstantiationError",
-            Self::Template => "TemplateError",
-            Self::TemplateReturn => "TemplateReturnError",
-            Self::Apply => "ApplyError",
-        }
-    }
-
-    fn of(self, message: impl ToString) -> Fault {
-        Fault { kind: self, message: message.to_string() }
-    }
-}
-
-impl ManagedResources {
+impl ManagedResourceController {
     pub async fn run(self) {
         let mut watched = Watched::start(&self.client, Kind::MANAGED, "", watcher::Config::default());
-        let shared =
-            Arc::new(Shared { workers: Workers::new(WORKERS), reporter: Reporter::new(&self.client), settings: self });
-        let mut crew = Crew::new("managed-resources");
+        let Self { client, anonymous, handle, home } = self;
+        let reporter = Reporter::new(&client);
+        let shared = Arc::new(Shared { client, anonymous, handle, home, workers: Workers::new(WORKERS), reporter });
+        let mut tasks = TaskPerObject::new("managed-resources");
         loop {
             let (shared, wiring) = (shared.clone(), |stored: &Stored| {
                 stored.decode::<ManagedResource>().and_then(|resource| resource.spec.wiring())
             });
-            crew.assign(watched.current().await, wiring, move |resource| reconciler::run(shared.clone(), resource));
+            tasks.assign(watched.current().await, wiring, move |resource| reconciler::run(shared.clone(), resource));
             if watched.objects.changed().await.is_err() {
                 return;
             }

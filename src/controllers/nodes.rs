@@ -27,12 +27,9 @@ use tokio::{
     time::{MissedTickBehavior, interval, timeout},
 };
 
-use super::{
-    passes::{PassError, Passes},
-    report::Reporter,
-};
 use crate::{
     cluster,
+    cluster::{Backoff, ReconcileError, Reporter},
     json::{items, text},
     metrics::METRICS,
     objects::{Kind, SHUTDOWN_TAINT, Stored},
@@ -52,7 +49,7 @@ pub(crate) struct NodeSettings {
 }
 
 #[derive(Clone)]
-pub(crate) struct Nodes {
+pub(crate) struct NodeController {
     pub client: Client,
     pub settings: NodeSettings,
 }
@@ -98,7 +95,7 @@ impl Node {
     }
 }
 
-impl Nodes {
+impl NodeController {
     pub async fn run(self) {
         // A node that went during a lost watch lingers here only until the next listing.
         let troubled = Arc::new(Mutex::new(BTreeMap::new()));
@@ -114,8 +111,8 @@ impl Nodes {
                 Update::Listed => {}
             });
 
-        let (reporter, mut passes, turns) =
-            (Reporter::new(&self.client), Passes::new("nodes"), Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)));
+        let (reporter, mut backoff, turns) =
+            (Reporter::new(&self.client), Backoff::new("nodes"), Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)));
         let (mut answers, mut asking, mut deletions_left) = (FuturesUnordered::new(), HashSet::new(), 0);
         let mut periods = interval(self.settings.period);
         periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -133,7 +130,7 @@ impl Nodes {
                     asking.remove(&node.name);
                     if node.plan(instance).is_some_and(|action| action != Action::Delete || deletions_left > 0) {
                         // What fails is tried again in the next period.
-                        passes.run(self.act(&node, instance, &mut deletions_left, &reporter)).await;
+                        backoff.run(self.act(&node, instance, &mut deletions_left, &reporter)).await;
                     }
                 }
             }
@@ -147,10 +144,10 @@ impl Nodes {
         instance: Option<Instance>,
         deletions_left: &mut u32,
         reporter: &Reporter,
-    ) -> Result<(), PassError> {
+    ) -> Result<(), ReconcileError> {
         let api = cluster::api(&self.client, &Kind::NODE.resource(), "");
         let Some(stored) = api.get_opt(&asked.name).await? else { return Ok(()) };
-        let object = stored.object().map_err(PassError::other)?;
+        let object = stored.object().map_err(ReconcileError::other)?;
         let node = Node::of(object.json());
         let Some(action) =
             node.plan(instance).filter(|_| node.uid == asked.uid && node.provider_id == asked.provider_id)
@@ -196,7 +193,7 @@ impl Nodes {
         Ok(())
     }
 
-    async fn detach(&self, node: &str) -> Result<(), PassError> {
+    async fn detach(&self, node: &str) -> Result<(), ReconcileError> {
         let api = cluster::api(&self.client, &ATTACHMENT.resource(), "");
         let is_its =
             |attachment: &Stored| attachment.object().is_ok_and(|object| object.json()["spec"]["nodeName"] == node);

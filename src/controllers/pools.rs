@@ -6,50 +6,40 @@
 mod apply;
 mod children;
 mod history;
-mod pass;
 mod plan;
 mod pod;
+mod reconciler;
 mod revision;
+mod shared;
 mod status;
+mod view;
 
 use std::{collections::HashSet, sync::Arc};
 
 use children::Children;
 use kube::Client;
-use pass::Reconciler;
-use pod::PodState;
+use reconciler::Reconciler;
 use serde::Deserialize;
+use shared::Shared;
 use tokio::sync::{Semaphore, watch};
 
-use super::{crew::Crew, report::Reporter};
+use super::task_per_object::TaskPerObject;
 use crate::{
+    cluster::Reporter,
     framework::Manager,
     objects::{Kind, Stored, rollout::MANAGED_BY},
 };
 
-const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-const REVISION: Kind = Kind::new("apps/v1", "ControllerRevision", "controllerrevisions");
 /// Bounds the load on the API server when many pools change at once.
 const PASSES_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
-pub(crate) struct Pools {
+pub(crate) struct PoolController {
     pub client: Client,
     pub manager: watch::Receiver<Arc<Manager>>,
 }
 
-/// What the reconcilers of all pools share.
-struct Shared {
-    client: Client,
-    manager: watch::Receiver<Arc<Manager>>,
-    reporter: Reporter,
-    pods: Children<PodState>,
-    claims: Children<plan::Claim>,
-    revisions: Children<revision::Revision>,
-    turns: Semaphore,
-}
-
-impl Pools {
+impl PoolController {
     pub async fn run(self) {
         let Self { client, manager } = self;
         let cache = manager.borrow().handle().cache().clone();
@@ -62,7 +52,8 @@ impl Pools {
             client,
             manager,
         });
-        let (mut changes, mut crew, mut foreign) = (cache.changes(Kind::POOL), Crew::new("pools"), HashSet::new());
+        let (mut changes, mut tasks, mut foreign) =
+            (cache.changes(Kind::POOL), TaskPerObject::new("pools"), HashSet::new());
         loop {
             // Most pools of a cluster may be the operator's, and need reading only once a version.
             let known = std::mem::take(&mut foreign);
@@ -76,7 +67,7 @@ impl Pools {
                 is_ours
             });
             let shared = shared.clone();
-            crew.assign(pools, |_| (), move |pool| Reconciler::run(shared.clone(), pool));
+            tasks.assign(pools, |_| (), move |pool| Reconciler::run(shared.clone(), pool));
             if changes.changed().await.is_err() {
                 return;
             }

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use count::Census;
+pub(crate) use count::Usage;
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, select_all},
@@ -26,8 +26,13 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::passes::{PassError, Passes};
-use crate::{cluster, framework::Manager, objects::Kind, store::Cache};
+use crate::{
+    cluster,
+    cluster::{Backoff, ReconcileError},
+    framework::Manager,
+    objects::Kind,
+    store::Cache,
+};
 
 const PRICING: [Kind; 2] = [Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS];
 const COUNTED: [Kind; 4] = [Kind::POOL, Kind::QUOTA, Kind::NAMESPACE, Kind::POD];
@@ -39,7 +44,7 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub(crate) struct Counter {
+pub(crate) struct QuotaController {
     pub client: Client,
     pub manager: watch::Receiver<Arc<Manager>>,
     /// The API server's request timeout: no request can still be stored after this long.
@@ -56,12 +61,12 @@ struct State {
     admissions: HashMap<String, Option<Instant>>,
 }
 
-impl Counter {
+impl QuotaController {
     pub async fn run(mut self) {
         let cache = self.manager.borrow().handle().cache().clone();
         let watched = PRICING.into_iter().chain(COUNTED).chain([Kind::ADMISSION]);
         let mut changes: Vec<_> = watched.map(|kind| cache.changes(kind)).collect();
-        let (mut passes, mut state, mut repriced) = (Passes::new("quota"), State::default(), false);
+        let (mut backoff, mut state, mut repriced) = (Backoff::new("quota"), State::default(), false);
         loop {
             let pricing = changes[..PRICING.len()].iter().any(|changes| changes.has_changed().unwrap_or(false));
             if repriced || pricing || self.manager.has_changed().unwrap_or(false) {
@@ -74,7 +79,7 @@ impl Counter {
             let mut effort = Duration::ZERO;
             // A chain that is being loaded may have had its quotas listed before the rest.
             let due = match cache.len(Kind::QUOTA) > 0 && COUNTED.into_iter().all(|kind| cache.is_synced(kind)) {
-                true => passes.run(self.pass(&manager, &mut state, &mut effort)).await.flatten(),
+                true => backoff.run(self.pass(&manager, &mut state, &mut effort)).await.flatten(),
                 false => None,
             };
             // Pods change all the time in a large cluster. Counting takes at most a tenth of a core.
@@ -86,7 +91,7 @@ impl Counter {
                     _ = self.manager.changed() => true,
                 }
             };
-            repriced = passes.rest(least, due, change).await.unwrap_or(false);
+            repriced = backoff.wait(least, due, change).await.unwrap_or(false);
         }
     }
 
@@ -96,19 +101,19 @@ impl Counter {
         manager: &Manager,
         state: &mut State,
         effort: &mut Duration,
-    ) -> Result<Option<Duration>, PassError> {
+    ) -> Result<Option<Duration>, ReconcileError> {
         let (cache, started) = (manager.handle().cache(), Instant::now());
         let Some(snapshot) = cache.snapshot(Kind::POOL) else { return Ok(Some(SOON)) };
-        let census = Census::take(manager, snapshot, &mut state.prices).await;
+        let usage = Usage::take(manager, snapshot, &mut state.prices).await;
         *effort = started.elapsed();
 
-        let mut is_settled = census.is_exact();
+        let mut is_settled = usage.is_exact();
         while let Some(Some((quota, _))) = state.writes.next().now_or_never() {
             state.busy.remove(&quota);
         }
         let writer = Arc::new(StatusWriter {
             client: self.client.clone(),
-            census,
+            usage,
             reservation_ttl: self.reservation_ttl,
             can_hold_requests: state.admissions.keys().cloned().collect(),
         });

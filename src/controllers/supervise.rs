@@ -5,21 +5,16 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use tokio::time::sleep;
 
-use crate::{
-    cluster::{
-        Backoff, {self},
-    },
-    metrics::METRICS,
-};
+use crate::{cluster, cluster::Delays, metrics::METRICS};
 
 /// Runs a controller in a task of its own, and starts it again whenever it ends or panics.
 pub(super) async fn supervise<F: Future<Output = ()> + Send + 'static>(name: &'static str, start: impl Fn() -> F) {
-    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+    let mut delays = Delays::new(Duration::from_millis(500), Duration::from_secs(30));
     loop {
         let error = cluster::spawn(start()).await.err().map(|error| error.to_string());
         METRICS.reconcile_errors.get_or_create(&[("controller", name)]).inc();
         tracing::error!(controller = name, error, "the controller stopped; restarting it");
-        sleep(backoff.next()).await;
+        sleep(delays.next()).await;
     }
 }
 

@@ -6,13 +6,9 @@
 mod drift;
 pub(crate) mod entries;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use entries::Target;
+use entries::{DynamicEntries, PHASES, Target, kind};
 use kube::{
     Client,
     api::{Patch, PatchParams, PostParams},
@@ -20,12 +16,10 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 
-use super::passes::{PassError, Passes};
 use crate::{
-    cluster::{
-        NAME, Watched, lease, {self},
-    },
-    framework::{Manager, Phase},
+    cluster,
+    cluster::{Backoff, NAME, ReconcileError, Watched, lease},
+    framework::Manager,
     objects::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
     pki::Serving,
 };
@@ -37,20 +31,8 @@ const HELD: Duration = Duration::from_secs(1);
 const CALM_WRITES: usize = 20;
 const FIGHT: Duration = Duration::from_secs(10);
 
-/// The webhook of one Jsonnet admission.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Dynamic {
-    /// An entry that the API server has accepted, without its `clientConfig`.
-    Vetted(Phase, Value),
-    /// Leave the live entry, if there is one: a bad edit must not switch a policy off.
-    Keep,
-}
-
-/// By path, which is also the order of the entries.
-pub(crate) type DynamicEntries = BTreeMap<String, (String, Dynamic)>;
-
 #[derive(Clone)]
-pub(crate) struct Webhooks {
+pub(crate) struct WebhookController {
     pub client: Client,
     pub target: Arc<Target>,
     pub owner: Option<String>,
@@ -62,21 +44,11 @@ pub(crate) struct Webhooks {
     pub registered: watch::Sender<Option<Arc<DynamicEntries>>>,
 }
 
-pub(crate) fn kind(phase: Phase) -> Kind {
-    const GROUP: &str = "admissionregistration.k8s.io/v1";
-    match phase {
-        Phase::Mutate => Kind::new(GROUP, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
-        Phase::Validate => Kind::new(GROUP, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
-    }
-}
-
-pub(crate) const PHASES: [Phase; 2] = [Phase::Mutate, Phase::Validate];
-
-impl Webhooks {
+impl WebhookController {
     pub async fn run(mut self) {
         let [mut mutating, mut validating] = PHASES.map(|phase| Watched::one(&self.client, kind(phase), "", NAME));
         let (mut identity, mut wanted) = (self.serving.subscribe(), self.wanted.subscribe());
-        let (mut passes, mut writes, mut said) = (Passes::new("webhooks"), VecDeque::new(), None);
+        let (mut backoff, mut writes, mut said) = (Backoff::new("webhooks"), VecDeque::new(), None);
         loop {
             let live = [mutating.current().await, validating.current().await]
                 .map(|found| found.first().and_then(|stored| stored.parse().ok()));
@@ -87,7 +59,7 @@ impl Webhooks {
             let manager = self.manager.borrow_and_update().clone();
             let ca = identity.borrow_and_update().as_ref().map(|identity| identity.ca_bundle.clone());
 
-            let outcome = passes.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await;
+            let outcome = backoff.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await;
             if let Some(held) = outcome {
                 if said.replace(held) != Some(held) {
                     self.announce(held);
@@ -105,7 +77,7 @@ impl Webhooks {
                     _ = wanted.changed() => {}
                 }
             };
-            passes.rest(least, outcome.flatten().map(|_| HELD), change).await;
+            backoff.wait(least, outcome.flatten().map(|_| HELD), change).await;
         }
     }
 
@@ -117,7 +89,7 @@ impl Webhooks {
         ca: Option<&str>,
         watched: [Option<Value>; 2],
         writes: &mut VecDeque<Instant>,
-    ) -> Result<Option<&'static str>, PassError> {
+    ) -> Result<Option<&'static str>, ReconcileError> {
         for (phase, watched) in PHASES.into_iter().zip(watched) {
             let plan = |live: &Value| drift::desired(&self.target, phase, manager, dynamic, ca, live);
             let is_settled = |live: &Value| drift::is_settled(live, &plan(live), self.owner.as_deref());
@@ -127,7 +99,7 @@ impl Webhooks {
             // The watch may not have caught up with our own last write.
             let api = cluster::api(&self.client, &kind(phase).resource(), "");
             let live =
-                api.get_opt(NAME).await?.map_or(Ok(Value::Null), |live| live.parse()).map_err(PassError::Other)?;
+                api.get_opt(NAME).await?.map_or(Ok(Value::Null), |live| live.parse()).map_err(ReconcileError::Other)?;
             if is_settled(&live) {
                 continue;
             }
@@ -148,7 +120,7 @@ impl Webhooks {
             let applied = match applied {
                 // Another manager's fields can make the merged object invalid.
                 Err(error) if cluster::code(&error) == Some(422) && !live.is_null() => live,
-                applied => applied?.parse().map_err(PassError::Other)?,
+                applied => applied?.parse().map_err(ReconcileError::Other)?,
             };
             // An apply leaves alone what others have added, such as a matchCondition of `false`.
             if !is_settled(&applied) {
@@ -160,11 +132,11 @@ impl Webhooks {
         Ok(None)
     }
 
-    async fn owner_reference(&self, name: &str) -> Result<Option<Value>, PassError> {
+    async fn owner_reference(&self, name: &str) -> Result<Option<Value>, ReconcileError> {
         let Some(role) = cluster::api(&self.client, &CLUSTER_ROLE.resource(), "").get_opt(name).await? else {
             return Ok(None);
         };
-        let is_going = !role.object().map_err(PassError::other)?.meta("deletionTimestamp").is_empty();
+        let is_going = !role.object().map_err(ReconcileError::other)?.meta("deletionTimestamp").is_empty();
         Ok((!is_going).then(|| json!({"apiVersion": CLUSTER_ROLE.api_version, "kind": CLUSTER_ROLE.name, "name": name, "uid": role.uid()})))
     }
 

@@ -14,7 +14,7 @@ use super::{
     manager::{Entry, Manager},
     plugin::{Hook, Phase, Plugin},
     replica::Sizing,
-    verdict::{Notes, Refusal},
+    verdict::{Refusal, Report},
     violation::{Inherited, Violation},
 };
 use crate::{
@@ -116,7 +116,12 @@ impl<'a, S> Pass<'a, S> {
 impl Manager {
     /// Runs a pod through the chain, and once more if a container was added or replaced, so that
     /// the plugins earlier in the chain see it too.
-    pub(super) async fn converge(&self, pass: &Pass<'_, Pod>, pod: &mut Pod, notes: &mut Notes) -> Result<(), Refusal> {
+    pub(super) async fn converge(
+        &self,
+        pass: &Pass<'_, Pod>,
+        pod: &mut Pod,
+        notes: &mut Report,
+    ) -> Result<(), Refusal> {
         let (before, objections) = (pod.edits().len(), notes.objections.len());
         self.run(pass, pod, notes).await?;
         let is_container = |path: &Path| match path.0.as_slice() {
@@ -136,7 +141,7 @@ impl Manager {
         &self,
         pass: &Pass<'_, S>,
         subject: &mut S,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<(), Refusal> {
         let mut tightest: Option<(&'static str, Cap)> = None;
         for entry in &self.entries {
@@ -190,8 +195,8 @@ impl Manager {
         tightest.map_or(Ok(()), |(plugin, cap)| Err(Refusal::capped(plugin, cap)))
     }
 
-    /// Passes a refusal on, unless the mode or the failure policy makes a note of it instead.
-    pub(super) fn settle(&self, refusal: Refusal, mode: Mode, notes: &mut Notes) -> Result<(), Refusal> {
+    /// Backoff a refusal on, unless the mode or the failure policy makes a note of it instead.
+    pub(super) fn settle(&self, refusal: Refusal, mode: Mode, notes: &mut Report) -> Result<(), Refusal> {
         let is_internal = refusal.error.kind().is_internal();
         if let Some(cause) = std::error::Error::source(&refusal.error) {
             let causes = std::iter::successors(Some(cause), |cause| cause.source());
@@ -238,7 +243,7 @@ impl Manager {
         entry: &Entry,
         pass: &Pass<'_, S>,
         mut copy: S,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> (Result<(), Error>, Output) {
         let (started, origin) = (Instant::now(), copy.origin());
         let share = pass.call.unenforced_share.saturating_sub(notes.unenforced_time);

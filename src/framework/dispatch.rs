@@ -17,7 +17,7 @@ use super::{
     error::Error,
     manager::Manager,
     plugin::Phase,
-    verdict::{ENGINE, Notes, Refusal},
+    verdict::{ENGINE, Refusal, Report},
 };
 use crate::{
     crds::policy::Mode,
@@ -62,8 +62,8 @@ impl Manager {
         review: &Review<'_, Parsed>,
         deadline: Instant,
         existing: bool,
-    ) -> (Response, Notes) {
-        let mut notes = Notes::default();
+    ) -> (Response, Report) {
+        let mut notes = Report::default();
         let request = match &review.request {
             Ok(request) => request,
             Err(problem) => return (Response::denied(Reason::InvalidSpec, format!("poolgate: {problem}")), notes),
@@ -137,7 +137,7 @@ fn target(review: &Review<'_, Parsed>, request: &Request<'_, Parsed>) -> Option<
     }
 }
 
-fn respond(result: Result<Vec<Edit>, Refusal>, notes: &mut Notes) -> Response {
+fn respond(result: Result<Vec<Edit>, Refusal>, notes: &mut Report) -> Response {
     let mut response = Response::default();
     match result {
         Ok(edits) if edits.is_empty() => {}

@@ -43,7 +43,7 @@ pub(crate) enum LedgerError {
 
 /// Other clusters, which may have the room that this one lacks.
 #[async_trait]
-pub(crate) trait Elsewhere: Send + Sync {
+pub(crate) trait OtherClusters: Send + Sync {
     /// How many of the pool's replicas fit in each of them.
     async fn room(&self, call: &Call, pool: &Pool) -> Vec<(String, u32)>;
 }
@@ -57,7 +57,7 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     cache: Arc<Cache>,
     backend: Option<Box<dyn Backend>>,
-    elsewhere: OnceLock<Arc<dyn Elsewhere>>,
+    elsewhere: OnceLock<Arc<dyn OtherClusters>>,
 }
 
 impl Handle {
@@ -126,7 +126,7 @@ impl Handle {
         self.0.backend.as_deref()
     }
 
-    pub(crate) fn elsewhere(&self) -> &OnceLock<Arc<dyn Elsewhere>> {
+    pub(crate) fn elsewhere(&self) -> &OnceLock<Arc<dyn OtherClusters>> {
         &self.0.elsewhere
     }
 

@@ -8,7 +8,7 @@ use super::{
     manager::Manager,
     plugin::{Hook, Phase},
     replica::Sizing,
-    verdict::{Notes, Refusal},
+    verdict::{Refusal, Report},
     violation::Violation,
 };
 use crate::objects::{Pool, limits, shape};
@@ -33,7 +33,7 @@ pub struct Probe {
     pub(crate) accepted: u32,
     pub(crate) refusal: Option<Refusal>,
     /// From the try of the full count.
-    pub(crate) notes: Notes,
+    pub(crate) notes: Report,
 }
 
 impl Probe {
@@ -86,10 +86,10 @@ impl Manager {
             Some(pool.clone())
         };
         if candidate <= current {
-            return Probe { accepted: current, refusal: None, notes: Notes::default() };
+            return Probe { accepted: current, refusal: None, notes: Report::default() };
         }
         if let Err(refusal) = check_types(pool) {
-            return Probe { accepted: current, refusal: Some(refusal), notes: Notes::default() };
+            return Probe { accepted: current, refusal: Some(refusal), notes: Report::default() };
         }
         self.probe(&call, &pool.with_replicas(candidate), old.as_ref(), current).await
     }
@@ -101,7 +101,7 @@ impl Manager {
 
     /// Probes from `current` up to the replicas of `pool`, pod hooks included.
     async fn probe(&self, call: &Call, pool: &Pool, old: Option<&Pool>, current: u32) -> Probe {
-        let (call, mut notes) = (&Call { dry_run: true, ..call.clone() }, Notes::default());
+        let (call, mut notes) = (&Call { dry_run: true, ..call.clone() }, Report::default());
         let sizing = match self.size(call, pool, old, &mut notes).await {
             Ok(sizing) => Sizing { grows: true, ..sizing },
             Err(refusal) => return Probe { accepted: current, refusal: Some(refusal), notes },
@@ -119,7 +119,7 @@ impl Manager {
         pool: &mut Pool,
         old: Option<&Pool>,
         needs_room: bool,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<(), Refusal> {
         let hook = if old.is_some() { Hook::UpdatePool } else { Hook::CreatePool };
         self.run(&Pass { needs_room, ..Pass::new(call, Phase::Mutate, hook, old) }, pool, notes).await
@@ -132,7 +132,7 @@ impl Manager {
         pool: &mut Pool,
         old: Option<&Pool>,
         sizing: Option<&Sizing>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<(), Refusal> {
         let hook = if old.is_some() { Hook::UpdatePool } else { Hook::CreatePool };
         let inherits = old.is_some_and(|old| pool.replicas() <= old.replicas());
@@ -161,7 +161,7 @@ impl Manager {
             let guess = guesses.find(|guess| passed < *guess && *guess < failed);
             let count = guess.unwrap_or(passed.midpoint(failed));
             tokio::task::yield_now().await;
-            let (copy, notes) = (&mut pool.with_replicas(count), &mut Notes::default());
+            let (copy, notes) = (&mut pool.with_replicas(count), &mut Report::default());
             let result = match sizing {
                 Some(_) => self.try_pool(call, copy, old, sizing, notes).await,
                 None => self.edit_pool(call, copy, old, true, notes).await,
@@ -171,7 +171,7 @@ impl Manager {
                 Err(later) => (failed, refusal) = (count, later),
             }
         }
-        Probe { accepted: passed, refusal: Some(refusal), notes: Notes::default() }
+        Probe { accepted: passed, refusal: Some(refusal), notes: Report::default() }
     }
 }
 

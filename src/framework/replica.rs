@@ -16,7 +16,7 @@ use super::{
     error::Error,
     manager::Manager,
     plugin::{Hook, Phase},
-    verdict::{Notes, Refusal},
+    verdict::{Refusal, Report},
     violation::Violation,
 };
 use crate::{
@@ -85,7 +85,7 @@ impl Manager {
         call: &Call,
         pool: &Pool,
         old: Option<&Pool>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<Sizing, Refusal> {
         let call = &Call { dry_run: true, ..call.clone() };
         let inherits = old.is_some_and(|old| pool.replicas() <= old.replicas());
@@ -126,7 +126,7 @@ impl Manager {
         let maker = Call { purpose: Purpose::Price, ..call.as_operator() };
         let pass = Pass { pool: Some(pool), ..Pass::new(&maker, Phase::Mutate, Hook::CreatePod, None) };
         self.default_resources(call, &mut pod);
-        let (given, mut notes) = (pod.clone(), Notes::default());
+        let (given, mut notes) = (pod.clone(), Report::default());
         if let Err(refusal) = self.converge(&pass, &mut pod, &mut notes).await {
             notes.record(&refusal, Mode::Audit);
             pod = given;
@@ -143,7 +143,7 @@ impl Manager {
         pool: &Pool,
         image: Image,
         before: Option<&Replica>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<Option<Replica>, Refusal> {
         let Some(mut pod) = scratch(pool, &call.namespace, image) else { return Ok(None) };
         let blame = |violations: &mut [Violation], pod: &Object| blame(violations, pod, pool, image);

@@ -52,7 +52,7 @@ impl fmt::Display for Refusal {
 
 /// All that happened on the way to a verdict.
 #[derive(Debug, Default)]
-pub(crate) struct Notes {
+pub(crate) struct Report {
     pub warnings: Vec<String>,
     pub edited: Vec<&'static str>,
     pub objections: Vec<Objection>,
@@ -75,7 +75,7 @@ pub(crate) struct Objection {
     pub message: String,
 }
 
-impl Notes {
+impl Report {
     pub(super) fn warn(&mut self, warning: String) {
         if !self.warnings.iter().rev().take(64).any(|known| *known == warning) {
             self.warnings.push(warning);

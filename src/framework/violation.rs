@@ -3,9 +3,8 @@
 use std::{collections::HashMap, fmt};
 
 use crate::{
-    json::{
-        Edit, Object, Path, Segment, {self},
-    },
+    json,
+    json::{Edit, Object, Path, Segment},
     objects::{Pod, limits::Excess},
 };
 

@@ -4,8 +4,9 @@
 
 use std::fmt;
 
-use serde::de::{
-    DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor, {self},
+use serde::{
+    de,
+    de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
 use super::{

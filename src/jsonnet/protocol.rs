@@ -2,9 +2,7 @@
 //!
 //! A message is two lengths, a JSON header, and a body of text, which so needs no escaping.
 
-use std::io::{
-    Read, {self},
-};
+use std::{io, io::Read};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};

@@ -1,23 +1,14 @@
 //! The worker process: it limits itself, and then evaluates what it is sent.
 
-use std::{
-    collections::HashMap,
-    io::{
-        Write, {self},
-    },
-    process::ExitCode,
-    thread,
-    time::Duration,
-};
+use std::{collections::HashMap, io, io::Write, process::ExitCode, thread, time::Duration};
 
 use rsjsonnet_lang::arena::Arena;
 use rustix::process::{Resource, Rlimit, getppid, nice, setrlimit};
 
 use super::{
     evaluator::Machine,
-    protocol::{
-        FromWorker, ToWorker, {self},
-    },
+    protocol,
+    protocol::{FromWorker, ToWorker},
 };
 use crate::json::clip;
 

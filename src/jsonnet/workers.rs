@@ -11,9 +11,8 @@ use tokio::{
 
 use super::{
     imports::Libraries,
-    protocol::{
-        FromWorker, Output, Task, ToWorker, {self},
-    },
+    protocol,
+    protocol::{FromWorker, Output, Task, ToWorker},
     worker,
 };
 use crate::{metrics::METRICS, turns::Turns};

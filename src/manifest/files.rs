@@ -1,16 +1,17 @@
 //! Finds and reads the files that a command was given: files, folders, and `-` for standard input.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        Read, {self},
-    },
+    fs,
+    fs::File,
+    io,
+    io::Read,
     path::{Path, PathBuf},
 };
 
-use super::{Document, FileError, documents, flatten};
+use super::{
+    document::{Document, documents, flatten},
+    error::FileError,
+};
 
 const MAX_MANIFEST: u64 = 64 << 20;
 

@@ -1,6 +1,6 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
+use super::{document::flatten, *};
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
     let documents = documents("f", bytes.as_ref()).map_err(|error| error.to_string())?;

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::{Lines, scalar};
-use crate::json::{
-    MAX_DEPTH, MAX_VALUES, Path, Segment, {self},
+use super::scalar;
+use crate::{
+    json,
+    json::{MAX_DEPTH, MAX_VALUES, Path, Segment},
 };
 
 /// The most text that anchors and aliases may copy in one file.
@@ -226,4 +227,20 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
         }
         Ok(())
     }
+}
+
+pub(super) type Lines = HashMap<Path, usize>;
+
+/// One value, or for a stream of documents, a list of them.
+pub(crate) fn parse_yaml(text: &str) -> Result<Value, String> {
+    let documents = parse(text).map_err(|error| format!("line {}: {}", error.line, error.reason))?;
+    let mut values = documents.into_iter().map(|(value, _)| value);
+    let is_stream = values.len() > 1 || text.lines().any(|line| line.split(' ').next() == Some("---"));
+    Ok(if is_stream { values.collect() } else { values.next().unwrap_or_default() })
+}
+
+/// A value as YAML that kubectl reads back unchanged.
+pub(crate) fn to_yaml(value: &Value) -> String {
+    // JSON is YAML too, should the writer ever refuse a value.
+    serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{value}\n"))
 }

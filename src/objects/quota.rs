@@ -20,9 +20,8 @@ use super::{
     stored::Stored,
 };
 use crate::{
-    json::{
-        JsonBuf, quote, {self},
-    },
+    json,
+    json::{JsonBuf, quote},
     resources::{PodCost, Quantity, ResourceList},
 };
 

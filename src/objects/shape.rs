@@ -4,9 +4,8 @@
 //! check runs first and refuses it. Null is absent, and fields that are not listed are left alone.
 
 use crate::{
-    json::{
-        Json, Path, Segment, Type, {self},
-    },
+    json,
+    json::{Json, Path, Segment, Type},
     resources::Quantity,
 };
 

@@ -12,8 +12,9 @@ use serde::{Deserialize, Deserializer, de, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 use super::pool::Pool;
-use crate::json::{
-    Object, Unreadable, {self},
+use crate::{
+    json,
+    json::{Object, Unreadable},
 };
 
 /// A namespace, which is empty for a cluster-scoped object, and a name.

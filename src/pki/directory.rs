@@ -1,17 +1,19 @@
 //! `tls.crt`, `tls.key` and `ca.crt` in a folder.
 
 use std::{
-    fs::{
-        File, OpenOptions, {self},
-    },
-    io::{
-        Write, {self},
-    },
+    fs,
+    fs::{File, OpenOptions},
+    io,
+    io::Write,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
-use super::{Identity, PkiError, Serving, issue::Pair, now};
+use super::{
+    error::PkiError,
+    issue::{Pair, now},
+    serving::{Identity, Serving},
+};
 use crate::{metrics::METRICS, poll};
 
 const DEVELOPMENT_CA: &str = "poolgate development CA";

@@ -3,10 +3,11 @@
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use time::OffsetDateTime;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::{PkiError, certificates};
+use super::error::PkiError;
 
 /// Allows for an API server whose clock is behind ours.
 const BACKDATE: i64 = 3600;
@@ -67,4 +68,13 @@ fn params(hosts: Vec<String>, name: &str, now: i64, expires: i64) -> Result<Cert
     params.distinguished_name.push(DnType::CommonName, name);
     (params.not_before, params.not_after) = (time(now - BACKDATE)?, time(expires)?);
     Ok(params)
+}
+
+pub(crate) fn now() -> i64 {
+    time::OffsetDateTime::now_utc().unix_timestamp()
+}
+
+pub(super) fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, PkiError> {
+    let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+    chain.ok().filter(|chain| !chain.is_empty()).ok_or(PkiError::Certificate)
 }

@@ -14,27 +14,20 @@ mod run_as_non_root;
 mod run_as_user;
 mod se_linux;
 mod seccomp;
+mod subject;
 mod sysctls;
 mod volume_types;
 
 use async_trait::async_trait;
 use serde::Deserialize;
+use subject::{Findings, Level, Security, Subject};
 
 use crate::{
-    framework::{Context, Error, Hook, Hooks, Plugin, Violation},
-    json::{Json, Path},
-    objects::{Container, Pod, Pool},
+    framework::{Context, Error, Hook, Hooks, Plugin},
+    objects::{Pod, Pool},
 };
 
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    #[default]
-    Baseline,
-    Restricted,
-}
-
-type Check = fn(&Subject<'_>, &mut Report);
+type Check = fn(&Subject<'_>, &mut Findings);
 
 /// Each check with its name and the level from which it applies.
 const CHECKS: [(&str, Level, Check); 16] = [
@@ -56,54 +49,6 @@ const CHECKS: [(&str, Level, Check); 16] = [
     ("run-as-user", Level::Restricted, run_as_user::check),
 ];
 
-/// A pod, walked once for all the checks.
-struct Subject<'a> {
-    pod: &'a Pod,
-    level: Level,
-    spec: Json<'a>,
-    shared: Security<'a>,
-    containers: Vec<(Container<'a>, Security<'a>)>,
-}
-
-/// The `securityContext` of the pod, or of one container.
-#[derive(Clone, Copy)]
-struct Security<'a> {
-    json: Json<'a>,
-    owner: Option<Container<'a>>,
-}
-
-impl Security<'_> {
-    fn path(&self, field: &'static str) -> Path {
-        self.owner.map_or_else(|| "spec".into(), |container| container.path()).key("securityContext").join(field)
-    }
-}
-
-impl<'a> Subject<'a> {
-    fn of_containers(&self) -> impl Iterator<Item = Security<'a>> {
-        self.containers.iter().map(|(_, security)| *security)
-    }
-
-    fn of_pod_and_containers(&self) -> impl Iterator<Item = Security<'a>> {
-        std::iter::once(self.shared).chain(self.of_containers())
-    }
-
-    /// Whether the restricted rules for fields that only Linux has apply.
-    fn is_restricted_linux(&self) -> bool {
-        self.level == Level::Restricted && self.spec.get("os").get("name") != "windows"
-    }
-}
-
-struct Report {
-    check: &'static str,
-    violations: Vec<Violation>,
-}
-
-impl Report {
-    fn add(&mut self, path: Path, message: impl Into<String>) {
-        self.violations.push(Violation::new(self.check, path, message));
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct PodSecurity {
@@ -124,12 +69,12 @@ impl PodSecurity {
             shared: Security { json: spec.get("securityContext"), owner: None },
             containers,
         };
-        let mut report = Report { check: "", violations: Vec::new() };
+        let mut findings = Findings { check: "", violations: Vec::new() };
         for (name, _, check) in CHECKS.into_iter().filter(|(_, level, _)| *level <= self.level) {
-            report.check = name;
-            check(&subject, &mut report);
+            findings.check = name;
+            check(&subject, &mut findings);
         }
-        Error::violations(report.violations)
+        Error::violations(findings.violations)
     }
 }
 

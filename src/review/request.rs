@@ -8,8 +8,9 @@ use std::borrow::Cow;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::json::{
-    JsonBuf, Unreadable, clip, {self},
+use crate::{
+    json,
+    json::{JsonBuf, Unreadable, clip},
 };
 
 const V1: &str = "admission.k8s.io/v1";

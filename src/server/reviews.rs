@@ -26,18 +26,16 @@ use super::{
     telemetry,
 };
 use crate::{
-    framework::{DEFAULT_TIMEOUT, Manager, Notes, Phase},
+    framework::{DEFAULT_TIMEOUT, Manager, Phase, Report},
     json::clip,
     jsonnet::Admissions,
-    manifest::{
-        NotText, {self},
-    },
+    manifest,
+    manifest::NotText,
     metrics::METRICS,
     objects::{Key, duration},
     review::{NotAReview, Parsed, Review, printable},
-    turns::{
-        Turns, {self},
-    },
+    turns,
+    turns::Turns,
 };
 
 /// Parsing more than this takes over a millisecond.
@@ -186,7 +184,7 @@ impl Reviews {
         let text = manifest::decode(body)?;
         let review = Review::parse(&text)?;
         let response = self.admissions.judge(key, &review, deadline).await;
-        telemetry::record(endpoint, &review, &response, &Notes::default());
+        telemetry::record(endpoint, &review, &response, &Report::default());
         Ok(response.to_json(&review.envelope))
     }
 }

@@ -4,14 +4,14 @@ use axum::http::StatusCode;
 
 use crate::{
     crds::policy::Mode,
-    framework::Notes,
+    framework::Report,
     json::clip,
     metrics::METRICS,
     review::{Response, Review},
 };
 
 /// Messages quote the object's fields, so they are not logged.
-pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response: &Response, notes: &Notes) {
+pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response: &Response, notes: &Report) {
     let (verdict, reason) = (response.result(), response.denial.as_ref().map(|denial| denial.reason.as_str()));
     METRICS
         .requests

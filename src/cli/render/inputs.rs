@@ -11,10 +11,8 @@ use serde_json::{Value, json};
 use crate::{
     app::offline,
     cli::output::note,
-    cluster::{
-        discovery::Discovery,
-        {self},
-    },
+    cluster,
+    cluster::discovery::Discovery,
     crds::{
         admission::JsonnetLibrary,
         managed::{Selection, Wiring},

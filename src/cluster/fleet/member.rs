@@ -10,14 +10,13 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{
-        Task,
-        error::describe,
-        {self},
-    },
+    cluster,
+    cluster::{error::describe, task::Task},
     json::{entries, items},
     manifest,
 };
+
+pub(super) const LOCAL: &str = "local";
 
 const PING: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,7 +44,7 @@ pub(crate) struct Member {
 
 impl Member {
     pub(super) fn local(client: Client) -> Arc<Self> {
-        Self::new(super::Fleet::LOCAL, String::new(), Ok(client))
+        Self::new(LOCAL, String::new(), Ok(client))
     }
 
     pub(super) async fn connect(name: &str, kubeconfig: String) -> Arc<Self> {

@@ -7,10 +7,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, api::ListParams, runtime::watcher};
 
 use crate::{
-    cluster::{
-        watch::Watched,
-        {self},
-    },
+    cluster,
+    cluster::watch::Watched,
     manifest,
     objects::{Kind, Stored},
 };

@@ -8,10 +8,8 @@ use kube::{
 
 use super::render::{Deletion, Item, Node, Options, Propagation};
 use crate::{
-    cluster::{
-        discovery::Discovery,
-        {self},
-    },
+    cluster,
+    cluster::discovery::Discovery,
     crds::managed::{ApplyOptions, FieldValidation},
     json::clip,
 };

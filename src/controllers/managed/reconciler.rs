@@ -9,26 +9,27 @@ use tokio::{
 };
 
 use super::{
-    Fault, FaultType, Shared,
     apply::Applier,
     caches::Cache,
+    fault::{Fault, FaultType},
     render::{Input, TriggerData, render},
-    standing::Standing,
+    shared::Shared,
+    status::StatusWriter,
 };
 use crate::{
-    cluster::{Backoff, account::Account, discovery::Discovery},
-    controllers::crew::Latest,
+    cluster::{Delays, account::Account, discovery::Discovery},
+    controllers::task_per_object::Latest,
     crds::managed::{ManagedResource, ManagedSpec, Wiring},
     jsonnet::Libraries,
     metrics::METRICS,
     objects::{Key, Kind},
 };
 
-const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
+const RETRY: Delays = Delays::new(Duration::from_millis(250), Duration::from_secs(15));
 /// A listing that takes less than this is not worth a write of the status.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// Spaces the renders of a template that changes what it watches.
-const BREATH: Duration = Duration::from_millis(10);
+const RENDER_INTERVAL: Duration = Duration::from_millis(10);
 const OPEN: Duration = Duration::from_secs(60);
 const APPLY: Duration = Duration::from_secs(300);
 
@@ -44,7 +45,7 @@ enum Cause {
 
 struct Pending {
     due: Instant,
-    backoff: Backoff,
+    delays: Delays,
     /// Why its last render failed.
     fault: Option<Fault>,
 }
@@ -59,26 +60,26 @@ struct Connection {
 }
 
 pub(super) async fn run(shared: Arc<Shared>, latest: Latest) {
-    let (mut standing, mut backoff) = (Standing::new(shared, latest), RETRY);
+    let (mut status_writer, mut delays) = (StatusWriter::new(shared, latest), RETRY);
     loop {
         let opened = Instant::now();
-        let fault = match timeout(OPEN, Connection::open(&standing)).await {
-            Ok(Ok(connection)) => connection.serve(&mut standing).await,
+        let fault = match timeout(OPEN, Connection::open(&status_writer)).await {
+            Ok(Ok(connection)) => connection.serve(&mut status_writer).await,
             Ok(Err(fault)) => fault,
             Err(_) => FaultType::ControllerInstantiation.of("the API server did not answer in time"),
         };
         if opened.elapsed() > Duration::from_secs(60) {
-            backoff.reset();
+            delays.reset();
         }
-        standing.raise(&fault).await;
-        standing.show(Some(&fault)).await;
-        sleep(backoff.next()).await;
+        status_writer.raise(&fault).await;
+        status_writer.show(Some(&fault)).await;
+        sleep(delays.next()).await;
     }
 }
 
 impl Connection {
-    async fn open(standing: &Standing) -> Result<Self, Fault> {
-        let (resource, settings) = (standing.resource(), &standing.shared.settings);
+    async fn open(status_writer: &StatusWriter) -> Result<Self, Fault> {
+        let (resource, settings) = (status_writer.resource(), &status_writer.shared);
         let unusable = |why| FaultType::ControllerInstantiation.of(why);
         let wiring =
             resource.decode::<ManagedResource>().and_then(|resource| resource.spec.wiring()).map_err(unusable)?;
@@ -97,20 +98,20 @@ impl Connection {
     }
 
     /// Returns only for a fault that calls for a new connection.
-    async fn serve(mut self, standing: &mut Standing) -> Fault {
-        let cache = standing.shared.settings.handle.cache().clone();
+    async fn serve(mut self, status_writer: &mut StatusWriter) -> Fault {
+        let cache = status_writer.shared.handle.cache().clone();
         let (mut libraries, mut queue, mut rendered) = (cache.changes(Kind::LIBRARY), BTreeMap::new(), None);
         let mut ticks: Vec<_> = self.wiring.intervals.iter().map(|(_, interval)| Instant::now() + *interval).collect();
         loop {
-            if let Err(fault) = self.await_caches(standing).await {
+            if let Err(fault) = self.await_caches(status_writer).await {
                 return fault;
             }
-            let (stored, now) = (standing.latest.borrow_and_update().clone(), Instant::now());
+            let (stored, now) = (status_writer.latest.borrow_and_update().clone(), Instant::now());
             let resource = match stored.decode::<ManagedResource>() {
                 Ok(resource) => resource,
                 Err(why) => return FaultType::ControllerInstantiation.of(why),
             };
-            let reachable = [stored.namespace(), &standing.shared.settings.home]
+            let reachable = [stored.namespace(), &status_writer.shared.home]
                 .map(|namespace| cache.list(Kind::LIBRARY, Some(namespace)));
             let sources = Some((
                 stored.generation(),
@@ -119,7 +120,7 @@ impl Connection {
             let is_new = std::mem::replace(&mut rendered, sources.clone()) != sources;
             for cause in self.causes(is_new, &mut ticks, now) {
                 // A failing render that changes what it watches must not spin.
-                let pending = queue.entry(cause).or_insert(Pending { due: now, backoff: RETRY, fault: None });
+                let pending = queue.entry(cause).or_insert(Pending { due: now, delays: RETRY, fault: None });
                 pending.due = if is_new { now } else { pending.due.min(now + QUIET_WAIT) };
             }
 
@@ -128,11 +129,11 @@ impl Connection {
                 .min_by_key(|(_, pending)| pending.due)
                 .map(|(cause, pending)| (cause.clone(), pending.due));
             if let Some((cause, _)) = next.as_ref().filter(|(_, due)| *due <= now) {
-                self.work(standing, &resource.spec, cause, &mut queue).await;
-                sleep(BREATH).await;
+                self.work(status_writer, &resource.spec, cause, &mut queue).await;
+                sleep(RENDER_INTERVAL).await;
             }
             let fault = queue.values().find_map(|pending| pending.fault.as_ref());
-            let is_shown = (fault.is_none() && !queue.is_empty()) || standing.show(fault).await;
+            let is_shown = (fault.is_none() && !queue.is_empty()) || status_writer.show(fault).await;
 
             let due = queue
                 .values()
@@ -143,7 +144,7 @@ impl Connection {
             let change = async {
                 tokio::select! {
                     Ok(()) = self.wake.changed() => {}
-                    _ = standing.latest.changed() => {}
+                    _ = status_writer.latest.changed() => {}
                     _ = libraries.changed() => {}
                 }
             };
@@ -152,7 +153,7 @@ impl Connection {
         }
     }
 
-    async fn await_caches(&mut self, standing: &mut Standing) -> Result<(), Fault> {
+    async fn await_caches(&mut self, status_writer: &mut StatusWriter) -> Result<(), Fault> {
         let (since, mut raised) = (Instant::now(), false);
         while let Some(obstacle) = self.caches.iter().find_map(Cache::obstacle) {
             if let Some(why) = self.caches.iter().filter(|cache| cache.is_overfull()).find_map(Cache::obstacle) {
@@ -163,15 +164,15 @@ impl Connection {
                 let fault = FaultType::DependencyConfiguration
                     .of(format!("the caches did not sync within {:?}: {obstacle}", self.wiring.sync_timeout));
                 if !std::mem::replace(&mut raised, true) {
-                    standing.raise(&fault).await;
+                    status_writer.raise(&fault).await;
                 }
-                standing.show(Some(&fault)).await;
+                status_writer.show(Some(&fault)).await;
             } else if since.elapsed() >= QUIET_WAIT {
-                standing.show(Some(&FaultType::WaitingForCacheSync.of(obstacle))).await;
+                status_writer.show(Some(&FaultType::WaitingForCacheSync.of(obstacle))).await;
             }
             let _ = timeout(QUIET_WAIT / 4, self.wake.changed()).await;
         }
-        standing.measure(self.caches.iter().map(Cache::size));
+        status_writer.measure(self.caches.iter().map(Cache::size));
         Ok(())
     }
 
@@ -192,23 +193,29 @@ impl Connection {
         causes
     }
 
-    async fn work(&self, standing: &Standing, spec: &ManagedSpec, cause: &Cause, queue: &mut BTreeMap<Cause, Pending>) {
+    async fn work(
+        &self,
+        status_writer: &StatusWriter,
+        spec: &ManagedSpec,
+        cause: &Cause,
+        queue: &mut BTreeMap<Cause, Pending>,
+    ) {
         let Some(input) = self.input(cause) else { return };
         let Some(mut pending) = queue.remove(cause) else { return };
         METRICS.reconciles.get_or_create(&[("controller", "managed-resources")]).inc();
-        let (result, read_trigger) = self.reconcile(standing, spec, &input).await;
+        let (result, read_trigger) = self.reconcile(status_writer, spec, &input).await;
         // Then this render was that of every trigger in the queue, and a thousand objects cost one.
         if !read_trigger {
             queue.clear();
         }
         let Err(fault) = result else { return };
-        standing.raise(&fault).await;
+        status_writer.raise(&fault).await;
         if let Cause::Watch(index, key) = cause
             && let cache = &self.caches[self.wiring.watches[*index].1]
             && let Some(object) = cache.get(key)
         {
-            let (namespace, name) = standing.resource().key();
-            standing
+            let (namespace, name) = status_writer.resource().key();
+            status_writer
                 .shared
                 .reporter
                 .warning(
@@ -219,17 +226,22 @@ impl Connection {
                 )
                 .await;
         }
-        (pending.due, pending.fault) = (Instant::now() + pending.backoff.next(), Some(fault));
+        (pending.due, pending.fault) = (Instant::now() + pending.delays.next(), Some(fault));
         queue.insert(cause.clone(), pending);
     }
 
     /// The result, and whether it may depend on the trigger.
-    async fn reconcile(&self, standing: &Standing, spec: &ManagedSpec, input: &Input) -> (Result<(), Fault>, bool) {
-        let (shared, resource) = (&standing.shared, standing.resource());
+    async fn reconcile(
+        &self,
+        status_writer: &StatusWriter,
+        spec: &ManagedSpec,
+        input: &Input,
+    ) -> (Result<(), Fault>, bool) {
+        let (shared, resource) = (&status_writer.shared, status_writer.resource());
         let libraries = Libraries {
-            handle: shared.settings.handle.clone(),
+            handle: shared.handle.clone(),
             namespace: resource.namespace().into(),
-            shared: shared.settings.home.clone(),
+            shared: shared.home.clone(),
             files: Arc::default(),
         };
         let (output, read_trigger) = match render(&shared.workers, &spec.template, input, &libraries).await {

@@ -6,12 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Fault, FaultType};
+use super::fault::{Fault, FaultType};
 use crate::{
     crds::managed::FieldValidation,
-    json::{
-        Json, JsonBuf, Path, {self},
-    },
+    json,
+    json::{Json, JsonBuf, Path},
     jsonnet::{Libraries, Task, Workers},
     objects::{Stored, is_path_segment},
 };

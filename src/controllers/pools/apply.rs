@@ -12,13 +12,12 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    CLAIM,
-    children::Written,
-    plan::{Claim, NewPod, Step},
-    pod::{
-        GATE, INSTANCE_LABEL, LIFECYCLE_LABEL, PodState, REVISION_LABEL, SURGE_LABEL, Swap, UPDATING, {self},
-    },
+    children::{CLAIM, Written},
+    plan::{NewPod, Step},
+    pod,
+    pod::{GATE, INSTANCE_LABEL, LIFECYCLE_LABEL, PodState, REVISION_LABEL, SURGE_LABEL, Swap, UPDATING},
     revision::Revision,
+    view::Claim,
 };
 use crate::{
     cluster,

@@ -17,9 +17,8 @@ use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    cluster::{
-        Task, {self},
-    },
+    cluster,
+    cluster::Task,
     json::{items, text},
     objects::{Kind, POOL_LABEL, Stored},
     store::Update,
@@ -172,3 +171,7 @@ impl<T: Child> Index<T> {
         self.version.send_modify(|seen| *seen = (*seen).max(Some(version)));
     }
 }
+
+pub(super) const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+
+pub(super) const REVISION: Kind = Kind::new("apps/v1", "ControllerRevision", "controllerrevisions");

@@ -6,15 +6,15 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::json;
 
 use super::{
-    REVISION, Shared,
     apply::child_metadata,
-    children::Written,
+    children::{REVISION, Written},
     pod::{PodState, REVISION_LABEL},
     revision::Revision,
+    shared::Shared,
 };
 use crate::{
     cluster,
-    controllers::passes::PassError,
+    cluster::ReconcileError,
     json::text,
     objects::{Pool, Stored, rollout::Rollout},
 };
@@ -33,7 +33,7 @@ impl History {
         pool: &Pool,
         rollout: &Rollout,
         pods: &[PodState],
-    ) -> Result<(Vec<Revision>, Revision), PassError> {
+    ) -> Result<(Vec<Revision>, Revision), ReconcileError> {
         let client = &shared.client;
         let mut history = shared.revisions.of(client, stored, &mut self.0).await?;
         history.sort_by_key(|revision| Reverse(revision.number));

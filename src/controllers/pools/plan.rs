@@ -7,56 +7,18 @@
 //! more than replicas plus maxSurge. No step of a rollout takes the available pods below replicas
 //! less maxUnavailable.
 
-mod scale;
 #[cfg(test)]
 mod simulation;
-mod update;
 
-use std::collections::HashSet;
-
-use serde_json::Value;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    CLAIM,
-    children::Child,
-    pod::{INSTANCE_LABEL, Lifecycle, PodState, REVISION_LABEL},
-};
-use crate::{
-    json::text,
-    objects::{Kind, Share, rollout::Rollout},
+    pod::{INSTANCE_LABEL, Lifecycle, PodState},
+    view::{Claim, Missing, View, cheapest_first, count, worth},
 };
 
-#[derive(Clone, Debug)]
-pub(super) struct Claim {
-    pub name: String,
-    pub instance: String,
-    pub is_terminating: bool,
-}
-
-impl Child for Claim {
-    const KIND: Kind = CLAIM;
-
-    fn of(claim: &Value) -> Self {
-        let metadata = &claim["metadata"];
-        Self {
-            name: text(&metadata["name"]).into(),
-            instance: text(&metadata["labels"][INSTANCE_LABEL]).into(),
-            is_terminating: !metadata["deletionTimestamp"].is_null(),
-        }
-    }
-}
-
-pub(super) struct View<'a> {
-    pub replicas: u32,
-    pub rollout: &'a Rollout,
-    pub pods: &'a [PodState],
-    pub claims: &'a [Claim],
-    /// The hash of the update revision.
-    pub update: &'a str,
-    /// The hashes of the revisions from which a pod can get there in place.
-    pub in_place: &'a HashSet<String>,
-    pub now: i64,
-}
+/// A pass is kept short, so that it soon sees a change of the pool.
+const MAX_CREATES: u32 = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct NewPod {
@@ -79,13 +41,6 @@ pub(super) enum Step<'a> {
     UpdateInPlace(&'a PodState),
     /// Opens the readiness gate, of a new pod or after an in-place update.
     Open(&'a PodState),
-}
-
-/// How many pods are missing.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Missing {
-    pub regular: u32,
-    pub surge: u32,
 }
 
 /// Gathers steps, and keeps count of how many more available pods may be taken away.
@@ -119,6 +74,102 @@ pub(super) fn plan<'a>(view: &View<'a>, allowed: Missing) -> Vec<Step<'a>> {
 }
 
 impl<'a> Planner<'a, '_> {
+    /// Brings the number of pods, and of claims, to what is asked for.
+    fn scale(&mut self, allowed: Missing) {
+        let view = self.view;
+        for pod in view.pods.iter().filter(|pod| pod.has_failed() && !pod.is_terminating && !pod.is_claimed()) {
+            self.remove(pod, pod.is_surge());
+        }
+        self.remove_regular();
+        self.remove_surge();
+
+        let waiting = self.sweep_claims();
+        let (missing, mut waiting) = (view.missing(), waiting.into_iter());
+        let old = count(view.regular().filter(|pod| !view.is_updated(pod)));
+        for index in 0..missing.regular.min(allowed.regular).min(MAX_CREATES) {
+            self.steps.push(Step::Create(NewPod {
+                is_updated: old + index >= view.partition(),
+                is_surge: false,
+                instance: waiting.next(),
+            }));
+        }
+        for _ in 0..missing.surge.min(allowed.surge).min(MAX_CREATES) {
+            self.steps.push(Step::Create(NewPod { is_updated: true, is_surge: true, instance: None }));
+        }
+    }
+
+    fn remove_regular(&mut self) {
+        let view = self.view;
+        let excess = count(view.regular()).saturating_sub(view.replicas) as usize;
+        let mut idle: Vec<_> = view.regular().filter(|pod| !pod.is_claimed()).collect();
+        cheapest_first(view, &mut idle);
+        // Among equals, old pods go down to the partition, then updated ones, and last those that it holds.
+        let old = idle.iter().copied().filter(|pod| !view.is_updated(pod));
+        let unheld: HashSet<_> = old.take(view.to_update() as usize).map(|pod| pod.name.as_str()).collect();
+        idle.sort_by_cached_key(|pod| (worth(view, pod), !unheld.contains(pod.name.as_str()), !view.is_updated(pod)));
+        for (index, pod) in idle.into_iter().enumerate() {
+            // A pod that is named when there is no excess is replaced, within the budget.
+            if index < excess || (view.rollout.scale_strategy.pods_to_delete.contains(&pod.name) && self.can_spare(pod))
+            {
+                self.remove(pod, true);
+            }
+        }
+    }
+
+    fn remove_surge(&mut self) {
+        let view = self.view;
+        let all: Vec<_> = view.pods.iter().filter(|pod| pod.is_active() && pod.is_surge()).collect();
+        let (mut left, wanted) = (count(all.iter()), view.surge_wanted());
+        let mut idle: Vec<_> = all.into_iter().filter(|pod| !pod.is_claimed()).collect();
+        cheapest_first(view, &mut idle);
+        idle.sort_by_key(|pod| view.is_updated(pod));
+        for pod in idle {
+            if left > view.max_surge() || ((left > wanted || !view.is_updated(pod)) && self.can_spare(pod)) {
+                self.remove(pod, true);
+                left -= 1;
+            }
+        }
+    }
+
+    /// Deletes the claims that no pod has or will need, and returns the instances that wait for one.
+    fn sweep_claims(&mut self) -> Vec<String> {
+        let view = self.view;
+        let used: HashSet<_> = view.pods.iter().map(|pod| pod.label(INSTANCE_LABEL)).collect();
+        let mut free = BTreeMap::<_, Vec<_>>::new();
+        for claim in view.claims.iter().filter(|claim| !used.contains(claim.instance.as_str())) {
+            free.entry(claim.instance.as_str()).or_default().push(claim);
+        }
+        let places = view.replicas.saturating_sub(count(view.pods.iter().filter(|pod| !pod.is_surge()))) as usize;
+        let mut waiting = Vec::new();
+        for (instance, claims) in free {
+            if waiting.len() < places && claims.iter().all(|claim| !claim.is_terminating) {
+                waiting.push(instance.to_owned());
+            } else {
+                self.steps.extend(claims.into_iter().filter(|claim| !claim.is_terminating).map(Step::DeleteClaim));
+            }
+        }
+        waiting
+    }
+
+    /// Moves pods to the update revision, within the partition and the budget.
+    fn update(&mut self) {
+        let view = self.view;
+        if view.rollout.update_strategy.paused {
+            return;
+        }
+        let (leaving, mut waiting): (Vec<_>, Vec<_>) =
+            view.regular().filter(|pod| !view.is_updated(pod)).partition(|pod| self.chosen.contains(pod.name.as_str()));
+        waiting.retain(|pod| !pod.is_claimed() && !view.is_stuck(pod));
+        cheapest_first(view, &mut waiting);
+        for pod in waiting.into_iter().take(view.to_update().saturating_sub(count(leaving.iter())) as usize) {
+            match (self.can_spare(pod), view.moves_in_place(pod)) {
+                (false, _) => {}
+                (true, true) => self.take(pod, Lifecycle::PreparingUpdate, Step::UpdateInPlace(pod)),
+                (true, false) => self.remove(pod, false),
+            }
+        }
+    }
+
     /// Whether the budget allows this pod to stop serving.
     fn can_spare(&self, pod: &PodState) -> bool {
         self.spare > 0 || !self.view.is_available(pod)
@@ -143,51 +194,4 @@ impl<'a> Planner<'a, '_> {
     fn remove(&mut self, pod: &'a PodState, with_claims: bool) {
         self.take(pod, Lifecycle::PreparingDelete, Step::Delete { pod, with_claims });
     }
-}
-
-impl<'a> View<'a> {
-    pub fn is_available(&self, pod: &PodState) -> bool {
-        pod.is_available(self.rollout.min_ready_seconds, self.now)
-    }
-
-    pub fn is_updated(&self, pod: &PodState) -> bool {
-        pod.label(REVISION_LABEL) == self.update
-    }
-
-    fn regular(&self) -> impl Iterator<Item = &'a PodState> + use<'a> {
-        self.pods.iter().filter(|pod| pod.is_active() && !pod.is_surge())
-    }
-
-    pub fn partition(&self) -> u32 {
-        self.rollout.update_strategy.partition.map_or(0, |share| share.rounded_up(self.replicas)).min(self.replicas)
-    }
-
-    pub fn max_surge(&self) -> u32 {
-        self.rollout.update_strategy.max_surge.map_or(0, |share| share.rounded_up(self.replicas))
-    }
-
-    /// With no surge it is at least 1, or no rollout could begin.
-    pub fn max_unavailable(&self) -> u32 {
-        let share = self.rollout.update_strategy.max_unavailable.unwrap_or(Share::Percent(20));
-        share.rounded_down(self.replicas).max((self.max_surge() == 0).into())
-    }
-
-    /// How many more regular pods the partition lets move to the update revision.
-    pub fn to_update(&self) -> u32 {
-        count(self.regular().filter(|pod| !self.is_updated(pod))).saturating_sub(self.partition())
-    }
-}
-
-fn count<T>(items: impl Iterator<Item = T>) -> u32 {
-    items.count().try_into().unwrap_or(u32::MAX)
-}
-
-/// Pods that matter least come first.
-fn cheapest_first(view: &View<'_>, pods: &mut [&PodState]) {
-    pods.sort_by_cached_key(|pod| (worth(view, pod), -pod.created));
-}
-
-fn worth(view: &View<'_>, pod: &PodState) -> impl Ord + use<> {
-    let is_named = view.rollout.scale_strategy.pods_to_delete.contains(&pod.name);
-    (!is_named, pod.lifecycle().is_none(), pod.is_scheduled, !pod.is_pending, view.is_available(pod), pod.deletion_cost)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{REVISION, children::Child};
+use super::children::{Child, REVISION};
 use crate::{
     json::{entries, items, text},
     objects::{Kind, PHASE_LABEL, POOL_LABEL, Pool},

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{plan::View, pod::PodState, revision::Revision};
+use super::{pod::PodState, revision::Revision, view::View};
 use crate::{
-    controllers::report::condition,
+    cluster::condition,
     objects::{PHASE_LABEL, POOL_LABEL, Pool},
 };
 

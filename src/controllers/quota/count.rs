@@ -5,9 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::prices::{
-    Prices, {self},
-};
+use super::{prices, prices::Prices};
 use crate::{
     framework::Manager,
     objects::{
@@ -19,7 +17,7 @@ use crate::{
     store::Snapshot,
 };
 
-pub(crate) struct Census {
+pub(crate) struct Usage {
     pub(super) snapshot: Snapshot,
     /// By uid, or for pools from files, by namespace and name.
     pools: HashMap<String, Counted>,
@@ -54,7 +52,7 @@ impl Counted {
     }
 }
 
-impl Census {
+impl Usage {
     pub async fn take(manager: &Manager, snapshot: Snapshot, prices: &mut Prices) -> Self {
         prices.refresh(manager, &snapshot.objects).await;
         let mut pools = HashMap::new();

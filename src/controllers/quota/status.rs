@@ -14,15 +14,10 @@ use kube::{
 };
 use serde_json::json;
 
-use super::count::{
-    Census, {self},
-};
+use super::{count, count::Usage};
 use crate::{
     cluster,
-    controllers::{
-        passes::{PassError, Passes},
-        report::{condition, write_status},
-    },
+    cluster::{Backoff, ReconcileError, condition, write_status},
     json::clip,
     objects::{
         Kind, Stored, is_dns_label,
@@ -44,7 +39,7 @@ pub(super) enum Progress {
 
 pub(super) struct StatusWriter {
     pub client: Client,
-    pub census: Census,
+    pub usage: Usage,
     pub reservation_ttl: Duration,
     /// The namespaces whose own Admissions could keep a creation waiting until its name is free again.
     pub can_hold_requests: HashSet<String>,
@@ -58,7 +53,7 @@ impl StatusWriter {
                 Err(fault) => self.report_invalid(&stored, &fault).await,
             }
         };
-        let progress = Passes::new("quota").attempt(write).await;
+        let progress = Backoff::new("quota").attempt(write).await;
         if progress.is_none() {
             tokio::time::sleep(AFTER_FAILURE).await;
         }
@@ -66,8 +61,8 @@ impl StatusWriter {
     }
 
     /// The summary decides, since a CRD from an earlier release drops the condition.
-    async fn report_invalid(&self, stored: &Stored, fault: &str) -> Result<Progress, PassError> {
-        let quota = stored.object().map_err(PassError::other)?;
+    async fn report_invalid(&self, stored: &Stored, fault: &str) -> Result<Progress, ReconcileError> {
+        let quota = stored.object().map_err(ReconcileError::other)?;
         let summary = format!("invalid: {}", clip(fault, 512));
         if quota.view().get("status").get("summary") != summary.as_str() {
             let message = format!("{fault}. Until this is fixed, the pools that it may select cannot grow");
@@ -78,14 +73,14 @@ impl StatusWriter {
         Ok(Progress::Settled)
     }
 
-    async fn settle(&self, mut quota: SandboxQuota) -> Result<Progress, PassError> {
+    async fn settle(&self, mut quota: SandboxQuota) -> Result<Progress, ReconcileError> {
         let api = Api::<SandboxQuota>::all(self.client.clone());
         let released = self.released(quota.reservations()).await?;
-        let version = self.census.snapshot.version;
+        let version = self.usage.snapshot.version;
         let mut conflicts = 0;
         loop {
             let old = quota.status.clone();
-            self.census.count(&mut quota, &released);
+            self.usage.count(&mut quota, &released);
             let progress = if quota.reservations().is_empty() { Progress::Settled } else { Progress::Pending };
             if quota.status == old {
                 return Ok(progress);
@@ -109,7 +104,7 @@ impl StatusWriter {
     }
 
     /// The ids of the reservations that stand for nothing any more. No cache is trusted for that.
-    async fn released(&self, reservations: &[Reservation]) -> Result<HashSet<String>, PassError> {
+    async fn released(&self, reservations: &[Reservation]) -> Result<HashSet<String>, ReconcileError> {
         let now = Timestamp::now().as_second();
         // The time is stored in whole seconds, rounded down.
         let is_older =
@@ -119,9 +114,9 @@ impl StatusWriter {
         for reservation in reservations {
             let has_expired = is_older(reservation, self.reservation_ttl);
             let has_lost_its_name = is_older(reservation, NAMESAKE_WAIT)
-                && self.census.has_namesake_of(reservation)
+                && self.usage.has_namesake_of(reservation)
                 && !self.can_hold_requests.contains(&reservation.namespace);
-            if has_expired && (self.census.has_priced_result_of(reservation) || !is_dns_label(&reservation.namespace)) {
+            if has_expired && (self.usage.has_priced_result_of(reservation) || !is_dns_label(&reservation.namespace)) {
                 released.insert(reservation.id.clone());
             } else if has_expired || has_lost_its_name {
                 doubtful.entry(&reservation.namespace).or_default().push(reservation);
@@ -147,10 +142,10 @@ impl StatusWriter {
         Ok(released)
     }
 
-    async fn is_current(&self) -> Result<bool, PassError> {
+    async fn is_current(&self) -> Result<bool, ReconcileError> {
         let pages = cluster::list_pages(cluster::api(&self.client, &Kind::POOL.resource(), ""), ListParams::default());
         let live: Vec<_> =
             pages.map_ok(|page| page.iter().map(|pool| pool.version()).collect::<Vec<_>>()).try_concat().await?;
-        Ok(HashSet::<u64>::from_iter(live) == self.census.snapshot.objects.iter().map(|pool| pool.version()).collect())
+        Ok(HashSet::<u64>::from_iter(live) == self.usage.snapshot.objects.iter().map(|pool| pool.version()).collect())
     }
 }

@@ -7,10 +7,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{
-    Dynamic, DynamicEntries,
-    entries::{INJECT_CA, Target},
-};
+use super::entries::{Dynamic, DynamicEntries, INJECT_CA, Target};
 use crate::{
     framework::{Manager, Phase},
     json::{entries, items, text},

@@ -1,10 +1,11 @@
 //! The webhook entries that poolgate wants. Every field that the API server would default is
 //! written out, so that a live entry can be compared with ours as it is.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::kind;
 use crate::{
     cluster::NAME,
     crds::admission::AdmissionSpec,
@@ -85,7 +86,7 @@ impl Target {
 
     fn built_in(&self, phase: Phase, manager: &Manager) -> Vec<Value> {
         let has = |hook| manager.hooks.has(phase, hook);
-        let has_ever = |hook| super::PHASES.iter().any(|&phase| manager.hooks.has(phase, hook));
+        let has_ever = |hook| PHASES.iter().any(|&phase| manager.hooks.has(phase, hook));
         let validates = phase == Phase::Validate;
         // A template goes through the pod hooks in /validate. `fit` lowers replicas in /mutate,
         // whichever phase finds the shortage.
@@ -193,3 +194,25 @@ fn rules(kind: Kind, candidates: &[(bool, &str, &[&str])]) -> Vec<Value> {
     let rule = |(_, operation, resources): &(bool, &str, &[&str])| json!({"apiGroups": [kind.group()], "apiVersions": [kind.version()], "operations": [operation], "resources": resources, "scope": "Namespaced"});
     wanted.map(rule).collect()
 }
+
+/// The webhook of one Jsonnet admission.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Dynamic {
+    /// An entry that the API server has accepted, without its `clientConfig`.
+    Vetted(Phase, Value),
+    /// Leave the live entry, if there is one: a bad edit must not switch a policy off.
+    Keep,
+}
+
+/// By path, which is also the order of the entries.
+pub(crate) type DynamicEntries = BTreeMap<String, (String, Dynamic)>;
+
+pub(crate) fn kind(phase: Phase) -> Kind {
+    const GROUP: &str = "admissionregistration.k8s.io/v1";
+    match phase {
+        Phase::Mutate => Kind::new(GROUP, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+        Phase::Validate => Kind::new(GROUP, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
+    }
+}
+
+pub(crate) const PHASES: [Phase; 2] = [Phase::Mutate, Phase::Validate];

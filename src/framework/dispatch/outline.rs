@@ -3,16 +3,12 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{
-    Deserialize, Deserializer,
-    de::{
-        MapAccess, Visitor, {self},
-    },
+    Deserialize, Deserializer, de,
+    de::{MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
-use crate::json::{
-    JsonBuf, {self},
-};
+use crate::{json, json::JsonBuf};
 
 /// The API server prunes the fields of a spec that it does not know, and it knows about forty.
 const MAX_FIELDS: usize = 1000;

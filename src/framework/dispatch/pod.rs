@@ -1,8 +1,6 @@
 //! Reviews of pods and of their subresources.
 
-use super::objects::{
-    Objects, {self},
-};
+use super::{objects, objects::Objects};
 use crate::{
     crds::policy::Mode,
     framework::{
@@ -11,7 +9,7 @@ use crate::{
         error::Error,
         manager::Manager,
         plugin::{Hook, Phase},
-        verdict::{Notes, Refusal},
+        verdict::{Refusal, Report},
         violation::Violation,
     },
     json::{Edit, Path},
@@ -26,7 +24,7 @@ impl Manager {
         phase: Phase,
         review: &Review<'_, Parsed>,
         request: &Request<'_, Parsed>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<Vec<Edit>, Refusal> {
         let hook = match request.operation {
             Operation::Create => Hook::CreatePod,

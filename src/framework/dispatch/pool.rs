@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::objects::{
-    Objects, {self},
-};
+use super::{objects, objects::Objects};
 use crate::{
     crds::policy::Mode,
     framework::{
@@ -17,11 +15,10 @@ use crate::{
         manager::Manager,
         plugin::{Hook, Phase},
         probe::{check_types, floor},
-        verdict::{Notes, Refusal},
+        verdict::{Refusal, Report},
     },
-    json::{
-        Edit, Object, {self},
-    },
+    json,
+    json::{Edit, Object},
     objects::{FIT_ANNOTATION, Kind, Pool, Stored, limits, quota::Claim, shape},
     review::{Operation, Parsed, Request, Review},
 };
@@ -33,7 +30,7 @@ impl Manager {
         phase: Phase,
         review: &Review<'_, Parsed>,
         request: &Request<'_, Parsed>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<Vec<Edit>, Refusal> {
         if request.operation == Operation::Delete {
             if let Some(Ok(deleted)) = request.old_object.as_ref().or(request.object.as_ref()) {
@@ -57,7 +54,7 @@ impl Manager {
         phase: Phase,
         review: &Review<'_, Parsed>,
         request: &Request<'_, Parsed>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<Vec<Edit>, Refusal> {
         let Some(Objects::<Pool> { new: mut scale, old: Some(old_scale) }) =
             objects::read(review, request, shape::POOL, &mut call)?
@@ -118,7 +115,7 @@ impl Manager {
         phase: Phase,
         pool: &mut Pool,
         old: Option<&Pool>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<(), Refusal> {
         let mut result = match phase {
             Phase::Mutate => self.mutate_pool(call, pool, old, notes).await,
@@ -140,7 +137,7 @@ impl Manager {
         call: &Call,
         pool: &mut Pool,
         old: Option<&Pool>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<(), Refusal> {
         let needs_room = !is_routine(pool, old) && !call.existing;
         if let Err(first) = self.edit_pool(call, pool, old, needs_room, notes).await {
@@ -159,7 +156,7 @@ impl Manager {
         call: &Call,
         pool: &mut Pool,
         old: Option<&Pool>,
-        notes: &mut Notes,
+        notes: &mut Report,
     ) -> Result<(), Refusal> {
         if is_routine(pool, old) {
             return self.try_pool(call, pool, old, None, notes).await;
@@ -178,7 +175,13 @@ impl Manager {
     }
 
     /// The last step, so that a pool which any plugin refuses is never charged.
-    async fn reserve(&self, call: &Call, plugin: &'static str, claim: Claim, notes: &mut Notes) -> Result<(), Refusal> {
+    async fn reserve(
+        &self,
+        call: &Call,
+        plugin: &'static str,
+        claim: Claim,
+        notes: &mut Report,
+    ) -> Result<(), Refusal> {
         let Some(backend) = self.handle.backend() else { return Ok(()) };
         let asked = claim.new.replicas;
         let refusal = |error| Refusal { plugin, error, cap: None };
@@ -192,7 +195,7 @@ impl Manager {
     }
 
     /// Cuts a pool that asks for it down to what fits. If no more fit, `/validate` refuses it.
-    async fn fit(&self, call: &Call, pool: &mut Pool, old: Option<&Pool>, notes: &mut Notes) {
+    async fn fit(&self, call: &Call, pool: &mut Pool, old: Option<&Pool>, notes: &mut Report) {
         let (asked, had) = (pool.replicas(), old.map_or(0, Pool::replicas));
         // A controller would put its own count back, and the two would fight.
         if pool.annotation(FIT_ANNOTATION) != Some("true") || pool.has_controller() || asked <= had || call.existing {

@@ -3,7 +3,7 @@
 //! Baseline: `add` holds only what container runtimes grant by default, less NET_RAW.
 //! Restricted: `add` holds only NET_BIND_SERVICE, and `drop` holds ALL.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 use crate::json::quote;
 
 const BASELINE: &[&str] = &[
@@ -23,18 +23,18 @@ const BASELINE: &[&str] = &[
 ];
 const RESTRICTED: &[&str] = &["NET_BIND_SERVICE"];
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     let is_restricted = subject.is_restricted_linux();
     let allowed = if is_restricted { RESTRICTED } else { BASELINE };
     for security in subject.of_containers() {
         let capabilities = security.json.get("capabilities");
         for (index, added) in capabilities.get("add").items().enumerate() {
             if !allowed.contains(&added.text()) {
-                report.add(security.path("capabilities.add").index(index), format!("must not add {}", quote(added)));
+                findings.add(security.path("capabilities.add").index(index), format!("must not add {}", quote(added)));
             }
         }
         if is_restricted && !capabilities.get("drop").items().any(|dropped| dropped == "ALL") {
-            report.add(security.path("capabilities.drop"), "must include \"ALL\"");
+            findings.add(security.path("capabilities.drop"), "must include \"ALL\"");
         }
     }
 }

@@ -1,10 +1,10 @@
 //! `spec.hostNetwork`, `spec.hostPID` and `spec.hostIPC`: absent or false.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 use crate::json::Path;
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for field in ["hostNetwork", "hostPID", "hostIPC"].into_iter().filter(|field| subject.spec.get(field) == true) {
-        report.add(Path::from("spec").key(field), "must not be true");
+        findings.add(Path::from("spec").key(field), "must not be true");
     }
 }

@@ -1,12 +1,12 @@
 //! `spec.volumes[*].hostPath`: absent.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 use crate::json::Path;
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for (index, volume) in subject.spec.get("volumes").items().enumerate() {
         if !volume.get("hostPath").is_null() {
-            report.add(
+            findings.add(
                 Path::from("spec.volumes").index(index).key("hostPath"),
                 "must not be used; use an emptyDir or a claim",
             );

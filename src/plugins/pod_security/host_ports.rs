@@ -1,15 +1,15 @@
 //! `ports[*].hostPort` of a container: absent or 0.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     // On the host's network the API server copies containerPort to hostPort, which a template has
     // not been through yet.
     let on_host = subject.spec.get("hostNetwork") == true;
     for (container, _) in &subject.containers {
         for (index, port) in container.view().get("ports").items().enumerate() {
             if on_host || port.get("hostPort").as_i64().is_some_and(|port| port != 0) {
-                report.add(
+                findings.add(
                     container.path().key("ports").index(index).key("hostPort"),
                     "must not open a port on the host",
                 );

@@ -1,9 +1,9 @@
 //! `httpGet.host` and `tcpSocket.host` in the probes and lifecycle handlers of a container: absent
 //! or empty. The kubelet makes these requests, from the node's network.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for (container, _) in &subject.containers {
         let json = container.view();
         let handlers = [
@@ -17,7 +17,7 @@ pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
             for action in
                 ["httpGet", "tcpSocket"].into_iter().filter(|action| !handler.get(action).get("host").text().is_empty())
             {
-                report.add(container.path().join(field).key(action).key("host"), "must not be set");
+                findings.add(container.path().join(field).key(action).key("host"), "must not be set");
             }
         }
     }

@@ -1,11 +1,11 @@
 //! `securityContext.allowPrivilegeEscalation` of a container: false.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for security in subject.of_containers() {
         if subject.is_restricted_linux() && security.json.get("allowPrivilegeEscalation") != false {
-            report.add(security.path("allowPrivilegeEscalation"), "must be false");
+            findings.add(security.path("allowPrivilegeEscalation"), "must be false");
         }
     }
 }

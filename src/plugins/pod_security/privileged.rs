@@ -1,9 +1,9 @@
 //! `securityContext.privileged` of a container: absent or false.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for security in subject.of_containers().filter(|security| security.json.get("privileged") == true) {
-        report.add(security.path("privileged"), "must not be true");
+        findings.add(security.path("privileged"), "must not be true");
     }
 }

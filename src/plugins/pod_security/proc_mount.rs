@@ -1,11 +1,11 @@
 //! `securityContext.procMount` of a container: absent or Default.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for security in subject.of_containers() {
         if security.json.get("procMount").as_str().is_some_and(|mount| mount != "Default") {
-            report.add(security.path("procMount"), "must be Default");
+            findings.add(security.path("procMount"), "must be Default");
         }
     }
 }

@@ -1,14 +1,14 @@
 //! `securityContext.runAsNonRoot`: false nowhere, and true for every container, on itself or on the pod.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     let needs_own = subject.shared.json.get("runAsNonRoot").is_null();
     for security in subject.of_pod_and_containers() {
         match security.json.get("runAsNonRoot").as_bool() {
-            Some(false) => report.add(security.path("runAsNonRoot"), "must be true"),
+            Some(false) => findings.add(security.path("runAsNonRoot"), "must be true"),
             None if needs_own && security.owner.is_some() => {
-                report.add(security.path("runAsNonRoot"), "must be true, here or for the whole pod")
+                findings.add(security.path("runAsNonRoot"), "must be true, here or for the whole pod")
             }
             _ => {}
         }

@@ -1,9 +1,9 @@
 //! `securityContext.runAsUser` of the pod and of a container: absent, or not 0.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for security in subject.of_pod_and_containers().filter(|security| security.json.get("runAsUser") == 0) {
-        report.add(security.path("runAsUser"), "must not be 0");
+        findings.add(security.path("runAsUser"), "must not be 0");
     }
 }

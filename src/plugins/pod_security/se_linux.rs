@@ -1,19 +1,19 @@
 //! `securityContext.seLinuxOptions` of the pod and of a container: no `user`, no `role`, and a `type`
 //! that is absent or made for containers.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 
 const TYPES: [&str; 4] = ["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for security in subject.of_pod_and_containers() {
         let options = security.json.get("seLinuxOptions");
         let kind = options.get("type").text();
         if !kind.is_empty() && !TYPES.contains(&kind) {
-            report.add(security.path("seLinuxOptions.type"), format!("must be one of {}", TYPES.join(", ")));
+            findings.add(security.path("seLinuxOptions.type"), format!("must be one of {}", TYPES.join(", ")));
         }
         for field in ["user", "role"].into_iter().filter(|field| !options.get(field).text().is_empty()) {
-            report.add(security.path("seLinuxOptions").key(field), "must not be set");
+            findings.add(security.path("seLinuxOptions").key(field), "must not be set");
         }
     }
 }

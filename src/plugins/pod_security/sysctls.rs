@@ -1,6 +1,6 @@
 //! `spec.securityContext.sysctls[*].name`: only those that cannot affect another pod.
 
-use super::{Report, Subject};
+use super::subject::{Findings, Subject};
 use crate::json::quote;
 
 const SAFE: [&str; 12] = [
@@ -18,10 +18,10 @@ const SAFE: [&str; 12] = [
     "net.ipv4.tcp_wmem",
 ];
 
-pub(super) fn check(subject: &Subject<'_>, report: &mut Report) {
+pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
     for (index, sysctl) in subject.shared.json.get("sysctls").items().enumerate() {
         if !SAFE.contains(&sysctl.get("name").text()) {
-            report.add(
+            findings.add(
                 subject.shared.path("sysctls").index(index),
                 format!("must not set {}", quote(sysctl.get("name"))),
             );

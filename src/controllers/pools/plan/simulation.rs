@@ -6,10 +6,10 @@ use fastrand::Rng;
 
 use super::*;
 use crate::{
-    controllers::pools::pod::{LIFECYCLE_LABEL, SURGE_LABEL},
+    controllers::pools::pod::{LIFECYCLE_LABEL, REVISION_LABEL, SURGE_LABEL},
     objects::{
-        PHASE_LABEL,
-        rollout::{UpdateStrategy, UpdateType},
+        PHASE_LABEL, Share,
+        rollout::{Rollout, UpdateStrategy, UpdateType},
     },
 };
 

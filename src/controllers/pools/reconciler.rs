@@ -9,26 +9,20 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    Shared,
     apply::{Applier, Writes},
     history::History,
-    plan::{
-        Missing, Step, View, {self},
-    },
+    plan,
+    plan::Step,
     pod::{PodState, REVISION_LABEL},
-    status::{
-        Obstacle, {self},
-    },
+    shared::Shared,
+    status,
+    status::Obstacle,
+    view::{Missing, View},
 };
 use crate::{
-    cluster::{
-        Backoff, {self},
-    },
-    controllers::{
-        crew::Latest,
-        passes::{PassError, Passes},
-        report::{condition, write_status},
-    },
+    cluster,
+    cluster::{Backoff, Delays, ReconcileError, condition, write_status},
+    controllers::task_per_object::Latest,
     json::text,
     metrics::METRICS,
     objects::{Kind, Pool, Stored, rollout::Rollout, shape},
@@ -47,7 +41,7 @@ pub(super) struct Reconciler {
     history: History,
     /// No pod is created or updated before this time, for this reason.
     pause: Option<(Instant, Option<Obstacle>)>,
-    backoff: Backoff,
+    delays: Delays,
     last_trouble: Instant,
     generation: Option<i64>,
 }
@@ -55,22 +49,22 @@ pub(super) struct Reconciler {
 impl Reconciler {
     pub async fn run(shared: Arc<Shared>, latest: Latest) {
         let pool = latest.borrow().clone();
-        let (mut pods, mut claims, mut passes) =
-            (shared.pods.changes(&pool), shared.claims.changes(&pool), Passes::new("pools"));
-        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
+        let (mut pods, mut claims, mut backoff) =
+            (shared.pods.changes(&pool), shared.claims.changes(&pool), Backoff::new("pools"));
+        let delays = Delays::new(Duration::from_millis(250), Duration::from_secs(15));
         let mut this = Self {
             shared: shared.clone(),
             latest,
             written: Mutex::default(),
             history: History::default(),
             pause: None,
-            backoff,
+            delays,
             last_trouble: Instant::now(),
             generation: None,
         };
         loop {
             let turn = shared.turns.acquire().await;
-            let outcome = passes.run(this.pass()).await;
+            let outcome = backoff.run(this.pass()).await;
             drop(turn);
             if outcome.is_none() {
                 // A pass that was cut short may have writes that it never heard back from.
@@ -85,17 +79,17 @@ impl Reconciler {
                     _ = claims.changed() => {}
                 }
             };
-            passes.rest(Duration::from_millis(20), outcome.flatten(), change).await;
+            backoff.wait(Duration::from_millis(20), outcome.flatten(), change).await;
         }
     }
 
     /// Returns how soon to look again even if nothing changes.
-    async fn pass(&mut self) -> Result<Option<Duration>, PassError> {
+    async fn pass(&mut self) -> Result<Option<Duration>, ReconcileError> {
         let (shared, stored) = (self.shared.clone(), self.latest.borrow_and_update().clone());
-        let (client, pool) = (&shared.client, Pool::from(stored.object().map_err(PassError::other)?));
+        let (client, pool) = (&shared.client, Pool::from(stored.object().map_err(ReconcileError::other)?));
         if std::mem::replace(&mut self.generation, stored.generation()) != stored.generation() {
             self.pause = None;
-            self.backoff.reset();
+            self.delays.reset();
         }
         let rollout = match shape::POOL.check(pool.view()).into_iter().next().map_or_else(|| Rollout::of(&pool), Err) {
             Ok(rollout) => rollout,
@@ -166,10 +160,10 @@ impl Reconciler {
         let has_failures = steps.iter().any(|step| matches!(step, Step::Delete { pod, .. } if pod.has_failed()));
         if refusal.is_some() || has_failures {
             if std::mem::replace(&mut self.last_trouble, Instant::now()).elapsed() > HEALTHY {
-                self.backoff.reset();
+                self.delays.reset();
             }
             obstacle = refusal.or(obstacle);
-            self.pause = Some((Instant::now() + self.backoff.next(), obstacle.clone()));
+            self.pause = Some((Instant::now() + self.delays.next(), obstacle.clone()));
         }
         let fields = status::fields(&pool, &view, current, &update, obstacle.as_ref());
         let is_news = fields["conditions"][0] != pool.json()["status"]["conditions"][0];

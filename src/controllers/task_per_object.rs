@@ -5,25 +5,20 @@ use std::{collections::HashMap, sync::Arc};
 use tokio::sync::watch;
 
 use super::supervise;
-use crate::{
-    cluster::{
-        Task, {self},
-    },
-    objects::Stored,
-};
+use crate::{cluster, cluster::Task, objects::Stored};
 
 /// The latest version of the object that a task is for.
 pub(super) type Latest = watch::Receiver<Arc<Stored>>;
 
 /// `S` is the part of an object that a running task cannot adapt to.
-pub(super) struct Crew<S> {
+pub(super) struct TaskPerObject<S> {
     name: &'static str,
-    members: HashMap<String, (S, watch::Sender<Arc<Stored>>, Task)>,
+    tasks: HashMap<String, (S, watch::Sender<Arc<Stored>>, Task)>,
 }
 
-impl<S: PartialEq> Crew<S> {
+impl<S: PartialEq> TaskPerObject<S> {
     pub fn new(name: &'static str) -> Self {
-        Self { name, members: HashMap::new() }
+        Self { name, tasks: HashMap::new() }
     }
 
     /// Starts a task for each new object, restarts those whose `setup` has changed, tells the rest
@@ -36,17 +31,17 @@ impl<S: PartialEq> Crew<S> {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        let mut before = std::mem::take(&mut self.members);
+        let mut before = std::mem::take(&mut self.tasks);
         for object in objects {
             let uid = object.uid().to_owned();
             let is_unchanged = |latest: &watch::Sender<Arc<Stored>>| latest.borrow().version() == object.version();
-            let member =
+            let task =
                 match before.remove(&uid).filter(|(old, latest, _)| is_unchanged(latest) || *old == setup(&object)) {
-                    Some(member) => {
-                        if !is_unchanged(&member.1) {
-                            member.1.send_replace(object);
+                    Some(task) => {
+                        if !is_unchanged(&task.1) {
+                            task.1.send_replace(object);
                         }
-                        member
+                        task
                     }
                     None => {
                         let (own, work) = (setup(&object), work.clone());
@@ -54,7 +49,7 @@ impl<S: PartialEq> Crew<S> {
                         (own, latest, cluster::spawn(supervise(self.name, move || work(receiver.clone()))))
                     }
                 };
-            self.members.insert(uid, member);
+            self.tasks.insert(uid, task);
         }
     }
 }

@@ -5,13 +5,11 @@ use std::{sync::Arc, time::Duration};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Fault, Shared};
+use super::{fault::Fault, shared::Shared};
 use crate::{
     cluster,
-    controllers::{
-        crew::Latest,
-        report::{condition, write_status},
-    },
+    cluster::{condition, write_status},
+    controllers::task_per_object::Latest,
     metrics::{METRICS, Named},
     objects::{Kind, Stored},
 };
@@ -19,14 +17,14 @@ use crate::{
 const WRITE: Duration = Duration::from_secs(10);
 
 /// Its series go when it is dropped.
-pub(super) struct Standing {
+pub(super) struct StatusWriter {
     pub shared: Arc<Shared>,
     pub latest: Latest,
     label: Named<1>,
     status: &'static str,
 }
 
-impl Standing {
+impl StatusWriter {
     pub fn new(shared: Arc<Shared>, latest: Latest) -> Self {
         let (namespace, name) = latest.borrow().key();
         Self { shared, latest, label: [("resource", format!("{namespace}/{name}"))], status: "" }
@@ -63,7 +61,7 @@ impl Standing {
             fault.map_or("the last render was applied", |fault| &fault.message),
         );
         let fields = json!({"status": status, "conditions": [ready]});
-        let write = write_status(&self.shared.settings.client, Kind::MANAGED, object.json(), fields);
+        let write = write_status(&self.shared.client, Kind::MANAGED, object.json(), fields);
         let error = match timeout(WRITE, write).await {
             Ok(Ok(_)) => return true,
             Ok(Err(error)) => cluster::describe(&error),
@@ -85,7 +83,7 @@ impl Standing {
     }
 }
 
-impl Drop for Standing {
+impl Drop for StatusWriter {
     fn drop(&mut self) {
         METRICS.managed_status.remove(&self.series());
         METRICS.managed_objects.remove(&self.label);

@@ -8,16 +8,16 @@ use kube::Client;
 use tokio::time::timeout;
 
 use super::{
-    complain,
     controllers::Extensions,
+    exit::complain,
     flags::{Connection, Policy},
 };
 use crate::{
     app::{chain, offline},
+    cluster,
     cluster::{
         Live,
         fleet::{Fleet, Health, Secrets},
-        {self},
     },
     config::Config,
     framework::{Handle, Manager, Registry},
@@ -26,7 +26,7 @@ use crate::{
 
 /// The flags that say where to look, and what to judge by.
 #[derive(clap::Args)]
-pub(super) struct Survey {
+pub(super) struct TargetArgs {
     #[command(flatten)]
     pub policy: Policy,
     #[command(flatten)]
@@ -37,7 +37,7 @@ pub(super) struct Survey {
 }
 
 /// A chain over a cluster as it is now, or over files.
-pub(super) struct Scene {
+pub(super) struct Target {
     /// The cluster's name in the fleet, under `--all-clusters`.
     pub cluster: Option<String>,
     pub manager: Manager,
@@ -48,9 +48,9 @@ pub(super) struct Scene {
 #[derive(Default, serde::Serialize)]
 pub(super) struct Failures(Vec<String>);
 
-impl Survey {
+impl TargetArgs {
     /// The files if there are any, and otherwise the cluster. The rest of its fleet comes after it.
-    pub async fn open(&self, registry: &Registry, extensions: &Extensions) -> Result<(Vec<Scene>, Failures)> {
+    pub async fn open(&self, registry: &Registry, extensions: &Extensions) -> Result<(Vec<Target>, Failures)> {
         let (policy, mut failures) = (&self.policy, Failures::default());
         let config = Config::load(policy.config.as_deref())?;
         if !policy.objects.is_empty() {
@@ -59,22 +59,22 @@ impl Survey {
             let handle =
                 offline::handle(&offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"))?;
             let manager = chain::start(&config, registry, &handle).await?;
-            return Ok((vec![Scene { cluster: None, manager, client: None }], failures));
+            return Ok((vec![Target { cluster: None, manager, client: None }], failures));
         }
         let client = self.connection.client().await.context("no --objects were given, so a cluster is needed")?;
-        let mut scenes = vec![Scene::of_cluster(client.clone(), &config, registry).await?];
+        let mut targets = vec![Target::of_cluster(client.clone(), &config, registry).await?];
         if self.all_clusters {
-            scenes[0].cluster = Some(Fleet::LOCAL.into());
+            targets[0].cluster = Some(Fleet::LOCAL.into());
             let fleet = self.fleet(client, extensions).await?;
             let mut members = fleet.members();
             members.remove(Fleet::LOCAL);
             let opening =
-                members.iter().map(|(name, health)| Scene::of_member(&fleet, name, health, &config, registry));
+                members.iter().map(|(name, health)| Target::of_member(&fleet, name, health, &config, registry));
             for (name, opened) in members.keys().zip(join_all(opening).await) {
-                scenes.extend(failures.note(Some(name), opened)?);
+                targets.extend(failures.note(Some(name), opened)?);
             }
         }
-        Ok((scenes, failures))
+        Ok((targets, failures))
     }
 
     async fn fleet(&self, client: Client, extensions: &Extensions) -> Result<Fleet> {
@@ -89,7 +89,7 @@ impl Survey {
 }
 
 impl Failures {
-    /// Passes an error on, unless it is that of another member than the local cluster.
+    /// Backoff an error on, unless it is that of another member than the local cluster.
     pub fn note<T>(&mut self, cluster: Option<&str>, result: Result<T>) -> Result<Option<T>> {
         match (result, cluster.filter(|name| *name != Fleet::LOCAL)) {
             (Err(error), Some(name)) => {
@@ -105,7 +105,7 @@ impl Failures {
     }
 }
 
-impl Scene {
+impl Target {
     async fn of_cluster(client: Client, config: &Config, registry: &Registry) -> Result<Self> {
         let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(client.clone()))));
         let manager = chain::start(config, registry, &handle).await?;

@@ -1,4 +1,4 @@
-//! The one way in which controllers take turns: a pass, and then a rest.
+//! The loop that controllers share: run a pass, then wait for a change or back off.
 //!
 //! Invariant: after a pass that failed, no event brings the next one before its back-off is over.
 
@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::{cluster::Backoff, metrics::METRICS};
+use super::{
+    delays::Delays,
+    error::{code, describe},
+};
+use crate::metrics::METRICS;
 
 /// A request to an API server that went away in silence would otherwise hang for minutes.
 const PASS: Duration = Duration::from_secs(60);
@@ -16,8 +20,8 @@ const AFTER_RACE: Duration = Duration::from_millis(20);
 
 /// Why a pass failed. It is logged and counted, and the pass is tried again.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum PassError {
-    #[error("{}", crate::cluster::describe(.0))]
+pub(crate) enum ReconcileError {
+    #[error("{}", describe(.0))]
     Api(#[from] kube::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
@@ -25,45 +29,45 @@ pub(crate) enum PassError {
     Other(String),
 }
 
-impl PassError {
+impl ReconcileError {
     pub fn other(error: impl ToString) -> Self {
         Self::Other(error.to_string())
     }
 
     /// Someone else wrote first, which is no fault.
     fn is_conflict(&self) -> bool {
-        matches!(self, Self::Api(error) if crate::cluster::code(error) == Some(409))
+        matches!(self, Self::Api(error) if code(error) == Some(409))
     }
 }
 
 /// Counts, bounds and logs the passes of one controller, and spaces out those that fail.
 #[derive(Debug)]
-pub(super) struct Passes {
+pub(crate) struct Backoff {
     name: &'static str,
-    backoff: Backoff,
+    delays: Delays,
     conflicts: u32,
     /// Set by a pass that failed, until it has been waited out.
     retry_at: Option<Instant>,
 }
 
-impl Passes {
+impl Backoff {
     pub fn new(name: &'static str) -> Self {
         drop(METRICS.reconcile_errors.get_or_create(&[("controller", name)]));
-        let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
-        Self { name, backoff, conflicts: 0, retry_at: None }
+        let delays = Delays::new(Duration::from_millis(100), Duration::from_secs(3));
+        Self { name, delays, conflicts: 0, retry_at: None }
     }
 
     /// The pass's result, unless it failed.
-    pub async fn run<T>(&mut self, pass: impl Future<Output = Result<T, PassError>>) -> Option<T> {
+    pub async fn run<T>(&mut self, pass: impl Future<Output = Result<T, ReconcileError>>) -> Option<T> {
         METRICS.reconciles.get_or_create(&[("controller", self.name)]).inc();
         self.attempt(pass).await
     }
 
     /// As [`Self::run`], for a part of a pass. It counts only if it fails.
-    pub async fn attempt<T>(&mut self, pass: impl Future<Output = Result<T, PassError>>) -> Option<T> {
-        let delay = match timeout(PASS, pass).await.unwrap_or_else(|_| Err(PassError::other("timed out"))) {
+    pub async fn attempt<T>(&mut self, pass: impl Future<Output = Result<T, ReconcileError>>) -> Option<T> {
+        let delay = match timeout(PASS, pass).await.unwrap_or_else(|_| Err(ReconcileError::other("timed out"))) {
             Ok(value) => {
-                self.backoff.reset();
+                self.delays.reset();
                 (self.conflicts, self.retry_at) = (0, None);
                 return Some(value);
             }
@@ -74,7 +78,7 @@ impl Passes {
             Err(error) => {
                 METRICS.reconcile_errors.get_or_create(&[("controller", self.name)]).inc();
                 tracing::warn!(controller = self.name, error = error.to_string(), "a pass failed; trying again");
-                self.backoff.next()
+                self.delays.next()
             }
         };
         self.retry_at = Some(Instant::now() + delay);
@@ -83,7 +87,7 @@ impl Passes {
 
     /// Waits for `least`, and then for `change`, or until the next pass is due: in `due`, if there is
     /// one, or at the end of the back-off.
-    pub async fn rest<C>(
+    pub async fn wait<C>(
         &mut self,
         least: Duration,
         due: Option<Duration>,
@@ -106,33 +110,33 @@ mod tests {
 
     use super::*;
 
-    fn refusal(code: u16) -> Result<(), PassError> {
+    fn refusal(code: u16) -> Result<(), ReconcileError> {
         Err(kube::Error::Api(Status::failure("no", "No").with_code(code).boxed()).into())
     }
 
-    async fn rest_after(passes: &mut Passes, result: Result<(), PassError>, change: impl Future) -> Duration {
-        passes.run(ready(result)).await;
+    async fn wait_after(backoff: &mut Backoff, result: Result<(), ReconcileError>, change: impl Future) -> Duration {
+        backoff.run(ready(result)).await;
         let started = Instant::now();
-        passes.rest(Duration::ZERO, Some(PASS), change).await;
+        backoff.wait(Duration::ZERO, Some(PASS), change).await;
         started.elapsed()
     }
 
     #[tokio::test(start_paused = true)]
     async fn events_do_not_shorten_a_back_off_and_their_absence_does_not_lengthen_it() {
-        let passes = &mut Passes::new("test");
+        let backoff = &mut Backoff::new("test");
         let first = Duration::from_millis(50)..=Duration::from_millis(102);
-        assert!(first.contains(&rest_after(passes, refusal(500), ready(())).await));
-        assert_eq!(rest_after(passes, Ok(()), ready(())).await, Duration::ZERO);
-        assert!(first.contains(&rest_after(passes, refusal(500), pending::<()>()).await));
-        assert_eq!(rest_after(passes, Ok(()), pending::<()>()).await, PASS);
+        assert!(first.contains(&wait_after(backoff, refusal(500), ready(())).await));
+        assert_eq!(wait_after(backoff, Ok(()), ready(())).await, Duration::ZERO);
+        assert!(first.contains(&wait_after(backoff, refusal(500), pending::<()>()).await));
+        assert_eq!(wait_after(backoff, Ok(()), pending::<()>()).await, PASS);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_conflict_that_will_not_go_is_backed_off_too() {
-        let passes = &mut Passes::new("test");
+        let backoff = &mut Backoff::new("test");
         for _ in 0..RACES {
-            assert_eq!(rest_after(passes, refusal(409), ready(())).await, AFTER_RACE);
+            assert_eq!(wait_after(backoff, refusal(409), ready(())).await, AFTER_RACE);
         }
-        assert!(rest_after(passes, refusal(409), ready(())).await > 2 * AFTER_RACE);
+        assert!(wait_after(backoff, refusal(409), ready(())).await > 2 * AFTER_RACE);
     }
 }

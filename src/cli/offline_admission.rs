@@ -17,7 +17,7 @@ use crate::{
     review::{Denial, Response, Review},
 };
 
-pub(super) struct Trial<'a> {
+pub(super) struct OfflineAdmission<'a> {
     pub manager: &'a Manager,
     /// With poolgate's own namespace.
     pub admissions: Option<(&'a Admissions, &'a str)>,
@@ -55,7 +55,7 @@ pub(super) fn creation(object: Value) -> Value {
     }})
 }
 
-impl Trial<'_> {
+impl OfflineAdmission<'_> {
     pub async fn run(&self, mut review: Value) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         for phase in [Phase::Mutate, Phase::Validate] {

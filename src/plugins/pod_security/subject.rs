@@ -1,0 +1,65 @@
+//! What each check is given: the pod, and a list to add its violations to.
+
+use serde::Deserialize;
+
+use crate::{
+    framework::Violation,
+    json::{Json, Path},
+    objects::{Container, Pod},
+};
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Level {
+    #[default]
+    Baseline,
+    Restricted,
+}
+
+/// A pod, walked once for all the checks.
+pub(super) struct Subject<'a> {
+    pub pod: &'a Pod,
+    pub level: Level,
+    pub spec: Json<'a>,
+    pub shared: Security<'a>,
+    pub containers: Vec<(Container<'a>, Security<'a>)>,
+}
+
+/// The `securityContext` of the pod, or of one container.
+#[derive(Clone, Copy)]
+pub(super) struct Security<'a> {
+    pub json: Json<'a>,
+    pub owner: Option<Container<'a>>,
+}
+
+impl Security<'_> {
+    pub fn path(&self, field: &'static str) -> Path {
+        self.owner.map_or_else(|| "spec".into(), |container| container.path()).key("securityContext").join(field)
+    }
+}
+
+impl<'a> Subject<'a> {
+    pub fn of_containers(&self) -> impl Iterator<Item = Security<'a>> {
+        self.containers.iter().map(|(_, security)| *security)
+    }
+
+    pub fn of_pod_and_containers(&self) -> impl Iterator<Item = Security<'a>> {
+        std::iter::once(self.shared).chain(self.of_containers())
+    }
+
+    /// Whether the restricted rules for fields that only Linux has apply.
+    pub fn is_restricted_linux(&self) -> bool {
+        self.level == Level::Restricted && self.spec.get("os").get("name") != "windows"
+    }
+}
+
+pub(super) struct Findings {
+    pub check: &'static str,
+    pub violations: Vec<Violation>,
+}
+
+impl Findings {
+    pub fn add(&mut self, path: Path, message: impl Into<String>) {
+        self.violations.push(Violation::new(self.check, path, message));
+    }
+}
