@@ -39,13 +39,14 @@ use crate::{
         fleet::{FleetCapacity, FleetController},
         supervised,
     },
+    engine::OtherClusters,
     framework::{Handle, Registry},
     jsonnet::Admissions,
     objects::Kind,
     pki::Serving,
+    quota::{Ledger, LiveLedger},
     server,
     server::{Ops, Reviews, Shutdown},
-    store::Cache,
 };
 
 pub(crate) fn serve(settings: Settings, registry: Registry) -> Result<()> {
@@ -134,10 +135,11 @@ struct Running {
 async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shutdown: &Shutdown) -> Result<Running> {
     let Runtimes { background, health } = runtimes;
     let behind = |work: BoxFuture<'static, ()>| AbortOnDropHandle::new(background.spawn(work));
-    let (handle, clients) = connect(settings, runtimes).await?;
+    let capacity = Arc::<FleetCapacity>::default();
+    let (handle, clients) = connect(settings, runtimes, &capacity).await?;
     let client = clients.as_ref().map(|clients| clients.background.clone());
     let cache = handle.cache().clone();
-    let chain = reload::Chain::load(settings.config.clone(), registry, handle.clone()).await?;
+    let chain = reload::Reloader::load(settings.config.clone(), registry, handle.clone()).await?;
     let (manager, admissions) =
         (chain.subscribe(), Arc::new(Admissions::new(handle.clone(), &settings.namespace, settings.jsonnet_workers)));
 
@@ -171,9 +173,10 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
         welcome::print(settings, address);
     }
 
-    if let Some(client) = client.clone().filter(|_| settings.leadership.optional.fleet) {
-        let (capacity, source) = (Arc::<FleetCapacity>::default(), settings.leadership.optional.member_source.clone());
-        handle.elsewhere().get_or_init(|| capacity.clone());
+    if let Some(client) = client.clone()
+        && settings.leadership.optional.fleet
+    {
+        let source = settings.leadership.optional.member_source.clone();
         let source = source.unwrap_or_else(|| Arc::new(Secrets::new(client.clone(), &settings.namespace)));
         tasks.push(behind(supervised(
             "fleet",
@@ -212,12 +215,20 @@ struct Clients {
 }
 
 /// The handle for hooks, and with a cluster, the clients for everything else.
-async fn connect(settings: &Settings, runtimes: &Runtimes) -> Result<(Handle, Option<Clients>)> {
+async fn connect(
+    settings: &Settings,
+    runtimes: &Runtimes,
+    capacity: &Arc<FleetCapacity>,
+) -> Result<(Handle, Option<Clients>)> {
     let Some(source) = &settings.cluster else {
         return Ok((offline::handle(&offline::read(&settings.objects)?, "default")?, None));
     };
     let config = source.config().await?;
-    let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(cluster::client(config.clone())?))));
+    let client = cluster::client(config.clone())?;
+    let mut services = hyper::http::Extensions::new();
+    services.insert::<Arc<dyn Ledger>>(Arc::new(LiveLedger::start(client.clone())));
+    services.insert::<Arc<dyn OtherClusters>>(capacity.clone());
+    let handle = Handle::with_services(Arc::default(), Some(Box::new(Live::new(client))), services);
     let lease = inside(&runtimes.health, || cluster::client(config.clone()))?;
     let _inside = runtimes.background.enter();
     let mut anonymous = config.clone();

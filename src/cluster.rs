@@ -11,7 +11,6 @@ mod error;
 mod events;
 pub(crate) mod fleet;
 pub(crate) mod lease;
-mod ledger;
 mod pinned;
 mod proxy;
 mod requests;

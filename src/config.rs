@@ -1,5 +1,7 @@
 //! The config file: which plugins run, in what order, where, and how hard.
 
+mod builtin;
+
 use std::path::Path as FilePath;
 
 use serde::Deserialize;
@@ -7,11 +9,13 @@ use serde_json::{Value, json};
 
 use crate::{
     crds::policy::{FailurePolicy, Mode},
-    framework::{Entry, Exemption, Handle, Manager, Match, Registry, RegistryError},
+    engine::{Chain, Entry, Exemption, Manager, Match},
+    framework::{Handle, Registry, RegistryError},
     json::{Path, items},
     manifest,
     manifest::{Document, FileError},
     objects::API_VERSION,
+    workloads::Workloads,
 };
 
 const DEFAULT: &str = include_str!("config/default.yaml");
@@ -81,7 +85,8 @@ impl Config {
                 .build(registry, handle)
                 .map_err(|(path, fault)| self.0.error(&Path::from("plugins").index(index).join(path), fault))
         });
-        Ok(Manager::with_entries(handle.clone(), entries.collect::<Result<_, _>>()?, file.failure_policy))
+        let entries = entries.collect::<Result<_, _>>()?;
+        Ok(Manager { chain: Chain::new(handle.clone(), entries, file.failure_policy, Workloads::default()) })
     }
 
     /// The config with what it leaves to defaults written out.
@@ -90,7 +95,7 @@ impl Config {
         for (entry, (_, mode)) in plugins.iter_mut().filter_map(Value::as_object_mut).zip(manager.modes()) {
             entry.insert("mode".into(), json!(mode));
         }
-        json!({"apiVersion": API_VERSION, "kind": "Config", "failurePolicy": manager.failure_policy, "plugins": plugins})
+        json!({"apiVersion": API_VERSION, "kind": "Config", "failurePolicy": manager.chain.failure_policy, "plugins": plugins})
     }
 }
 

@@ -8,7 +8,6 @@ pub(crate) mod fleet;
 pub(crate) mod managed;
 pub(crate) mod nodes;
 pub(crate) mod pools;
-pub(crate) mod quota;
 mod supervise;
 mod task_per_object;
 pub(crate) mod webhooks;

@@ -9,10 +9,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use managed::ManagedResource;
 
-use crate::objects::{Kind, quota::SandboxQuota};
+use crate::objects::Kind;
 
-pub(crate) fn all() -> Vec<CustomResourceDefinition> {
-    vec![SandboxQuota::crd(), Admission::crd(), cluster_admission(), JsonnetLibrary::crd(), ManagedResource::crd()]
+/// SandboxQuota has its own module.
+pub(crate) fn jsonnet() -> Vec<CustomResourceDefinition> {
+    vec![Admission::crd(), cluster_admission(), JsonnetLibrary::crd(), ManagedResource::crd()]
 }
 
 fn cluster_admission() -> CustomResourceDefinition {

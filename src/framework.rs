@@ -1,38 +1,30 @@
-//! Plugins, and the engine that runs them on a review.
-//!
-//! `serve`, `check`, `probe` and `scan` all come through here. They differ only in what backs the
-//! [`Handle`]: watches, or files.
+//! What a plugin author sees: the trait, its context, its errors, and the registry.
 
-mod chain;
+mod call;
 mod context;
-mod dispatch;
 mod error;
 mod handle;
-mod manager;
+mod headroom;
+mod hooks;
 mod plugin;
-mod probe;
 mod registry;
-mod replica;
-mod scope;
-mod verdict;
+mod reserve;
+mod sizing;
 mod violation;
 
-pub(crate) use context::Call;
+pub(crate) use call::{Attempt, Call, DEFAULT_TIMEOUT, Purpose};
 pub use context::Context;
-pub(crate) use dispatch::DEFAULT_TIMEOUT;
+pub(crate) use context::Output;
 pub(crate) use error::Cause;
 pub use error::{Error, ErrorKind};
+pub(crate) use handle::Backend;
 pub use handle::Handle;
-pub(crate) use handle::{Backend, LedgerError, OtherClusters};
-pub(crate) use manager::Entry;
-pub use manager::{Manager, StartError};
-pub use plugin::{Hook, Hooks, Phase, Plugin};
-pub use probe::{Probe, ProbeKind};
+pub(crate) use headroom::{Cap, Headroom};
+pub use hooks::{Hook, Hooks, Phase};
+pub use plugin::Plugin;
+pub(crate) use registry::ENGINE;
 pub use registry::{Args, BuildError, Factory, Registry, RegistryError};
-pub(crate) use replica::Sizing;
-pub(crate) use scope::{Exemption, Match};
-pub(crate) use verdict::Report;
+pub(crate) use reserve::{Reserve, ReserveError};
+pub(crate) use sizing::{Replica, Sizing};
+pub(crate) use violation::MISSING_EDIT;
 pub use violation::Violation;
-
-#[cfg(test)]
-mod tests;

@@ -10,6 +10,7 @@ mod cluster;
 mod config;
 mod controllers;
 mod crds;
+mod engine;
 mod framework;
 mod json;
 mod jsonnet;
@@ -19,6 +20,7 @@ mod objects;
 mod pki;
 mod plugins;
 mod poll;
+mod quota;
 mod resources;
 mod review;
 mod server;
@@ -26,6 +28,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 mod turns;
+mod workloads;
 
 /// The attribute that an `impl` of [`Plugin`] needs.
 pub use async_trait::async_trait;
@@ -35,9 +38,10 @@ pub use serde_json;
 pub use crate::{
     cli::{Extensions, run, run_with},
     controllers::nodes::{Instance, NodeProvider},
+    engine::{Manager, Probe, ProbeKind, StartError},
     framework::{
-        Args, BuildError, Context, Error, ErrorKind, Factory, Handle, Hook, Hooks, Manager, Phase, Plugin, Probe,
-        ProbeKind, Registry, RegistryError, StartError, Violation,
+        Args, BuildError, Context, Error, ErrorKind, Factory, Handle, Hook, Hooks, Phase, Plugin, Registry,
+        RegistryError, Violation,
     },
     json::{Object, Path},
     objects::{Container, ContainerKind, Kind, Pod, PodSummary, Pool},

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::{
     app::chain,
     config::Config,
-    framework::{Handle, Manager, Phase, Registry},
+    engine::Manager,
+    framework::{Handle, Phase, Registry},
 };
 
 /// The same cases on every run.

@@ -14,13 +14,13 @@ use crate::{
         managed::ManagedResourceController,
         nodes::{NodeController, NodeSettings},
         pools::PoolController,
-        quota::QuotaController,
         supervised,
         webhooks::{WebhookController, entries::Target},
     },
-    framework::Manager,
+    engine::Manager,
     jsonnet::Admissions,
     pki::Serving,
+    quota::QuotaController,
 };
 
 #[derive(Clone)]

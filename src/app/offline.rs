@@ -10,7 +10,8 @@ use crate::{
     json::text,
     manifest,
     manifest::{Document, FileError},
-    objects::{API_VERSION, Kind, Stored, is_cluster_scoped, quota::SandboxQuota},
+    objects::{API_VERSION, Kind, Stored, is_cluster_scoped},
+    quota::SandboxQuota,
     store::Cache,
 };
 

@@ -9,16 +9,16 @@ use super::chain;
 use crate::{
     config::Config,
     controllers::fleet::ChainBuilder,
-    crds::policy::{FailurePolicy, Mode},
-    framework::{Handle, Manager, Registry},
+    engine::Manager,
+    framework::{Handle, Registry},
     metrics::METRICS,
-    poll,
+    poll, quota,
 };
 
 /// How long a new chain may take to start and to fill its caches. The old one serves meanwhile.
 const START: Duration = Duration::from_secs(120);
 
-pub(super) struct Chain {
+pub(super) struct Reloader {
     file: Option<PathBuf>,
     registry: Arc<Registry>,
     /// The file as it was last tried, or why it could not be read.
@@ -27,7 +27,7 @@ pub(super) struct Chain {
     chain_builder: watch::Sender<ChainBuilder>,
 }
 
-impl Chain {
+impl Reloader {
     pub async fn load(file: Option<PathBuf>, registry: Registry, handle: Handle) -> Result<Self> {
         let bytes = Config::read(file.as_deref())?;
         let (config, registry) = (Config::parse(file.as_deref(), &bytes)?, Arc::new(registry));
@@ -100,10 +100,7 @@ fn chain_builder(config: Config, registry: Arc<Registry>) -> ChainBuilder {
 
 async fn build(config: &Config, registry: &Registry, handle: &Handle) -> Result<Manager> {
     let manager = chain::start(config, registry, handle).await?;
-    let is_soft = |(plugin, mode)| {
-        plugin == "quota" && (mode != Mode::Enforce || manager.failure_policy == FailurePolicy::Ignore)
-    };
-    if manager.modes().any(is_soft) {
+    if quota::is_soft(&manager) {
         tracing::warn!(
             "SandboxQuotas are not a hard limit: that takes failurePolicy Fail, and the quota plugin in mode enforce"
         );

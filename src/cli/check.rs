@@ -16,7 +16,7 @@ use crate::{
     app::{chain, offline},
     config::Config,
     crds::admission::Admission,
-    framework::Registry,
+    framework::{Purpose, Registry},
     json::{Path, text},
     jsonnet::Admissions,
     manifest,
@@ -76,7 +76,7 @@ impl Args {
         let admission = OfflineAdmission {
             manager: &manager,
             admissions: Some((&admissions, &policy.poolgate_namespace)),
-            existing: false,
+            purpose: Purpose::DryRun,
         };
 
         let (mut results, mut errors, mut denied) = (Vec::new(), Vec::new(), 0);

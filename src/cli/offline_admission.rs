@@ -11,7 +11,8 @@ use crate::{
         admission::{Admission, title},
         policy::Mode,
     },
-    framework::{DEFAULT_TIMEOUT, Manager, Phase},
+    engine::Manager,
+    framework::{DEFAULT_TIMEOUT, Phase, Purpose},
     json::{apply_patch, text},
     jsonnet::{Admissions, matching},
     review::{Denial, Response, Review},
@@ -21,8 +22,7 @@ pub(super) struct OfflineAdmission<'a> {
     pub manager: &'a Manager,
     /// With poolgate's own namespace.
     pub admissions: Option<(&'a Admissions, &'a str)>,
-    /// The objects are in the cluster already, and need no room.
-    pub existing: bool,
+    pub purpose: Purpose,
 }
 
 #[derive(Default)]
@@ -75,11 +75,11 @@ impl OfflineAdmission<'_> {
             return Ok(());
         }
         let body = review.to_string();
-        let (mut response, notes) = self
+        let (mut response, report) = self
             .manager
-            .judge(phase, &Review::parse_whole(&body)?, Instant::now() + DEFAULT_TIMEOUT, self.existing)
+            .judge(self.purpose, phase, &Review::parse_whole(&body)?, Instant::now() + DEFAULT_TIMEOUT)
             .await;
-        let audited = notes.objections.into_iter().filter(|objection| objection.mode == Mode::Audit);
+        let audited = report.objections.into_iter().filter(|objection| objection.mode == Mode::Audit);
         response.warnings.extend(audited.map(|objection| format!("(audit) {}", objection.message)));
         outcome.take(response, review)
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use kube::CustomResourceExt;
 use serde_json::json;
 
 use super::{exit::SUCCESS, flags, flags::Registration, output::emit_yaml};
@@ -13,6 +14,7 @@ use crate::{
     crds,
     framework::{Handle, Registry},
     pki::Directory,
+    quota::SandboxQuota,
 };
 
 #[derive(clap::Subcommand)]
@@ -44,7 +46,7 @@ pub(super) enum What {
 impl What {
     pub fn run(self, registry: &Registry) -> Result<u8> {
         match self {
-            Self::Crds => emit_yaml(crds::all().iter().map(|crd| json!(crd)))?,
+            Self::Crds => emit_yaml([SandboxQuota::crd()].into_iter().chain(crds::jsonnet()).map(|crd| json!(crd)))?,
             Self::Config { config } => {
                 let config = Config::load(config.as_deref())?;
                 emit_yaml([config.effective(&config.build(registry, &Handle::default())?)])?;

@@ -16,9 +16,10 @@ use super::{
 use crate::{
     app::offline,
     crds::policy::Mode,
-    framework::{Call, DEFAULT_TIMEOUT, Probe, Registry, Report},
+    engine::Probe,
+    framework::Registry,
     json::JsonBuf,
-    objects::{Kind, Pool, is_dns_name, limits, shape},
+    objects::{Kind, Pool, is_dns_name},
 };
 
 #[derive(clap::Args)]
@@ -73,14 +74,17 @@ impl Args {
                 None => bail!("{given} is neither a file nor a SandboxPool in the namespace {namespace}"),
             }
         }
+        let workload = target.manager.chain.workloads.fallback();
         let mut pools = Vec::new();
         for document in offline::read(std::slice::from_ref(&self.pool))?
             .iter()
             .filter(|document| document.value["kind"] == Kind::POOL.name)
         {
             let pool = JsonBuf::from(&document.value);
-            if let Some((path, fault)) =
-                limits::check(pool.view()).err().or_else(|| shape::POOL.check(pool.view()).into_iter().next())
+            if let Some((path, fault)) = workload
+                .check_limits(pool.view())
+                .err()
+                .or_else(|| workload.check_types(pool.view()).into_iter().next())
             {
                 return Err(document.error(&path, fault).into());
             }
@@ -104,13 +108,8 @@ impl<'a> Answer<'a> {
     async fn find(target: &'a Target, mut pool: Pool) -> Result<Self> {
         let (manager, namespace) = (&target.manager, pool.meta("namespace"));
         let stored = manager.handle().get(Kind::POOL, namespace, pool.meta("name")).await?.map(Pool::from);
-        let call = Call::trial(namespace, DEFAULT_TIMEOUT);
-        let mut probe = match manager.edit_pool(&call, &mut pool, stored.as_ref(), false, &mut Report::default()).await
-        {
-            Ok(()) => manager.probe_change(&call, &pool, stored.as_ref()).await,
-            Err(refusal) => Probe { accepted: 0, refusal: Some(refusal), notes: Report::default() },
-        };
-        probe.notes.headroom.sort_by_key(|(_, _, row)| row.fit);
+        let mut probe = manager.probe_manifest(&mut pool, stored.as_ref()).await;
+        probe.report.headroom.sort_by_key(|(_, _, row)| row.fit);
         Ok(Self { target, pool, probe })
     }
 
@@ -129,10 +128,10 @@ impl<'a> Answer<'a> {
                 safe(&refusal.to_string())
             ),
         };
-        text += &output::warnings(&self.probe.notes.warnings);
+        text += &output::warnings(&self.probe.report.warnings);
 
         let mut rows = vec![["LIMIT", "RESOURCE", "USED", "HARD", "EACH", "FIT", "MODE"].map(String::from).to_vec()];
-        for (_, mode, row) in &self.probe.notes.headroom {
+        for (_, mode, row) in &self.probe.report.headroom {
             let fit = if row.fit == u32::MAX { "any".into() } else { row.fit.to_string() };
             rows.push(vec![
                 row.limit.clone(),
@@ -162,8 +161,8 @@ impl<'a> Answer<'a> {
             "accepted": self.probe.accepted,
             "reason": refusal.map(|refusal| refusal.error.kind().reason().as_str()),
             "message": refusal.map(ToString::to_string),
-            "warnings": self.probe.notes.warnings,
-            "limits": self.probe.notes.headroom.iter().map(limit).collect::<Vec<_>>(),
+            "warnings": self.probe.report.warnings,
+            "limits": self.probe.report.headroom.iter().map(limit).collect::<Vec<_>>(),
         })
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cluster,
-    framework::Registry,
+    framework::{Purpose, Registry},
     objects::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
     review::{Denial, Reason},
 };
@@ -125,7 +125,7 @@ impl Args {
                 // The items of a list of pods do not say what they are.
                 object.set("apiVersion", kind.api_version);
                 object.set("kind", kind.name);
-                OfflineAdmission { manager: &target.manager, admissions: None, existing: true }
+                OfflineAdmission { manager: &target.manager, admissions: None, purpose: Purpose::Audit }
                     .run(creation(object.json().clone()))
                     .await?
             }

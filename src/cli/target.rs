@@ -20,7 +20,8 @@ use crate::{
         fleet::{Fleet, Health, Secrets},
     },
     config::Config,
-    framework::{Handle, Manager, Registry},
+    engine::Manager,
+    framework::{Handle, Registry},
     store::Cache,
 };
 

@@ -3,27 +3,24 @@
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use kube::{Client, api::ListParams};
-use tokio::time::Instant;
 
 use super::{
     error::{describe, found},
-    ledger::Ledger,
     requests::{api, list_pages},
 };
 use crate::{
-    framework::{Backend, Cause, LedgerError},
-    objects::{Kind, Stored, quota::Claim},
+    framework::{Backend, Cause},
+    objects::{Kind, Stored},
     store::{Cache, Update},
 };
 
 pub(crate) struct Live {
     client: Client,
-    ledger: Ledger,
 }
 
 impl Live {
     pub fn new(client: Client) -> Self {
-        Self { ledger: Ledger::start(client.clone()), client }
+        Self { client }
     }
 }
 
@@ -39,10 +36,6 @@ impl Backend for Live {
             .try_concat()
             .await
             .map_err(|error| describe(&error).into())
-    }
-
-    async fn reserve(&self, claim: Claim, deadline: Instant) -> Result<(), LedgerError> {
-        self.ledger.reserve(claim, deadline).await
     }
 }
 

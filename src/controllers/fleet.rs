@@ -14,7 +14,8 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     cluster,
     cluster::fleet::{Fleet, Health, Member, MemberSource, for_each_member},
-    framework::{Call, Handle, Manager, OtherClusters},
+    engine::{Manager, OtherClusters},
+    framework::{Call, Handle},
     metrics::METRICS,
     objects::{Kind, Pool},
     store::Cache,
@@ -40,7 +41,9 @@ impl OtherClusters for FleetCapacity {
         for (name, (member, manager)) in members {
             let cache = manager.handle().cache();
             if is_usable(&member, cache) && Instant::now() < call.deadline {
-                let there = cache.get(Kind::POOL, &call.namespace, pool.meta("name")).map(|stored| stored.pool());
+                let there = cache
+                    .get(Kind::POOL, &call.namespace, pool.meta("name"))
+                    .map(|stored| Pool::from(stored.unparsed()));
                 let probe = manager.probe_change(&call, pool, there.as_ref()).await;
                 if probe.refusal.as_ref().is_none_or(|refusal| refusal.is_shortage()) {
                     room.push((name, probe.room()));

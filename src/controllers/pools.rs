@@ -26,8 +26,9 @@ use tokio::sync::{Semaphore, watch};
 use super::task_per_object::TaskPerObject;
 use crate::{
     cluster::Reporter,
-    framework::Manager,
-    objects::{Kind, Stored, rollout::MANAGED_BY},
+    engine::Manager,
+    objects::{Kind, Stored},
+    workloads::scitix::rollout::MANAGED_BY,
 };
 
 /// Bounds the load on the API server when many pools change at once.

@@ -19,7 +19,7 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     cluster,
     cluster::{Backoff, NAME, ReconcileError, Watched, lease},
-    framework::Manager,
+    engine::Manager,
     objects::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
     pki::Serving,
 };

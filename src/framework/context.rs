@@ -1,87 +1,33 @@
 //! What a hook knows about its request, and what it can say besides yes or no.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
-
-use super::{handle::Handle, plugin::Phase, replica::Sizing};
-use crate::{
-    objects::quota::{Claim, Headroom},
-    review::User,
+use super::{
+    call::Call,
+    handle::Handle,
+    headroom::{Cap, Headroom},
+    hooks::Phase,
+    reserve::Reserve,
+    sizing::Sizing,
 };
+use crate::review::User;
 
-/// The facts of one request.
-#[derive(Clone, Debug)]
-pub(crate) struct Call {
-    pub namespace: String,
-    pub user: User,
-    pub dry_run: bool,
-    pub deadline: Instant,
-    /// What the plugins that are not enforced may take of the time, all together.
-    pub unenforced_share: Duration,
-    pub purpose: Purpose,
-    /// The object is in the cluster already, so its room is its own.
-    pub existing: bool,
-    /// The question is how many pods may exist, so being stored already gives a pool no right to room.
-    pub strict: bool,
-}
-
-/// What a pass through the chain is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// A verdict, with its warnings.
-    Judge,
-    /// Whether another count would pass, which only the enforced plugins decide.
-    Search,
-    /// The pod of a stored pool. It gets the edits of every enforced plugin that does not object.
-    Price,
-}
-
-impl Call {
-    /// A question of poolgate's own, with no user behind it and nothing to store.
-    pub fn trial(namespace: &str, timeout: Duration) -> Self {
-        Self {
-            namespace: namespace.to_owned(),
-            user: User::default(),
-            dry_run: true,
-            deadline: Instant::now() + timeout,
-            unenforced_share: timeout / 4,
-            purpose: Purpose::Judge,
-            existing: false,
-            strict: false,
-        }
-    }
-
-    /// A pool's author does not create its pods, so what they are exempt from changes no pod's price.
-    pub(super) fn as_operator(&self) -> Self {
-        Self { user: User::default(), ..self.clone() }
-    }
-}
-
-/// The most replicas that a plugin has room for.
-#[derive(Clone, Debug)]
-pub(super) struct Cap {
-    pub replicas: u32,
-    pub reason: String,
-}
-
+/// What a hook has said, besides its result.
 #[derive(Debug, Default)]
-pub(super) struct Output {
+pub(crate) struct Output {
     pub warnings: Vec<String>,
     pub cap: Option<Cap>,
-    pub claim: Option<Claim>,
+    pub reservation: Option<Box<dyn Reserve>>,
     pub headroom: Vec<Headroom>,
 }
 
 /// The request that a hook is called for.
 #[derive(Debug)]
 pub struct Context<'a> {
-    pub(super) call: &'a Call,
-    pub(super) handle: &'a Handle,
-    pub(super) phase: Phase,
-    pub(super) sizing: Option<&'a Sizing>,
-    pub(super) injected: &'a [&'a str],
-    pub(super) output: Output,
+    pub(crate) call: &'a Call,
+    pub(crate) handle: &'a Handle,
+    pub(crate) phase: Phase,
+    pub(crate) sizing: Option<&'a Sizing>,
+    pub(crate) injected: &'a [&'a str],
+    pub(crate) output: Output,
 }
 
 impl<'a> Context<'a> {
@@ -103,7 +49,7 @@ impl<'a> Context<'a> {
 
     /// Whether nothing will be stored: a dry run, a probe, or the pod that a pool would make.
     pub fn dry_run(&self) -> bool {
-        self.call.dry_run
+        self.call.is_dry_run()
     }
 
     /// Access to the cluster.
@@ -136,13 +82,9 @@ impl<'a> Context<'a> {
         self.injected.contains(&container)
     }
 
-    pub(crate) fn is_strict(&self) -> bool {
-        self.call.strict
-    }
-
     /// Asks for room to be reserved once the whole chain has passed.
-    pub(crate) fn claim(&mut self, claim: Claim) {
-        self.output.claim = Some(claim);
+    pub(crate) fn reserve(&mut self, reservation: impl Reserve + 'static) {
+        self.output.reservation = Some(Box::new(reservation));
     }
 
     /// Adds rows to the table that `poolgate probe` prints.

@@ -52,7 +52,7 @@ impl ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    pub(super) violations: Vec<Violation>,
+    pub(crate) violations: Vec<Violation>,
     cause: Option<Cause>,
 }
 

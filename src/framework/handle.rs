@@ -1,24 +1,17 @@
 //! A plugin's view of the cluster. It is no Kubernetes client, so the same plugin runs on files.
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use hyper::http::Extensions;
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::{
-    context::Call,
-    error::{Cause, Error},
-};
+use super::error::{Cause, Error};
 use crate::{
     json::{Object, text},
     objects::{
         Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name, is_path_segment,
-        quota::{Claim, Headroom},
         selector::Labels,
     },
     store::Cache,
@@ -31,21 +24,6 @@ const LIVE_READ: Duration = Duration::from_secs(3);
 pub(crate) trait Backend: Send + Sync {
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Stored>, Cause>;
     async fn list(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Cause>;
-    /// Charges the claim to every quota that selects it, or to none.
-    async fn reserve(&self, claim: Claim, deadline: Instant) -> Result<(), LedgerError>;
-}
-
-#[derive(Debug)]
-pub(crate) enum LedgerError {
-    Full(Box<Headroom>),
-    Unavailable(Error),
-}
-
-/// Other clusters, which may have the room that this one lacks.
-#[async_trait]
-pub(crate) trait OtherClusters: Send + Sync {
-    /// How many of the pool's replicas fit in each of them.
-    async fn room(&self, call: &Call, pool: &Pool) -> Vec<(String, u32)>;
 }
 
 /// Read access to the cluster, or to the files that stand in for it. Cloning is cheap.
@@ -57,7 +35,7 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     cache: Arc<Cache>,
     backend: Option<Box<dyn Backend>>,
-    elsewhere: OnceLock<Arc<dyn OtherClusters>>,
+    services: Extensions,
 }
 
 impl Handle {
@@ -79,11 +57,16 @@ impl Handle {
     }
 
     pub(crate) fn new(cache: Arc<Cache>, backend: Option<Box<dyn Backend>>) -> Self {
-        Self(Arc::new(Shared { cache, backend, elsewhere: OnceLock::new() }))
+        Self::with_services(cache, backend, Extensions::new())
+    }
+
+    /// `services` are what built-in code finds by type, such as the quota ledger.
+    pub(crate) fn with_services(cache: Arc<Cache>, backend: Option<Box<dyn Backend>>, services: Extensions) -> Self {
+        Self(Arc::new(Shared { cache, backend, services }))
     }
 
     /// Keeps every object of `kind` in memory, so that reads of it cost no request. Call this from
-    /// [`Plugin::start`](super::Plugin::start); no hook runs until the objects have been listed.
+    /// [`Plugin::start`](crate::Plugin::start); no hook runs until the objects have been listed.
     ///
     /// poolgate's ServiceAccount needs `get`, `list` and `watch` on the kind.
     pub fn watch(&self, kind: Kind) {
@@ -126,8 +109,8 @@ impl Handle {
         self.0.backend.as_deref()
     }
 
-    pub(crate) fn elsewhere(&self) -> &OnceLock<Arc<dyn OtherClusters>> {
-        &self.0.elsewhere
+    pub(crate) fn service<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.0.services.get()
     }
 
     /// A cache miss is never a verdict: the object may have been created a moment ago.
@@ -162,9 +145,11 @@ impl Handle {
     }
 
     async fn list_live(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Error> {
-        match self.backend().filter(|_| namespace.is_none_or(is_path_segment)) {
-            Some(backend) => bounded(kind, backend.list(kind, namespace, labels)).await,
-            None => Ok(Vec::new()),
+        match self.backend() {
+            Some(backend) if namespace.is_none_or(is_path_segment) => {
+                bounded(kind, backend.list(kind, namespace, labels)).await
+            }
+            _ => Ok(Vec::new()),
         }
     }
 }

@@ -2,73 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::{context::Context, error::Error, handle::Handle};
+use super::{context::Context, error::Error, handle::Handle, hooks::Hooks};
 use crate::objects::{Pod, Pool};
-
-/// One of the two passes that the API server makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    /// `/mutate`: edits become the patch.
-    Mutate,
-    /// `/validate`: the object is as it will be stored. An edit made now is a denial, because it
-    /// shows that the object lacks something that the plugin insists on.
-    Validate,
-}
-
-/// One of the hooks of [`Plugin`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Hook {
-    /// [`Plugin::pre_create_pod`]
-    CreatePod,
-    /// [`Plugin::pre_update_pod`]
-    UpdatePod,
-    /// [`Plugin::pre_create_pool`]
-    CreatePool,
-    /// [`Plugin::pre_update_pool`]
-    UpdatePool,
-    /// [`Plugin::pre_delete_pool`]
-    DeletePool,
-}
-
-/// The hooks that a plugin takes part in, by phase. The webhook rules derive from these.
-///
-/// ```
-/// use poolgate::{Hook, Hooks};
-///
-/// // Make an edit, and refuse a pod from which a later webhook has removed it.
-/// let hooks = Hooks::mutate(&[Hook::CreatePod]) | Hooks::validate(&[Hook::CreatePod]);
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Hooks(u32);
-
-impl Hooks {
-    /// These hooks, in the mutating phase.
-    pub fn mutate(hooks: &[Hook]) -> Self {
-        Self::during(Phase::Mutate, hooks)
-    }
-
-    /// These hooks, in the validating phase.
-    pub fn validate(hooks: &[Hook]) -> Self {
-        Self::during(Phase::Validate, hooks)
-    }
-
-    pub(crate) fn has(self, phase: Phase, hook: Hook) -> bool {
-        self.0 & Self::during(phase, &[hook]).0 != 0
-    }
-
-    fn during(phase: Phase, hooks: &[Hook]) -> Self {
-        Self(hooks.iter().fold(0, |bits, &hook| bits | 1 << (2 * hook as u32 + phase as u32)))
-    }
-}
-
-impl std::ops::BitOr for Hooks {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 /// A policy for pods and pools.
 ///

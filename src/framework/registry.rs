@@ -5,8 +5,11 @@ use std::{collections::BTreeMap, fmt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{handle::Handle, plugin::Plugin, verdict::ENGINE};
+use super::{handle::Handle, plugin::Plugin};
 use crate::{json::Path, objects::typed};
+
+/// In place of a plugin's name, on what the engine itself refuses.
+pub(crate) const ENGINE: &str = "poolgate";
 
 /// Makes a plugin from the `args` of a config entry.
 pub type Factory = dyn Fn(&Handle, &Args) -> Result<Box<dyn Plugin>, BuildError> + Send + Sync;

@@ -146,6 +146,11 @@ impl<'a> Json<'a> {
         if let Type::Number(number) = self.r#type() { number.as_u64() } else { None }
     }
 
+    /// A number of replicas. What is absent or negative is 0.
+    pub fn as_count(self) -> u32 {
+        self.as_u64().map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
+    }
+
     pub fn r#type(self) -> Type<'a> {
         match self.0 {
             View::Parsed(_, &Slot::Bool(value)) | View::Owned(&Owned::Bool(value)) => Type::Bool(value),

@@ -43,7 +43,7 @@ pub struct Object {
     /// Built only for a caller of [`Self::json`], and from then on kept in step.
     tree: OnceLock<Value>,
     edits: Vec<Edit>,
-    origin: u64,
+    identity: u64,
 }
 
 /// One RFC 6902 operation, with what it takes to undo it.
@@ -130,8 +130,8 @@ impl Object {
 
     fn with(document: OnceLock<JsonBuf>, text: Option<Arc<RawValue>>) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        let origin = MADE.fetch_add(1, Ordering::Relaxed);
-        Self { document, text, tree: OnceLock::new(), edits: Vec::new(), origin }
+        let identity = MADE.fetch_add(1, Ordering::Relaxed);
+        Self { document, text, tree: OnceLock::new(), edits: Vec::new(), identity }
     }
 
     /// How built-in code reads the object: it builds no tree.
@@ -203,8 +203,8 @@ impl Object {
     }
 
     /// The same for an object and its clones, and for no other.
-    pub(crate) fn origin(&self) -> u64 {
-        self.origin
+    pub(crate) fn identity(&self) -> u64 {
+        self.identity
     }
 
     pub(crate) fn edits(&self) -> &[Edit] {
@@ -255,7 +255,7 @@ impl Clone for Object {
             text: self.text.clone(),
             tree: OnceLock::new(),
             edits: self.edits.clone(),
-            origin: self.origin,
+            identity: self.identity,
         }
     }
 }

@@ -30,13 +30,9 @@ const COSTLY: usize = 5000;
 /// The field that is past a limit, and what the limit is.
 pub(crate) type Excess = (Path, String);
 
-/// `object` is a pod, or a pool with a pod's template.
+/// Checks a pod, or all of a pool but its templates.
 pub(crate) fn check(object: Json<'_>) -> Result<(), Excess> {
-    let spec = object.get("spec");
     check_pod(object)?;
-    check_pod(spec.get("template")).map_err(|excess| within("spec.template".into(), excess))?;
-    check_name(spec.get("idleImage"), || "spec.idleImage".into())?;
-
     let mut entries = 0;
     for part in ["metadata", "spec"] {
         count_entries(object.get(part), false, &mut entries).map_err(|excess| within(part.into(), excess))?;
@@ -45,10 +41,14 @@ pub(crate) fn check(object: Json<'_>) -> Result<(), Excess> {
 }
 
 /// Whether judging it is too much work for a thread that serves other requests.
-pub(crate) fn is_costly(object: &JsonBuf) -> bool {
-    let spec = object.view().get("spec");
-    let parts = |spec| container_count(spec) + affinity_count(spec);
-    object.parsed_values() + 50 * (parts(spec) + parts(spec.get("template").get("spec"))) > COSTLY
+/// `pod` is the object itself, or its template.
+pub(crate) fn is_costly(object: &JsonBuf, pod: Json<'_>) -> bool {
+    let spec = pod.get("spec");
+    object.parsed_values() + 50 * (container_count(spec) + affinity_count(spec)) > COSTLY
+}
+
+pub(crate) fn check_template(object: Json<'_>, template: &Path) -> Result<(), Excess> {
+    check_pod(object.at(template)).map_err(|excess| within(template.clone(), excess))
 }
 
 fn container_count(spec: Json<'_>) -> usize {
@@ -107,7 +107,7 @@ fn check_count(count: usize, most: usize, what: &str, path: impl FnOnce() -> Pat
     if count > most { Err((path(), format!("must have at most {most} {what}, not {count}"))) } else { Ok(()) }
 }
 
-fn check_name(name: Json<'_>, path: impl FnOnce() -> Path) -> Result<(), Excess> {
+pub(crate) fn check_name(name: Json<'_>, path: impl FnOnce() -> Path) -> Result<(), Excess> {
     check_count(name.text().len(), MAX_NAME, "bytes", path)
 }
 

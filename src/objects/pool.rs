@@ -1,22 +1,34 @@
-//! A SandboxPool, and the pod that it would make.
+//! An object that makes pods, as hooks see it.
 
-use std::ops::{Deref, DerefMut};
+use std::{
+    ops::{Deref, DerefMut},
+    sync::{Arc, LazyLock},
+};
 
 use serde_json::{Value, json};
 
-use super::{
-    kind::Kind,
-    labels::{PHASE_LABEL, POOL_LABEL},
-    pod::Pod,
-};
-use crate::json::{Json, JsonBuf, Object};
-
-/// On a pool, `"true"` asks for its replicas to be cut down to what fits.
-pub(crate) const FIT_ANNOTATION: &str = "poolgate.dev/fit";
+use super::kind::Kind;
+use crate::json::{Json, Object, Path};
 
 /// A SandboxPool. It dereferences to [`Object`], which reads and edits its JSON.
 #[derive(Clone, Debug)]
-pub struct Pool(Object);
+pub struct Pool {
+    object: Object,
+    layout: Arc<Layout>,
+}
+
+/// Where a kind keeps its pod template and its count of replicas.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    pub kind: Kind,
+    pub template: Path,
+    pub replicas: Path,
+}
+
+/// That of a `Pool` which a plugin's author makes from JSON.
+pub(crate) static SANDBOX_POOL: LazyLock<Arc<Layout>> = LazyLock::new(|| {
+    Arc::new(Layout { kind: Kind::POOL, template: "spec.template".into(), replicas: "spec.replicas".into() })
+});
 
 impl Pool {
     /// The pool's `spec`.
@@ -26,7 +38,23 @@ impl Pool {
 
     /// `spec.replicas`, or 0 when that is absent or negative.
     pub fn replicas(&self) -> u32 {
-        self.spec_view().get("replicas").as_u64().map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
+        self.at(&self.layout.replicas).as_count()
+    }
+
+    pub(crate) fn new(object: Object, layout: Arc<Layout>) -> Self {
+        Self { object, layout }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.layout.kind
+    }
+
+    pub(crate) fn replicas_path(&self) -> &Path {
+        &self.layout.replicas
+    }
+
+    pub(crate) fn set_replicas(&mut self, replicas: u32) {
+        self.object.set(self.layout.replicas.clone(), replicas);
     }
 
     pub(crate) fn spec_view(&self) -> Json<'_> {
@@ -34,12 +62,12 @@ impl Pool {
     }
 
     pub(crate) fn template(&self) -> Json<'_> {
-        self.spec_view().get("template")
+        self.at(&self.layout.template)
     }
 
     pub(crate) fn with_replicas(&self, replicas: u32) -> Self {
-        let mut pool = Self(Object::of(self.view().to_buf()));
-        pool.set("spec.replicas", replicas);
+        let mut pool = Self::new(Object::of(self.view().to_buf()), self.layout.clone());
+        pool.set_replicas(replicas);
         pool.take_edits();
         pool
     }
@@ -48,72 +76,32 @@ impl Pool {
         self.metadata().get("ownerReferences").items().any(|owner| owner.get("controller") == true)
     }
 
-    pub(crate) fn idle_image(&self) -> Option<&str> {
-        self.spec_view().get("idleImage").as_str().filter(|image| !image.is_empty())
-    }
-
-    /// Whether both pools make the same pods.
-    pub(crate) fn same_pods_as(&self, other: &Self) -> bool {
-        self.template() == other.template()
-            && self.idle_image() == other.idle_image()
-            && self.metadata().get("labels") == other.metadata().get("labels")
-    }
-
-    fn own_name(&self) -> &str {
+    /// The name, or the start of one that is still to be generated.
+    pub(crate) fn own_name(&self) -> &str {
         self.name().unwrap_or_else(|| self.meta("generateName").trim_end_matches('-'))
     }
 
     pub(crate) fn owner_reference(&self) -> Value {
         json!({
-            "apiVersion": Kind::POOL.api_version,
-            "kind": Kind::POOL.name,
+            "apiVersion": self.kind().api_version,
+            "kind": self.kind().name,
             "name": self.own_name(),
             "uid": self.meta("uid"),
             "controller": true,
             "blockOwnerDeletion": true,
         })
     }
-
-    /// The pod that the template describes, with the labels and owner that a pool gives its pods.
-    pub(crate) fn pod(&self, namespace: &str) -> Option<Pod> {
-        let template = self.template();
-        if !template.is_object() {
-            return None;
-        }
-        let name = self.own_name();
-        let given = template.get("metadata");
-        let inherited = given.get("labels").entries().chain(self.metadata().get("labels").entries());
-        let labels = inherited.map(|(key, value)| (key, value.to_buf()));
-        let mut metadata = vec![
-            ("generateName", format!("{name}-").as_str().into()),
-            ("namespace", namespace.into()),
-            ("ownerReferences", JsonBuf::from(&json!([self.owner_reference()]))),
-            ("labels", JsonBuf::object(labels.chain([(POOL_LABEL, name.into()), (PHASE_LABEL, "idle".into())]))),
-        ];
-        for field in ["annotations", "finalizers"] {
-            if !given.get(field).is_null() {
-                metadata.push((field, given.get(field).to_buf()));
-            }
-        }
-        let pod = JsonBuf::object([
-            ("apiVersion", "v1".into()),
-            ("kind", "Pod".into()),
-            ("metadata", JsonBuf::object(metadata)),
-            ("spec", template.get("spec").to_buf()),
-        ]);
-        Some(Object::of(pod).into())
-    }
 }
 
 impl From<Object> for Pool {
     fn from(object: Object) -> Self {
-        Self(object)
+        Self::new(object, SANDBOX_POOL.clone())
     }
 }
 
 impl From<Value> for Pool {
     fn from(json: Value) -> Self {
-        Self(Object::new(json))
+        Object::new(json).into()
     }
 }
 
@@ -121,12 +109,12 @@ impl Deref for Pool {
     type Target = Object;
 
     fn deref(&self) -> &Object {
-        &self.0
+        &self.object
     }
 }
 
 impl DerefMut for Pool {
     fn deref_mut(&mut self) -> &mut Object {
-        &mut self.0
+        &mut self.object
     }
 }

@@ -32,7 +32,7 @@ const RESOURCES: Shape = Fields(&[("requests", Map(&Amount)), ("limits", Map(&Am
 const HOST: Shape = Fields(&[("host", Text)]);
 const HANDLER: Shape = Fields(&[("httpGet", HOST), ("tcpSocket", HOST)]);
 
-const METADATA: Shape = Fields(&[
+pub(crate) const METADATA: Shape = Fields(&[
     ("name", Text),
     ("generateName", Text),
     ("namespace", Text),
@@ -106,8 +106,7 @@ const POD_SPEC: Shape = Fields(&[
 
 pub(crate) const POD: Shape = Fields(&[("metadata", METADATA), ("spec", POD_SPEC)]);
 
-pub(crate) const POOL: Shape =
-    Fields(&[("metadata", METADATA), ("spec", Fields(&[("replicas", Count), ("template", POD), ("idleImage", Text)]))]);
+pub(crate) const SCALE: Shape = Fields(&[("metadata", METADATA), ("spec", Fields(&[("replicas", Count)]))]);
 
 impl Shape {
     /// Every mistyped field of `value`, and what is wrong with it.
@@ -118,6 +117,21 @@ impl Shape {
             path.0.reverse();
         }
         faults
+    }
+
+    /// As [`Self::check`], for the field of `object` at `path`, if it has one.
+    pub fn check_at(self, object: Json<'_>, path: &Path) -> Vec<(Path, String)> {
+        let mut value = object;
+        for (depth, segment) in path.0.iter().enumerate() {
+            if !value.is_object() && !value.is_null() {
+                return Vec::from_iter(ANY_OBJECT.fault(value).map(|fault| (Path(path.0[..depth].to_vec()), fault)));
+            }
+            value = value.step(segment).unwrap_or(Json::NULL);
+        }
+        if value.is_null() {
+            return Vec::new();
+        }
+        self.check(value).into_iter().map(|(field, fault)| (path.clone().join(field), fault)).collect()
     }
 
     /// Paths are built backwards, on the way out, so that a sound object allocates nothing.

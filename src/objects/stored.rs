@@ -11,7 +11,6 @@ use kube::core::{ApiResource, DynamicObject, DynamicResourceScope, ObjectMeta};
 use serde::{Deserialize, Deserializer, de, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use super::pool::Pool;
 use crate::{
     json,
     json::{Object, Unreadable},
@@ -102,9 +101,9 @@ impl Stored {
         })
     }
 
-    /// Any pool, whatever limits it is past. It is parsed only if it is read, and the cache keeps none of that.
-    pub fn pool(&self) -> Pool {
-        Object::unparsed(self.raw.clone()).into()
+    /// The object, whatever limits it is past. It is parsed only if it is read, and the cache keeps none of that.
+    pub fn unparsed(&self) -> Object {
+        Object::unparsed(self.raw.clone())
     }
 
     /// As [`Self::parse`], but parsed only once.

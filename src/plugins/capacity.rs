@@ -11,13 +11,13 @@ use async_trait::async_trait;
 use placement::Placement;
 
 use crate::{
-    framework::{Context, Error, Handle, Hook, Hooks, Plugin},
-    objects::{Kind, NodeSummary, Pool, quota::Headroom},
+    framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},
+    objects::{Kind, NodeSummary, Pool},
     resources::{Quantity, ResourceList},
     store::NodeUsage,
 };
 
-pub(super) struct Capacity;
+pub(crate) struct Capacity;
 
 /// The sum over the nodes that the pod may run on.
 struct Packing<'a> {

@@ -14,6 +14,7 @@ use crate::{
     framework::{Args, BuildError, Context, Error, Hook, Hooks, Plugin},
     json::{JsonBuf, Path, Segment, entries},
     objects::{ContainerKind, Pod, Pool, shape, typed},
+    workloads::scitix,
 };
 
 /// Objects whose fields exclude one another, and which are therefore filled whole or not at all.
@@ -40,7 +41,7 @@ struct Field {
     value: JsonBuf,
 }
 
-pub(super) struct Defaults {
+pub(crate) struct Defaults {
     pod: Vec<Field>,
     container: Vec<Field>,
     pool: Vec<Field>,
@@ -57,7 +58,7 @@ impl Defaults {
                 .map_err(under("pod"))?;
         }
         if !pool.is_null() {
-            first(shape::POOL.check(JsonBuf::from(&pool).view())).map_err(under("pool"))?;
+            first(scitix::sandbox_pool().check_types(JsonBuf::from(&pool).view())).map_err(under("pool"))?;
         }
         if !container.is_null() {
             first(shape::CONTAINER.check(JsonBuf::from(&container).view()))

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Images {
+pub(crate) struct Images {
     /// Absent allows any image, and an empty list none.
     #[serde(deserialize_with = "crate::json::not_null")]
     allow: Option<Vec<Pattern>>,

@@ -18,7 +18,7 @@ const AUTOMATIC: &str = "kube-api-access-";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Isolation {
+pub(crate) struct Isolation {
     /// The first is the default. Empty allows any.
     runtime_classes: Vec<String>,
     service_account_token: bool,

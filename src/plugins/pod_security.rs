@@ -51,7 +51,7 @@ const CHECKS: [(&str, Level, Check); 16] = [
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct PodSecurity {
+pub(crate) struct PodSecurity {
     level: Level,
 }
 

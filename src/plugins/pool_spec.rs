@@ -9,7 +9,8 @@ use serde::Deserialize;
 use crate::{
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
     json::{Json, Path, quote},
-    objects::{Pool, Share, duration, is_dns_label, rollout::Rollout, typed},
+    objects::{Pool, duration, is_dns_label, typed},
+    workloads::scitix::rollout::{Rollout, Share},
 };
 
 /// The pool's name becomes a label value on its pods.
@@ -17,7 +18,7 @@ const MAX_NAME: usize = 63;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct PoolSpec {
+pub(crate) struct PoolSpec {
     max_replicas: Option<u32>,
 }
 

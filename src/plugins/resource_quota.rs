@@ -8,17 +8,16 @@ use serde::Deserialize;
 
 use super::unset;
 use crate::{
-    framework::{Context, Error, Handle, Hook, Hooks, Plugin},
+    framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},
     json::Json,
     objects::{
         ContainerKind, Kind, Pod, Pool,
-        quota::Headroom,
         selector::{Operator, Requirement},
     },
     resources::{PodCost, Quantity, ResourceList},
 };
 
-pub(super) struct ResourceQuota;
+pub(crate) struct ResourceQuota;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

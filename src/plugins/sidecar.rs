@@ -27,7 +27,7 @@ struct Settings {
     env: Vec<Value>,
 }
 
-pub(super) struct Sidecar {
+pub(crate) struct Sidecar {
     init_containers: Vec<JsonBuf>,
     containers: Vec<JsonBuf>,
     volumes: Vec<JsonBuf>,

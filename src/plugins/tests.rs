@@ -2,6 +2,5 @@
 //! own in the cluster tests.
 
 mod checking;
-mod counting;
 mod editing;
 mod room;

@@ -9,10 +9,10 @@ use crate::{
     objects::{ContainerKind, Pod, Pool},
 };
 
-pub(super) const CHECK: &str = "unset-resource";
+pub(crate) const CHECK: &str = "unset-resource";
 
 /// `pod` is the pod that `pool` would make, with every default applied.
-pub(super) fn violations<'a>(
+pub(crate) fn violations<'a>(
     limit: &str,
     keys: impl Iterator<Item = &'a str>,
     pod: &Pod,

@@ -26,7 +26,8 @@ use super::{
     telemetry,
 };
 use crate::{
-    framework::{DEFAULT_TIMEOUT, Manager, Phase, Report},
+    engine::{Manager, Report},
+    framework::{DEFAULT_TIMEOUT, Phase, Purpose},
     json::clip,
     jsonnet::Admissions,
     manifest,
@@ -190,8 +191,8 @@ impl Reviews {
 }
 
 async fn run_hooks(manager: &Manager, phase: Phase, review: &Review<'_, Parsed>, deadline: Instant) -> Vec<u8> {
-    let (response, notes) = manager.judge(phase, review, deadline, false).await;
-    telemetry::record(Endpoint::Hooks(phase).label(), review, &response, &notes);
+    let (response, report) = manager.judge(Purpose::Admit, phase, review, deadline).await;
+    telemetry::record(Endpoint::Hooks(phase).label(), review, &response, &report);
     response.to_json(&review.envelope)
 }
 

@@ -4,23 +4,23 @@ use axum::http::StatusCode;
 
 use crate::{
     crds::policy::Mode,
-    framework::Report,
+    engine::Report,
     json::clip,
     metrics::METRICS,
     review::{Response, Review},
 };
 
 /// Messages quote the object's fields, so they are not logged.
-pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response: &Response, notes: &Report) {
+pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response: &Response, report: &Report) {
     let (verdict, reason) = (response.result(), response.denial.as_ref().map(|denial| denial.reason.as_str()));
     METRICS
         .requests
         .get_or_create(&[("endpoint", endpoint), ("result", verdict), ("reason", reason.unwrap_or_default())])
         .inc();
-    for (plugin, time) in &notes.timings {
+    for (plugin, time) in &report.timings {
         METRICS.plugin_duration.get_or_create(&[("plugin", plugin)]).observe(time.as_secs_f64());
     }
-    for objection in &notes.objections {
+    for objection in &report.objections {
         METRICS
             .plugin_denials
             .get_or_create(&[
@@ -32,7 +32,7 @@ pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response
     }
 
     let request = review.request.as_ref().ok();
-    let objectors: Vec<_> = notes
+    let objectors: Vec<_> = report
         .objections
         .iter()
         .filter(|objection| objection.mode != Mode::Enforce)

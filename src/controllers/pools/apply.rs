@@ -22,9 +22,10 @@ use super::{
 use crate::{
     cluster,
     json::{Path, items, text},
-    objects::{
-        Kind, POOL_LABEL, Pool, Stored,
-        rollout::{Rollout, UpdateType},
+    objects::{Kind, POOL_LABEL, Pool, Stored},
+    workloads::{
+        scitix,
+        scitix::rollout::{Rollout, UpdateType},
     },
 };
 
@@ -116,7 +117,7 @@ impl Applier<'_> {
         let instance = new.instance.clone().unwrap_or_else(|| format!("{:010x}", fastrand::u64(..1 << 40)));
         let mut pool = self.pool.clone();
         pool.set("spec.template", revision.template());
-        let mut pod = pool.pod(self.pool.meta("namespace")).unwrap_or_else(|| json!({}).into());
+        let mut pod = scitix::pod(&pool, self.pool.meta("namespace")).unwrap_or_else(|| json!({}).into());
         let label = |key| Path::from("metadata.labels").key(key);
         pod.set(label(REVISION_LABEL), revision.hash());
         pod.set(label(INSTANCE_LABEL), instance.as_str());

@@ -16,7 +16,8 @@ use crate::{
     cluster,
     cluster::ReconcileError,
     json::text,
-    objects::{Pool, Stored, rollout::Rollout},
+    objects::{Pool, Stored},
+    workloads::scitix::rollout::Rollout,
 };
 
 const DEFAULT_LIMIT: u32 = 10;

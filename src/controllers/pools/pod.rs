@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::children::Child;
 use crate::{
     json::{entries, items, text},
-    objects::{Kind, PHASE_LABEL, image::Reference, rollout::Hold, selector::Labels},
+    objects::{Kind, PHASE_LABEL, image::Reference, selector::Labels},
+    workloads::scitix::rollout::Hold,
 };
 
 pub(super) const REVISION_LABEL: &str = "controller-revision-hash";

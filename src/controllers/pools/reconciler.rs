@@ -23,9 +23,11 @@ use crate::{
     cluster,
     cluster::{Backoff, Delays, ReconcileError, condition, write_status},
     controllers::task_per_object::Latest,
+    engine::Probe,
     json::text,
     metrics::METRICS,
-    objects::{Kind, Pool, Stored, rollout::Rollout, shape},
+    objects::{Kind, Pool, Stored},
+    workloads::{scitix, scitix::rollout::Rollout},
 };
 
 const WRITES_AT_ONCE: usize = 32;
@@ -91,7 +93,8 @@ impl Reconciler {
             self.pause = None;
             self.delays.reset();
         }
-        let rollout = match shape::POOL.check(pool.view()).into_iter().next().map_or_else(|| Rollout::of(&pool), Err) {
+        let mistyped = scitix::sandbox_pool().check_types(pool.view()).into_iter().next();
+        let rollout = match mistyped.map_or_else(|| Rollout::of(&pool), Err) {
             Ok(rollout) => rollout,
             Err((path, fault)) => {
                 let conditions =
@@ -188,15 +191,13 @@ impl Reconciler {
     async fn admitted(&self, pool: &Pool, view: &View<'_>) -> (Missing, Option<Obstacle>) {
         let (manager, missing) = (self.shared.manager.borrow().clone(), view.missing());
         let ask = async |have: u32, more: u32| {
-            let mut probe = manager.probe_accepted_replicas(pool, have, have.saturating_add(more)).await;
-            let refusal = probe.verdict(have.saturating_add(more));
-            (
-                probe.accepted() - have,
-                refusal.map(|refusal| Obstacle {
-                    reason: refusal.error.kind().reason().as_str(),
-                    message: refusal.to_string(),
-                }),
-            )
+            let asked = have.saturating_add(more);
+            let Probe { accepted, refusal, .. } = manager.probe_accepted_replicas(pool, have, asked).await;
+            let obstacle = refusal.map(|refusal| Obstacle {
+                reason: refusal.error.kind().reason().as_str(),
+                message: refusal.fitting(accepted, asked).to_string(),
+            });
+            (accepted - have, obstacle)
         };
         // Asked apart, so that a limit which only the surge passes does not hold up the rest.
         let have = view.pods.len() as u32;

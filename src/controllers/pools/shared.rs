@@ -6,7 +6,7 @@ use kube::Client;
 use tokio::sync::{Semaphore, watch};
 
 use super::{children::Children, pod::PodState, revision::Revision, view::Claim};
-use crate::{cluster::Reporter, framework::Manager};
+use crate::{cluster::Reporter, engine::Manager};
 
 pub(super) struct Shared {
     pub client: Client,

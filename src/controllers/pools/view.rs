@@ -10,10 +10,8 @@ use super::{
 };
 use crate::{
     json::text,
-    objects::{
-        Kind, Share,
-        rollout::{Rollout, UpdateType},
-    },
+    objects::Kind,
+    workloads::scitix::rollout::{Rollout, Share, UpdateType},
 };
 
 #[derive(Clone, Debug)]

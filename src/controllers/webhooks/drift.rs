@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::entries::{Dynamic, DynamicEntries, INJECT_CA, Target};
 use crate::{
-    framework::{Manager, Phase},
+    engine::Manager,
+    framework::Phase,
     json::{entries, items, text},
 };
 

@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 use crate::{
     cluster::NAME,
     crds::admission::AdmissionSpec,
-    framework::{DEFAULT_TIMEOUT, Hook, Manager, Phase},
+    engine::Manager,
+    framework::{DEFAULT_TIMEOUT, Hook, Phase},
     jsonnet::matching,
     objects::{
         ENFORCE_LABEL, Kind, NAMESPACE_LABEL, POOL_LABEL, excluded_namespaces,
         selector::{Operator, Selector},
     },
+    quota,
 };
 
 /// Asks cert-manager to keep `caBundle` filled in.
@@ -85,8 +87,8 @@ impl Target {
     }
 
     fn built_in(&self, phase: Phase, manager: &Manager) -> Vec<Value> {
-        let has = |hook| manager.hooks.has(phase, hook);
-        let has_ever = |hook| PHASES.iter().any(|&phase| manager.hooks.has(phase, hook));
+        let has = |hook| manager.chain.hooks.has(phase, hook);
+        let has_ever = |hook| PHASES.iter().any(|&phase| manager.chain.hooks.has(phase, hook));
         let validates = phase == Phase::Validate;
         // A template goes through the pod hooks in /validate. `fit` lowers replicas in /mutate,
         // whichever phase finds the shortage.
@@ -124,12 +126,12 @@ impl Target {
             let mut entry = json!({
                 "name": format!("{name}.poolgate.dev"),
                 "admissionReviewVersions": ["v1"],
-                "failurePolicy": manager.failure_policy,
+                "failurePolicy": manager.chain.failure_policy,
                 "matchPolicy": "Equivalent",
                 "namespaceSelector": self.within(namespaces),
                 "objectSelector": objects,
                 "rules": rules,
-                "sideEffects": if validates && name == "pools" && manager.reserves() { "NoneOnDryRun" } else { "None" },
+                "sideEffects": if validates && name == "pools" && quota::reserves(manager) { "NoneOnDryRun" } else { "None" },
                 "timeoutSeconds": DEFAULT_TIMEOUT.as_secs(),
             });
             if name == "pool-label" {

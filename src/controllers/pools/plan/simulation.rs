@@ -7,10 +7,8 @@ use fastrand::Rng;
 use super::*;
 use crate::{
     controllers::pools::pod::{LIFECYCLE_LABEL, REVISION_LABEL, SURGE_LABEL},
-    objects::{
-        PHASE_LABEL, Share,
-        rollout::{Rollout, UpdateStrategy, UpdateType},
-    },
+    objects::PHASE_LABEL,
+    workloads::scitix::rollout::{Rollout, Share, UpdateStrategy, UpdateType},
 };
 
 const HOLD: &str = "hold";

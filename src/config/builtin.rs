@@ -1,0 +1,31 @@
+//! The built-in plugins, by the names that a config gives them.
+
+use serde::Deserialize;
+
+use crate::{
+    framework::Registry,
+    plugins::{Capacity, Defaults, Images, Isolation, PodSecurity, PoolSpec, ResourceQuota, Sidecar},
+    quota,
+    quota::QuotaPlugin,
+};
+
+impl Registry {
+    /// A registry of the built-in plugins.
+    pub fn builtin() -> Self {
+        let mut registry = Self::default();
+        registry.insert("defaults", |_, args| Defaults::new(args));
+        registry.insert("sidecar", |_, args| Sidecar::new(args));
+        registry.insert("isolation", |_, args| Isolation::new(args));
+        registry.insert("pool-spec", |_, args| args.parse::<PoolSpec>());
+        registry.insert("images", |_, args| args.parse::<Images>());
+        registry.insert("pod-security", |_, args| args.parse::<PodSecurity>());
+        registry.insert(quota::NAME, |_, args| args.parse().map(|NoArgs {}| QuotaPlugin));
+        registry.insert("resource-quota", |_, args| args.parse().map(|NoArgs {}| ResourceQuota));
+        registry.insert("capacity", |_, args| args.parse().map(|NoArgs {}| Capacity));
+        registry
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoArgs {}

@@ -1,0 +1,39 @@
+//! Takes a review through the plugins. It knows no workload and no plugin by name.
+//!
+//! `serve`, `check`, `probe` and `scan` all come through here. They differ only in what backs the
+//! [`Handle`](crate::Handle): watches, or files. Start reading at `judge`.
+
+mod chain;
+mod decode;
+mod defaulting;
+mod dispatch;
+mod entry;
+mod fit;
+mod inherited;
+mod judge;
+mod manager;
+mod other_clusters;
+mod pass;
+mod pod;
+mod pool;
+mod pool_hooks;
+mod price;
+mod probe;
+mod refusal;
+mod replica;
+mod report;
+mod respond;
+mod scale;
+mod scope;
+mod search;
+
+pub(crate) use chain::Chain;
+pub(crate) use entry::Entry;
+pub use manager::{Manager, StartError};
+pub(crate) use other_clusters::OtherClusters;
+pub use probe::{Probe, ProbeKind};
+pub(crate) use report::Report;
+pub(crate) use scope::{Exemption, Match};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,259 @@
+//! Runs a pass through the plugins in order, and applies each entry's `match`, exemptions and mode.
+//!
+//! Invariant: a plugin's edits stay only if it is enforced, it succeeded, and this is the mutating
+//! phase. In every other case they are undone before the next plugin runs.
+
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    entry::Entry,
+    inherited::Inherited,
+    pass::{Pass, Subject},
+    refusal::Refusal,
+    report::Report,
+};
+use crate::{
+    crds::policy::{FailurePolicy, Mode},
+    framework::{Attempt, Call, Cap, Context, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, Sizing},
+    json::{Path, Segment},
+    objects::{ContainerKind, Pod},
+    workloads::Workloads,
+};
+
+/// What every stage of a review works with.
+pub(crate) struct Chain {
+    pub entries: Vec<Entry>,
+    /// All that any plugin takes part in.
+    pub hooks: Hooks,
+    pub failure_policy: FailurePolicy,
+    pub workloads: Workloads,
+    pub handle: Handle,
+}
+
+/// One plugin's answer.
+struct Answer {
+    result: Result<(), Error>,
+    output: Output,
+}
+
+impl Chain {
+    pub fn new(handle: Handle, entries: Vec<Entry>, failure_policy: FailurePolicy, workloads: Workloads) -> Self {
+        let hooks = entries.iter().fold(Hooks::default(), |all, entry| all | entry.hooks);
+        Self { entries, hooks, failure_policy, workloads, handle }
+    }
+
+    /// Runs a pod through the chain, and once more if a container was added or replaced, so that
+    /// the plugins earlier in the chain see it too.
+    pub(super) async fn converge(
+        &self,
+        pass: &Pass<'_, Pod>,
+        pod: &mut Pod,
+        report: &mut Report,
+    ) -> Result<(), Refusal> {
+        let edits = pod.edits().len();
+        let objections = report.objections.len();
+        self.run(pass, pod, report).await?;
+        if pod.edits()[edits..].iter().any(|edit| is_container(&edit.path)) {
+            report.objections.truncate(objections);
+            self.run(pass, pod, report).await?;
+        }
+        Ok(())
+    }
+
+    /// The first error of an enforced plugin ends the pass. Caps are gathered, and the smallest wins.
+    pub(super) async fn run<S: Subject>(
+        &self,
+        pass: &Pass<'_, S>,
+        subject: &mut S,
+        report: &mut Report,
+    ) -> Result<(), Refusal> {
+        let is_pricing = pass.call.purpose == Purpose::Price;
+        let only_enforced = is_pricing || pass.call.attempt == Attempt::Again;
+        let mut tightest: Option<(&'static str, Cap)> = None;
+        for entry in &self.entries {
+            let is_enforced = entry.mode == Mode::Enforce;
+            if (only_enforced && !is_enforced) || !entry.applies(pass, subject) {
+                continue;
+            }
+            let started = Instant::now();
+            let edits = subject.edits().len();
+            let identity = subject.identity();
+            let Answer { result, mut output } = if is_enforced {
+                self.run_plugin(entry, pass, subject).await
+            } else {
+                Box::pin(self.run_unenforced_plugin(entry, pass, subject.clone(), report)).await
+            };
+            // What was sent is gone, so no failure policy can let the chain go on.
+            if subject.identity() != identity {
+                return Err(Refusal::by(entry.name, replaced()));
+            }
+            let cap = output.cap.take();
+            report.add_output(entry, output, started.elapsed());
+
+            if let Err(error) = result {
+                let mode = if is_pricing { Mode::Audit } else { entry.mode };
+                self.apply_mode(Refusal::by(entry.name, error), mode, report)?;
+            } else if let Some(cap) = cap
+                && let Some(asked) = subject.replicas()
+                && cap.replicas < asked
+                && pass.needs_room()
+                && pass.hook() != Hook::DeletePool
+            {
+                if !is_enforced {
+                    report.add_unenforced_cap(entry, cap, asked);
+                } else if tightest.as_ref().is_none_or(|(_, known)| cap.replicas < known.replicas) {
+                    tightest = Some((entry.name, cap));
+                }
+            }
+            if subject.edits().len() > edits && pass.origin.is_none() && !report.edited.contains(&entry.name) {
+                report.edited.push(entry.name);
+            }
+        }
+        match tightest {
+            Some((plugin, cap)) => Err(Refusal::capped(plugin, cap)),
+            None => Ok(()),
+        }
+    }
+
+    /// Passes a refusal on, unless the mode or the failure policy makes a note of it instead.
+    pub(super) fn apply_mode(&self, refusal: Refusal, mode: Mode, report: &mut Report) -> Result<(), Refusal> {
+        refusal.log_cause();
+        let is_ignored = refusal.error.kind().is_internal() && self.failure_policy == FailurePolicy::Ignore;
+        match mode {
+            Mode::Enforce if is_ignored => report.record(&refusal, Mode::Warn),
+            Mode::Enforce => return Err(refusal),
+            Mode::Warn | Mode::Audit => report.record(&refusal, mode),
+        }
+        Ok(())
+    }
+
+    /// A plugin that is not enforced must never cause a denial. So it gets a copy of the object, and at
+    /// most half of what is left of its share of the time.
+    async fn run_unenforced_plugin<S: Subject>(
+        &self,
+        entry: &Entry,
+        pass: &Pass<'_, S>,
+        mut copy: S,
+        report: &mut Report,
+    ) -> Answer {
+        let started = Instant::now();
+        let identity = copy.identity();
+        let share = pass.call.unenforced_share.saturating_sub(report.unenforced_time);
+        let allowed = share.min(pass.call.deadline.saturating_duration_since(started)) / 2;
+        let call = Call { deadline: started + allowed, ..pass.call.clone() };
+        let mut answer = self.run_plugin(entry, &Pass { call: &call, ..*pass }, &mut copy).await;
+        report.unenforced_time += started.elapsed();
+        if copy.identity() != identity {
+            answer.result = Err(replaced());
+        }
+        answer
+    }
+
+    /// One plugin's answer, less the faults that the old object had, with paths as the user wrote them.
+    async fn run_plugin<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
+        let mut answer = self.call_hook(entry, pass, subject).await;
+        let Err(error) = &mut answer.result else { return answer };
+        if error.violations.is_empty() {
+            if error.kind() == ErrorKind::InsufficientResources && !pass.needs_room() {
+                answer.result = Ok(());
+            }
+            return answer;
+        }
+        if let Some(old) = pass.change.inherits_from() {
+            let inherited = Box::pin(self.faults_of(old, entry, pass)).await;
+            inherited.excuse(&mut error.violations, subject, subject.pod());
+        }
+        if let Some(origin) = pass.origin {
+            origin.remap_paths(&mut error.violations, subject);
+        }
+        if error.violations.is_empty() {
+            answer.result = Ok(());
+        }
+        answer
+    }
+
+    /// What the plugin says of an update that leaves `old` as it is.
+    async fn faults_of<S: Subject>(&self, old: &S, entry: &Entry, pass: &Pass<'_, S>) -> Inherited {
+        let sizing = pass.sizing.map(Sizing::before);
+        let pass = Pass { call: &pass.call.again(), sizing: sizing.as_ref(), ..*pass };
+        if !entry.applies(&pass, old) {
+            return Inherited::default();
+        }
+        match self.call_hook(entry, &pass, &mut old.clone()).await.result {
+            Ok(()) => Inherited::default(),
+            Err(error) => Inherited::new(&error.violations, old, old.pod()),
+        }
+    }
+
+    /// Calls one hook within the deadline, drops what is exempt, and undoes the edits that may not stay.
+    async fn call_hook<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
+        let edits = subject.edits().len();
+        let injected = self.injected(pass, subject);
+        let mut cx = Context {
+            call: pass.call,
+            handle: &self.handle,
+            phase: pass.phase,
+            sizing: pass.sizing,
+            injected: &injected,
+            output: Output::default(),
+        };
+        let hook = AssertUnwindSafe(subject.call_hook(entry.plugin.as_ref(), &mut cx, pass)).catch_unwind();
+        let mut result = match timeout_at(pass.call.deadline, hook).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Error::internal("the plugin panicked; see poolgate's log")),
+            Err(_) => Err(Error::internal("the plugin did not answer within the request's timeout; try again")),
+        };
+
+        // Exemptions come first, so that a fault which they excuse does not cost the plugin its edits.
+        if let Err(error) = &mut result
+            && !error.violations.is_empty()
+            && !entry.exemptions.is_empty()
+        {
+            // Paths are into the object as the hook was given it.
+            let mut given = subject.clone();
+            given.undo(edits);
+            entry.excuse(&mut error.violations, pass.call, pass.pod_of(&given));
+            if error.violations.is_empty() {
+                result = Ok(());
+            }
+        }
+        if result.is_err() || pass.phase == Phase::Validate || entry.mode != Mode::Enforce {
+            let undone = subject.undo(edits);
+            let missing = entry.missing_edits(undone, pass, subject);
+            match &mut result {
+                Ok(()) => result = Error::violations(missing),
+                Err(error) if !error.violations.is_empty() => error.violations.extend(missing),
+                Err(_) => {}
+            }
+        }
+        Answer { result, output: cx.output }
+    }
+
+    /// The containers that plugins add to this pod, or did add in the mutating phase.
+    fn injected<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Vec<&str> {
+        let has_run = |entry: &Entry| {
+            let operator = pass.origin.map(|_| pass.call.as_operator());
+            let mutation = Pass { call: operator.as_ref().unwrap_or(pass.call), phase: Phase::Mutate, ..*pass };
+            entry.applies(pass, subject) || entry.applies(&mutation, subject)
+        };
+        let injectors = self.entries.iter().filter(|entry| !entry.injects.is_empty() && entry.mode == Mode::Enforce);
+        injectors.filter(|entry| has_run(entry)).flat_map(|entry| &entry.injects).map(String::as_str).collect()
+    }
+}
+
+/// Whether `path` is a whole container, or a whole list of them.
+fn is_container(path: &Path) -> bool {
+    match path.0.as_slice() {
+        [_, Segment::Key(list)] | [_, Segment::Key(list), _] => {
+            ContainerKind::ALL.iter().any(|kind| kind.field() == list)
+        }
+        _ => false,
+    }
+}
+
+fn replaced() -> Error {
+    Error::internal("the plugin replaced the object; it must edit the one that it is given")
+}

@@ -1,0 +1,67 @@
+//! The first stage: what a request is about.
+
+use serde::Deserialize;
+
+use crate::{
+    objects::Outline,
+    review::{Operation, Parsed, Request, Review},
+    workloads::{Workload, Workloads},
+};
+
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    Pod,
+    Pool(&'a Workload),
+    Scale(&'a Workload),
+}
+
+/// `None` for a request that no hook is for.
+pub(super) fn dispatch<'a>(
+    workloads: &'a Workloads,
+    review: &Review<'_, Parsed>,
+    request: &Request<'_, Parsed>,
+) -> Option<Target<'a>> {
+    if request.operation == Operation::Connect {
+        return None;
+    }
+    let resource = &request.resource;
+    let target = match (&*resource.resource, &*request.kind.kind) {
+        ("", "") => by_object(workloads, review)?,
+        ("", kind) => by_kind(workloads, &request.kind.group, kind)?,
+        ("pods", _) if resource.group.is_empty() => Target::Pod,
+        (plural, "Scale") => return workloads.by_resource(&resource.group, plural).map(Target::Scale),
+        (plural, _) => Target::Pool(workloads.by_resource(&resource.group, plural)?),
+    };
+    match (target, request.sub_resource.as_str()) {
+        (Target::Pod, "" | "status" | "resize" | "ephemeralcontainers") | (Target::Pool(_), "") => Some(target),
+        (Target::Pool(workload), "scale") => Some(Target::Scale(workload)),
+        _ => None,
+    }
+}
+
+fn by_kind<'a>(workloads: &'a Workloads, group: &str, kind: &str) -> Option<Target<'a>> {
+    if group.is_empty() && kind == "Pod" {
+        return Some(Target::Pod);
+    }
+    workloads.by_kind(group, kind).map(Target::Pool)
+}
+
+/// A review typed by hand may say what it is about only in the object. Whatever has no kind at all is
+/// judged too, lest it be admitted by accident.
+fn by_object<'a>(workloads: &'a Workloads, review: &Review<'_, Parsed>) -> Option<Target<'a>> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Head {
+        api_version: String,
+        kind: String,
+    }
+    let [object, old_object] = review.object_texts();
+    let text = object.or(old_object);
+    let head: Head = text.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default();
+    if !head.kind.is_empty() {
+        let group = head.api_version.split_once('/').map_or("", |(group, _)| group);
+        return by_kind(workloads, group, &head.kind);
+    }
+    let is_pool = text.and_then(Outline::of).is_some_and(|object| object.looks_like_pool());
+    Some(if is_pool { Target::Pool(workloads.fallback()) } else { Target::Pod })
+}

@@ -1,0 +1,41 @@
+//! `poolgate.dev/fit`: cuts a pool that asks for it down to what fits.
+
+use super::{chain::Chain, other_clusters, probe, probe::Probe, report::Report};
+use crate::{
+    framework::{Call, Purpose},
+    objects::Pool,
+};
+
+/// On a pool, `"true"` asks for this.
+const FIT_ANNOTATION: &str = "poolgate.dev/fit";
+
+/// If no more fit than the pool has, it is left for `/validate` to refuse.
+pub(super) async fn lower_replicas(
+    chain: &Chain,
+    call: &Call,
+    pool: &mut Pool,
+    old: Option<&Pool>,
+    report: &mut Report,
+) {
+    let asked = pool.replicas();
+    let had = old.map_or(0, Pool::replicas);
+    if pool.annotation(FIT_ANNOTATION) != Some("true") || asked <= had || call.purpose == Purpose::Audit {
+        return;
+    }
+    // A controller would put its own count back, and the two would fight.
+    if pool.has_controller() {
+        return;
+    }
+    let Probe { accepted, refusal: Some(refusal), .. } = probe::probe_change(chain, call, pool, old).await else {
+        return;
+    };
+    if !refusal.is_shortage() || accepted <= had {
+        return;
+    }
+    let hint = other_clusters::hint(chain, call, pool).await;
+    let refusal = refusal.fitting(accepted, asked);
+    pool.set_replicas(accepted);
+    report.edited.push("fit");
+    report
+        .warn(format!("{} was lowered to {accepted}, as {FIT_ANNOTATION} asks. {refusal}{hint}", pool.replicas_path()));
+}

@@ -1,0 +1,111 @@
+//! One review, one way: dispatch, decode, admit, respond.
+
+use tokio::time::Instant;
+
+use super::{
+    chain::Chain,
+    decode::decode,
+    dispatch::{Target, dispatch},
+    pod, pool,
+    refusal::Refusal,
+    report::Report,
+    respond::respond,
+    scale,
+};
+use crate::{
+    crds::policy::Mode,
+    framework::{Attempt, Call, ENGINE, Hook, Phase, Purpose},
+    json::{Edit, Object},
+    objects::limits,
+    review::{Operation, Parsed, Reason, Request, Response, Review},
+};
+
+pub(super) async fn judge(
+    chain: &Chain,
+    purpose: Purpose,
+    phase: Phase,
+    review: &Review<'_, Parsed>,
+    deadline: Instant,
+) -> (Response, Report) {
+    let mut report = Report::default();
+    let request = match &review.request {
+        Ok(request) => request,
+        Err(problem) => return (Response::denied(Reason::InvalidSpec, format!("{ENGINE}: {problem}")), report),
+    };
+    let Some(target) = dispatch(&chain.workloads, review, request) else { return (Response::default(), report) };
+    let call = call_of(request, purpose, deadline);
+    let verdict = match admit(chain, &call, phase, target, review, request, &mut report).await {
+        Err(refusal) if refusal.plugin == ENGINE => {
+            chain.apply_mode(refusal, Mode::Enforce, &mut report).map(|()| Vec::new())
+        }
+        verdict => verdict,
+    };
+    (respond(verdict, &mut report), report)
+}
+
+/// Whether the review may take milliseconds.
+pub(super) fn is_costly(chain: &Chain, review: &Review<'_, Parsed>) -> bool {
+    let Ok(request) = &review.request else { return false };
+    let mut objects = [&request.object, &request.old_object].into_iter().flatten().flatten();
+    match dispatch(&chain.workloads, review, request) {
+        Some(Target::Pod) => objects.any(|pod| limits::is_costly(pod, pod.view())),
+        Some(Target::Pool(workload)) => objects.any(|pool| workload.is_costly(pool)),
+        Some(Target::Scale(workload)) => scale::is_costly(chain, workload, request),
+        None => false,
+    }
+}
+
+fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -> Call {
+    let mut namespace = request.namespace.as_str();
+    // Only a review typed by hand lacks one.
+    if namespace.is_empty() {
+        let object = [&request.object, &request.old_object].into_iter().flatten().flatten().next();
+        let own = object.map_or("", |object| object.view().get("metadata").get("namespace").text());
+        namespace = if own.is_empty() { "default" } else { own };
+    }
+    Call {
+        namespace: namespace.to_owned(),
+        user: request.user_info.clone(),
+        purpose: if request.dry_run && purpose == Purpose::Admit { Purpose::DryRun } else { purpose },
+        attempt: Attempt::First,
+        deadline,
+        unenforced_share: deadline.saturating_duration_since(Instant::now()) / 4,
+    }
+}
+
+/// The futures for pools are boxed, so that the far more common reviews of pods do not carry them.
+async fn admit(
+    chain: &Chain,
+    call: &Call,
+    phase: Phase,
+    target: Target<'_>,
+    review: &Review<'_, Parsed>,
+    request: &Request<'_, Parsed>,
+    report: &mut Report,
+) -> Result<Vec<Edit>, Refusal> {
+    match (target, request.operation) {
+        (Target::Pod, Operation::Create) if !chain.hooks.has(phase, Hook::CreatePod) => return Ok(Vec::new()),
+        (Target::Pod, Operation::Delete) => return Ok(Vec::new()),
+        (Target::Pool(workload), Operation::Delete) => {
+            if let Some(Ok(deleted)) = request.old_object.as_ref().or(request.object.as_ref()) {
+                let pool = workload.pool(Object::of(deleted.clone()));
+                Box::pin(pool::delete(chain, call, phase, pool, report)).await?;
+            }
+            return Ok(Vec::new());
+        }
+        _ => {}
+    }
+    let Some(objects) = decode(&chain.workloads, target, review, request)? else { return Ok(Vec::new()) };
+    match target {
+        Target::Pod => pod::admit(chain, call, phase, objects, report).await,
+        Target::Pool(workload) => {
+            let mut pool = workload.pool(objects.new);
+            let old = objects.old.map(|old| workload.pool(old));
+            Box::pin(pool::admit(chain, call, phase, &mut pool, old.as_ref(), report)).await?;
+            Ok(pool.take_edits())
+        }
+        Target::Scale(workload) => {
+            Box::pin(scale::admit(chain, call, phase, workload, &request.name, objects, report)).await
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The engine's public face.
+
+use std::{fmt, time::Duration};
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    chain::Chain, decode, entry::Entry, judge, pool_hooks::PoolHooks, price, price::Price, probe, probe::Probe,
+    report::Report,
+};
+use crate::{
+    crds::policy::{FailurePolicy, Mode},
+    framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, Purpose},
+    objects::{Kind, Pool},
+    review::{Parsed, Response, Review},
+    workloads::{Workload, Workloads},
+};
+
+/// Runs plugins in order. Each sees the edits of those before it, and the first error stops the
+/// chain. With no plugins, everything is admitted.
+///
+/// The server builds one from its config. Build one yourself to test a plugin:
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use poolgate::{Handle, Manager, Phase, Registry};
+/// use serde_json::json;
+///
+/// let handle = Handle::default();
+/// let images = Registry::builtin().build("images", &handle, &json!({"forbidLatest": true}).into())?;
+/// let manager = Manager::new(handle, [images]);
+/// manager.start().await?;
+///
+/// let pod = json!({"kind": "Pod", "spec": {"containers": [{"name": "a", "image": "nginx"}]}});
+/// let review = json!({"request": {"uid": "1", "operation": "CREATE", "object": pod}});
+/// let answer = manager.review(Phase::Validate, &review).await?;
+/// assert_eq!(answer["response"]["status"]["reason"], "InvalidSpec");
+/// # Ok(())
+/// # }
+/// ```
+pub struct Manager {
+    pub(crate) chain: Chain,
+}
+
+/// A plugin's [`Plugin::start`] failed.
+#[derive(Debug, thiserror::Error)]
+#[error("plugin {plugin} did not start")]
+pub struct StartError {
+    plugin: &'static str,
+    source: Error,
+}
+
+impl Manager {
+    /// A chain that enforces each of `plugins` everywhere.
+    pub fn new(handle: Handle, plugins: impl IntoIterator<Item = Box<dyn Plugin>>) -> Self {
+        let entries = plugins.into_iter().map(Entry::new).collect();
+        Self { chain: Chain::new(handle, entries, FailurePolicy::Fail, Workloads::default()) }
+    }
+
+    /// Starts the plugins in order, and stops at the first that fails.
+    pub async fn start(&self) -> Result<(), StartError> {
+        let handle = self.handle();
+        for kind in self.chain.workloads.iter().map(Workload::kind).chain([Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS]) {
+            handle.watch(kind);
+        }
+        for entry in &self.chain.entries {
+            entry.plugin.start(handle).await.map_err(|source| StartError { plugin: entry.name, source })?;
+        }
+        Ok(())
+    }
+
+    /// Answers an AdmissionReview as the server would. The error is for one that has no uid.
+    pub async fn review(&self, phase: Phase, review: &Value) -> Result<Value, Error> {
+        let body = review.to_string();
+        let review = Review::parse_whole(&body).map_err(|error| Error::invalid_spec(error.to_string()))?;
+        let (response, _) = self.judge(Purpose::Admit, phase, &review, Instant::now() + DEFAULT_TIMEOUT).await;
+        serde_json::from_slice(&response.to_json(&review.envelope)).map_err(|error| Error::internal(error.to_string()))
+    }
+
+    /// The most replicas, from `current` to `candidate`, that the validating phase accepts.
+    ///
+    /// It tries `candidate` first, on a copy of the pool, and on a shortage searches for the largest
+    /// count that passes. Any other error ends the search, with the best count so far. If
+    /// `candidate` is no more than `current`, no plugin is called.
+    ///
+    /// A pool with a uid is taken to be stored as it is given, so that its own usage of a quota
+    /// does not count against it.
+    pub async fn probe_accepted_replicas(&self, pool: &Pool, current: u32, candidate: u32) -> Probe {
+        if candidate <= current {
+            return Probe { accepted: current, refusal: None, report: Report::default() };
+        }
+        if let Err(refusal) = decode::check_stored(self.chain.workloads.of(pool), pool) {
+            return Probe::refused(current, refusal, Report::default());
+        }
+        let old = if pool.meta("uid").is_empty() {
+            (current > 0).then(|| pool.with_replicas(current))
+        } else {
+            Some(pool.clone())
+        };
+        let call = Call::new(Purpose::Probe, pool.namespace(), DEFAULT_TIMEOUT);
+        probe::probe(&self.chain, &call, &pool.with_replicas(candidate), old.as_ref(), current).await
+    }
+
+    pub(crate) async fn judge(
+        &self,
+        purpose: Purpose,
+        phase: Phase,
+        review: &Review<'_, Parsed>,
+        deadline: Instant,
+    ) -> (Response, Report) {
+        judge::judge(&self.chain, purpose, phase, review, deadline).await
+    }
+
+    /// Whether the review may take milliseconds.
+    pub(crate) fn is_costly(&self, review: &Review<'_, Parsed>) -> bool {
+        judge::is_costly(&self.chain, review)
+    }
+
+    /// How many replicas of `pool` fit in the place of `old`.
+    pub(crate) async fn probe_change(&self, call: &Call, pool: &Pool, old: Option<&Pool>) -> Probe {
+        probe::probe_change(&self.chain, call, pool, old).await
+    }
+
+    /// As [`Self::probe_change`], for a pool that the mutating hooks have yet to edit.
+    pub(crate) async fn probe_manifest(&self, pool: &mut Pool, old: Option<&Pool>) -> Probe {
+        // Room is for the probe to find, so the edits are made as if the pool needed none.
+        let call = Call::new(Purpose::Audit, pool.namespace(), DEFAULT_TIMEOUT);
+        match PoolHooks::mutating(&self.chain, old).run(&call, pool, &mut Report::default()).await {
+            Ok(()) => self.probe_change(&Call { purpose: Purpose::DryRun, ..call }, pool, old).await,
+            Err(refusal) => Probe::refused(0, refusal, Report::default()),
+        }
+    }
+
+    /// What one replica of a stored pool costs.
+    pub(crate) async fn price(&self, pool: &Pool, timeout: Duration) -> Price {
+        price::price(&self.chain, &Call::new(Purpose::Price, pool.namespace(), timeout), pool).await
+    }
+
+    pub(crate) fn handle(&self) -> &Handle {
+        &self.chain.handle
+    }
+
+    /// The name and the mode of each entry, in order.
+    pub(crate) fn modes(&self) -> impl Iterator<Item = (&'static str, Mode)> {
+        self.chain.entries.iter().map(|entry| (entry.name, entry.mode))
+    }
+}
+
+impl fmt::Debug for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.modes()).finish()
+    }
+}

@@ -1,0 +1,154 @@
+//! One pass of one object through the chain: what the object is, and how it is being changed.
+
+use std::ops::DerefMut;
+
+use futures::future::BoxFuture;
+
+use crate::{
+    framework::{Call, Context, Error, Hook, Phase, Plugin, Purpose, Sizing},
+    json::Object,
+    objects::{Pod, Pool},
+    workloads::Origin,
+};
+
+/// What a request does to an object, which decides its hook and what it must answer for.
+pub(super) enum Change<'a, S> {
+    Create,
+    /// A new pod in the place of this one, as when a template is edited. Old faults are excused.
+    Replace(&'a S),
+    /// An update that adds no replica and changes no pod. Old faults are excused, and it needs no room.
+    Routine(&'a S),
+    /// Old faults are excused.
+    Update(&'a S),
+    /// An update that brings more pods under the policy. It answers for its old faults too.
+    Growth(&'a S),
+    Delete,
+}
+
+impl<S> Clone for Change<'_, S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S> Copy for Change<'_, S> {}
+
+impl<'a, S> Change<'a, S> {
+    /// The object as it is stored, if this is an update.
+    pub fn old(self) -> Option<&'a S> {
+        match self {
+            Self::Routine(old) | Self::Update(old) | Self::Growth(old) => Some(old),
+            Self::Create | Self::Replace(_) | Self::Delete => None,
+        }
+    }
+
+    /// The object whose faults are excused.
+    pub fn inherits_from(self) -> Option<&'a S> {
+        match self {
+            Self::Replace(old) | Self::Routine(old) | Self::Update(old) => Some(old),
+            Self::Create | Self::Growth(_) | Self::Delete => None,
+        }
+    }
+}
+
+pub(super) struct Pass<'a, S> {
+    pub call: &'a Call,
+    pub phase: Phase,
+    pub change: Change<'a, S>,
+    /// For a pod, the pool that it belongs to.
+    pub pool: Option<&'a Pool>,
+    /// For a pool, its priced pods.
+    pub sizing: Option<&'a Sizing>,
+    /// For a pod that a pool would make, where its fields were written.
+    pub origin: Option<&'a Origin>,
+}
+
+impl<'a, S: Subject> Pass<'a, S> {
+    pub fn new(call: &'a Call, phase: Phase, change: Change<'a, S>) -> Self {
+        Self { call, phase, change, pool: None, sizing: None, origin: None }
+    }
+
+    pub fn hook(&self) -> Hook {
+        S::hook(self.change)
+    }
+
+    /// Whether a lack of room is a reason to refuse.
+    pub fn needs_room(&self) -> bool {
+        self.call.purpose != Purpose::Audit && !matches!(self.change, Change::Routine(_))
+    }
+
+    /// The pod that exemptions look at: the subject, or the one that it would make.
+    pub fn pod_of(&self, subject: &'a S) -> Option<&'a Pod> {
+        subject.pod().or_else(|| Some(&self.sizing?.new.as_ref()?.pod))
+    }
+}
+
+/// A pod or a pool.
+pub(super) trait Subject: Clone + DerefMut<Target = Object> + Send + Sync {
+    fn pod(&self) -> Option<&Pod>;
+    fn replicas(&self) -> Option<u32>;
+    fn hook(change: Change<'_, Self>) -> Hook;
+    fn call_hook<'a>(
+        &'a mut self,
+        plugin: &'a dyn Plugin,
+        cx: &'a mut Context<'_>,
+        pass: &'a Pass<'_, Self>,
+    ) -> BoxFuture<'a, Result<(), Error>>;
+}
+
+impl Subject for Pod {
+    fn pod(&self) -> Option<&Pod> {
+        Some(self)
+    }
+
+    fn replicas(&self) -> Option<u32> {
+        None
+    }
+
+    fn hook(change: Change<'_, Self>) -> Hook {
+        if change.old().is_some() { Hook::UpdatePod } else { Hook::CreatePod }
+    }
+
+    fn call_hook<'a>(
+        &'a mut self,
+        plugin: &'a dyn Plugin,
+        cx: &'a mut Context<'_>,
+        pass: &'a Pass<'_, Self>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        match pass.change.old() {
+            Some(old) => plugin.pre_update_pod(cx, self, old, pass.pool),
+            None => plugin.pre_create_pod(cx, self, pass.pool),
+        }
+    }
+}
+
+impl Subject for Pool {
+    fn pod(&self) -> Option<&Pod> {
+        None
+    }
+
+    fn replicas(&self) -> Option<u32> {
+        Some(Pool::replicas(self))
+    }
+
+    fn hook(change: Change<'_, Self>) -> Hook {
+        match change {
+            Change::Create | Change::Replace(_) => Hook::CreatePool,
+            Change::Routine(_) | Change::Update(_) | Change::Growth(_) => Hook::UpdatePool,
+            Change::Delete => Hook::DeletePool,
+        }
+    }
+
+    fn call_hook<'a>(
+        &'a mut self,
+        plugin: &'a dyn Plugin,
+        cx: &'a mut Context<'_>,
+        pass: &'a Pass<'_, Self>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        match pass.change {
+            Change::Create | Change::Replace(_) => plugin.pre_create_pool(cx, self),
+            Change::Routine(old) | Change::Update(old) | Change::Growth(old) => plugin.pre_update_pool(cx, self, old),
+            Change::Delete => plugin.pre_delete_pool(cx, self),
+        }
+    }
+}

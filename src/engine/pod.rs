@@ -1,0 +1,66 @@
+//! Judges a pod, or a change to one of its subresources.
+
+use super::{
+    chain::Chain,
+    decode::Objects,
+    pass::{Change, Pass},
+    refusal::Refusal,
+    report::Report,
+};
+use crate::{
+    crds::policy::Mode,
+    framework::{Call, Error, Hook, Phase, Violation},
+    json::{Edit, Path},
+    objects::{Pod, Pool},
+};
+
+pub(super) async fn admit(
+    chain: &Chain,
+    call: &Call,
+    phase: Phase,
+    objects: Objects,
+    report: &mut Report,
+) -> Result<Vec<Edit>, Refusal> {
+    let mut pod = Pod::from(objects.new);
+    let old = objects.old.map(Pod::from);
+    let change = match &old {
+        None => Change::Create,
+        Some(old) => change_from(chain, phase, old, &pod)?,
+    };
+    if matches!(change, Change::Update(_)) && !chain.hooks.has(phase, Hook::UpdatePod) {
+        return Ok(Vec::new());
+    }
+    let pool = match pool_of(chain, call, &pod).await {
+        Ok(pool) => pool,
+        Err(error) => {
+            chain.apply_mode(Refusal::own(error), Mode::Enforce, report)?;
+            None
+        }
+    };
+
+    let pass = Pass { pool: pool.as_ref(), ..Pass::new(call, phase, change) };
+    chain.converge(&pass, &mut pod, report).await?;
+    if phase == Phase::Validate && matches!(change, Change::Growth(_)) {
+        chain.run(&Pass { change: Change::Create, ..pass }, &mut pod, report).await?;
+    }
+    Ok(pod.take_edits())
+}
+
+/// A pod that joins a pool was out of scope until now, so its past excuses nothing. None may leave one.
+fn change_from<'a>(chain: &Chain, phase: Phase, old: &'a Pod, pod: &Pod) -> Result<Change<'a, Pod>, Refusal> {
+    let mut pool_labels = chain.workloads.iter().filter_map(|workload| workload.pool_label);
+    let Some(key) = pool_labels.find(|key| pod.label(key) != old.label(key)) else { return Ok(Change::Update(old)) };
+    if let Some(pool) = old.label(key)
+        && phase == Phase::Validate
+    {
+        let message = format!("must stay {pool:?}: a pod cannot leave its pool; delete the pod instead");
+        Refusal::unless_none([Violation::new("pool-label", Path::from("metadata.labels").key(key), message)])?;
+    }
+    Ok(Change::Growth(old))
+}
+
+async fn pool_of(chain: &Chain, call: &Call, pod: &Pod) -> Result<Option<Pool>, Error> {
+    let Some((workload, name)) = chain.workloads.pool_of(pod) else { return Ok(None) };
+    let stored = chain.handle.stored(workload.kind(), &call.namespace, name).await?;
+    Ok(stored.map(|stored| workload.pool(stored.unparsed())))
+}

@@ -1,0 +1,92 @@
+//! A pool is judged, and priced, by the pods that it would make.
+//!
+//! Each takes the API server's own path: defaults, our mutating hooks, defaults again, and our validating
+//! hooks. No edit of it reaches the pool.
+
+use std::sync::Arc;
+
+use super::{
+    chain::Chain,
+    defaulting,
+    pass::{Change, Pass},
+    price,
+    refusal::Refusal,
+    report::Report,
+};
+use crate::{
+    crds::policy::Mode,
+    framework::{Call, Phase, Replica, Sizing, Violation},
+    objects::{Kind, Pod, Pool, limits},
+    workloads::PlannedPod,
+};
+
+/// Runs the pod hooks on the pods of `pool`, and prices the first of them.
+pub(super) async fn size(
+    chain: &Chain,
+    call: &Call,
+    pool: &Pool,
+    old: Option<&Pool>,
+    report: &mut Report,
+) -> Result<Sizing, Refusal> {
+    let call = &call.as_dry_run();
+    let workload = chain.workloads.of(pool);
+    let inherits = old.is_some_and(|old| pool.replicas() <= old.replicas());
+
+    let mut before = Vec::new();
+    if let Some(old) = old {
+        let needed = if inherits { usize::MAX } else { 1 };
+        for planned in workload.pods(old, &call.namespace).into_iter().take(needed) {
+            before.push(price::stored_replica(chain, call, old, planned.pod).await.0);
+        }
+    }
+    let mut after = Vec::new();
+    for (index, planned) in workload.pods(pool, &call.namespace).into_iter().enumerate() {
+        let change = match before.get(index) {
+            Some(before) if inherits => Change::Replace(&before.pod),
+            _ => Change::Create,
+        };
+        after.push(judge(chain, call, pool, planned, change, report).await?);
+    }
+
+    let first = |replicas: Vec<Replica>| replicas.into_iter().next().map(Arc::new);
+    let mut sizing = Sizing { new: first(after), old: first(before), grows: true };
+    if let Some(old) = old {
+        sizing.grows = sizing.new_price().exceeds(pool.replicas(), &sizing.old_price(), old.replicas());
+    }
+    Ok(sizing)
+}
+
+async fn judge(
+    chain: &Chain,
+    call: &Call,
+    pool: &Pool,
+    PlannedPod { mut pod, origin }: PlannedPod,
+    change: Change<'_, Pod>,
+    report: &mut Report,
+) -> Result<Replica, Refusal> {
+    let pass = Pass { pool: Some(pool), origin: Some(&origin), ..Pass::new(call, Phase::Mutate, change) };
+    defaulting::before_webhooks(&chain.handle, &call.namespace, &mut pod);
+    chain.converge(&Pass { call: &call.as_operator(), ..pass }, &mut pod, report).await?;
+    // What the plugins add can take a pod past a limit that its template is within.
+    if let Err((path, limit)) = limits::check(pod.view())
+        && change.inherits_from().is_none_or(|before| limits::check(before.view()).is_ok())
+    {
+        let excess = (origin.path_of(path), format!("{limit}, with what poolgate's config adds"));
+        Refusal::unless_none([Violation::too_large(excess)])?;
+    }
+    if let Err(error) = defaulting::after_webhooks(&chain.handle, &call.namespace, &mut pod).await {
+        chain.apply_mode(Refusal::own(error), Mode::Enforce, report)?;
+    }
+
+    let mut replica = Replica::of(pod);
+    chain.run(&Pass { phase: Phase::Validate, ..pass }, &mut replica.pod, report).await?;
+    if let Some(class) = replica.pod.runtime_class()
+        && chain.handle.backend().is_some()
+        && let Ok(None) = chain.handle.stored(Kind::RUNTIME_CLASS, "", class).await
+    {
+        report.warn(format!(
+            "the RuntimeClass {class:?} does not exist, and until it does the API server refuses this pool's pods"
+        ));
+    }
+    Ok(replica)
+}

@@ -1,0 +1,76 @@
+//! All that happened on the way to a verdict.
+
+use std::time::Duration;
+
+use super::{entry::Entry, refusal::Refusal};
+use crate::{
+    crds::policy::Mode,
+    framework::{Cap, Headroom, Output, Reserve},
+    review::Reason,
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    pub warnings: Vec<String>,
+    pub edited: Vec<&'static str>,
+    pub objections: Vec<Objection>,
+    pub timings: Vec<(&'static str, Duration)>,
+    pub headroom: Vec<(&'static str, Mode, Headroom)>,
+    pub(super) reservation: Option<(&'static str, Box<dyn Reserve>)>,
+    /// How long the plugins that are not enforced have taken.
+    pub(super) unenforced_time: Duration,
+    /// Which warning tells of a lack of room.
+    pub(super) shortage: Option<usize>,
+    /// The smallest cap that only led to a warning.
+    pub(super) warned_cap: Option<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Objection {
+    pub plugin: &'static str,
+    pub mode: Mode,
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Report {
+    pub(super) fn warn(&mut self, warning: String) {
+        if !self.warnings.iter().rev().take(64).any(|known| *known == warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub(super) fn add_output(&mut self, entry: &Entry, output: Output, time: Duration) {
+        self.timings.push((entry.name, time));
+        if entry.mode != Mode::Audit {
+            for warning in output.warnings {
+                self.warn(format!("{}: {warning}", entry.name));
+            }
+        }
+        self.headroom.extend(output.headroom.into_iter().map(|row| (entry.name, entry.mode, row)));
+        if let Some(reservation) = output.reservation
+            && entry.mode == Mode::Enforce
+        {
+            self.reservation = Some((entry.name, reservation));
+        }
+    }
+
+    pub(super) fn add_unenforced_cap(&mut self, entry: &Entry, cap: Cap, asked: u32) {
+        let fit = cap.replicas;
+        if entry.mode == Mode::Warn {
+            self.warned_cap = Some(self.warned_cap.map_or(fit, |known| known.min(fit)));
+        }
+        self.record(&Refusal::capped(entry.name, cap).fitting(fit, asked), entry.mode);
+    }
+
+    pub(super) fn record(&mut self, refusal: &Refusal, mode: Mode) {
+        let reason = refusal.error.kind().reason();
+        self.objections.push(Objection { plugin: refusal.plugin, mode, reason, message: refusal.to_string() });
+        if mode == Mode::Warn {
+            self.warn(refusal.to_string());
+            if refusal.is_shortage() {
+                self.shortage = self.warnings.len().checked_sub(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The facts of one request, and what is being asked.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::review::User;
+
+/// The API server's default for a webhook.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub namespace: String,
+    pub user: User,
+    pub purpose: Purpose,
+    pub attempt: Attempt,
+    pub deadline: Instant,
+    /// What the plugins that are not enforced may take of the time, all together.
+    pub unenforced_share: Duration,
+}
+
+/// What is being asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// May this be stored? If so, its room is reserved.
+    Admit,
+    /// The same question, but nothing will be stored.
+    DryRun,
+    /// How many pods may exist? Being stored already gives a pool no right to room.
+    Probe,
+    /// Would this be admitted today? It is stored and counted already, so it needs no room.
+    Audit,
+    /// What does this stored pool's pod cost? It gets the edits of every enforced plugin that does not object.
+    Price,
+}
+
+/// A hook may be called many times for one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    /// For the object as it was sent.
+    First,
+    /// For another count of replicas, or for the old object. Only the verdict is kept.
+    Again,
+}
+
+impl Call {
+    /// With no user behind it.
+    pub fn new(purpose: Purpose, namespace: &str, timeout: Duration) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            user: User::default(),
+            purpose,
+            attempt: Attempt::First,
+            deadline: Instant::now() + timeout,
+            unenforced_share: timeout / 4,
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.purpose != Purpose::Admit || self.attempt == Attempt::Again
+    }
+
+    /// For an object that will not be stored, such as the pod that a pool would make.
+    pub fn as_dry_run(&self) -> Self {
+        let purpose = if self.purpose == Purpose::Admit { Purpose::DryRun } else { self.purpose };
+        Self { purpose, ..self.clone() }
+    }
+
+    /// A pool's author does not create its pods, so what they are exempt from changes no pod's price.
+    pub fn as_operator(&self) -> Self {
+        Self { user: User::default(), ..self.clone() }
+    }
+
+    pub fn again(&self) -> Self {
+        Self { attempt: Attempt::Again, ..self.clone() }
+    }
+}

@@ -1,0 +1,66 @@
+//! A change to a pool, as quotas see it, and the ledger that it is reserved in.
+
+use std::fmt;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use crate::{
+    framework::ReserveError,
+    objects::selector::Labels,
+    resources::{PodCost, Quantity},
+};
+
+/// One version of a pool, as a quota sees it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Charge {
+    pub labels: Labels,
+    pub replicas: u32,
+    pub price: PodCost,
+}
+
+impl Charge {
+    /// What the pool costs under `key` whatever its size, and what each replica adds.
+    pub fn rate(&self, key: &str) -> (Quantity, Quantity) {
+        match key {
+            "pools" => (1.into(), Quantity::ZERO),
+            "replicas" => (Quantity::ZERO, 1.into()),
+            _ => (Quantity::ZERO, self.price.by_quota_key(key).unwrap_or_default()),
+        }
+    }
+
+    pub fn amount(&self, key: &str) -> Quantity {
+        let (fixed, each) = self.rate(key);
+        fixed + each * self.replicas
+    }
+}
+
+/// A change to a pool, to be charged to every quota that selects it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Claim {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub old_version: String,
+    pub namespace_labels: Labels,
+    pub old: Option<Charge>,
+    pub new: Charge,
+    /// Over quota, the pool does not keep what it has paid for.
+    pub is_probe: bool,
+}
+
+impl Claim {
+    /// Whether some quota, even one that is not cached yet, could have to be charged.
+    pub fn may_cost(&self) -> bool {
+        self.old.as_ref().is_none_or(|old| {
+            old.labels != self.new.labels || self.new.price.exceeds(self.new.replicas, &old.price, old.replicas)
+        })
+    }
+}
+
+/// A service of the [`Handle`](crate::Handle). Files have none, and nothing is reserved in them.
+#[async_trait]
+pub(crate) trait Ledger: fmt::Debug + Send + Sync {
+    /// Charges the claim to every quota that selects it, or to none.
+    async fn reserve(&self, claim: Claim, deadline: Instant) -> Result<(), ReserveError>;
+}

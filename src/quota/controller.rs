@@ -1,0 +1,152 @@
+//! Counts what the pools cost, and turns each SandboxQuota's reservations into usage.
+//!
+//! Invariant: a quota that cannot be read or written, and a pool that cannot be priced, hold up no other.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, select_all},
+    stream::FuturesUnordered,
+};
+use kube::Client;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    prices::Prices,
+    status::{Progress, StatusWriter},
+    usage::Usage,
+};
+use crate::{
+    cluster,
+    cluster::{Backoff, ReconcileError},
+    engine::Manager,
+    objects::Kind,
+    store::Cache,
+};
+
+const PRICING: [Kind; 2] = [Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS];
+const COUNTED: [Kind; 4] = [Kind::POOL, Kind::QUOTA, Kind::NAMESPACE, Kind::POD];
+const SOON: Duration = Duration::from_millis(500);
+const WRITES_AT_ONCE: usize = 16;
+/// How long a pass waits for its writes, before it leaves them to finish by themselves.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// The longest that a webhook can hold a request.
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct QuotaController {
+    pub client: Client,
+    pub manager: watch::Receiver<Arc<Manager>>,
+    /// The API server's request timeout: no request can still be stored after this long.
+    pub reservation_ttl: Duration,
+}
+
+#[derive(Default)]
+struct State {
+    prices: Prices,
+    /// The quotas that are being written, and their writes.
+    busy: HashSet<String>,
+    writes: FuturesUnordered<BoxFuture<'static, (String, Progress)>>,
+    /// When each namespace last had an Admission. `None` for one that has one now.
+    admissions: HashMap<String, Option<Instant>>,
+}
+
+impl QuotaController {
+    pub async fn run(mut self) {
+        let cache = self.manager.borrow().handle().cache().clone();
+        let watched = PRICING.into_iter().chain(COUNTED).chain([Kind::ADMISSION]);
+        let mut changes: Vec<_> = watched.map(|kind| cache.changes(kind)).collect();
+        let (mut backoff, mut state, mut repriced) = (Backoff::new("quota"), State::default(), false);
+        loop {
+            let pricing = changes[..PRICING.len()].iter().any(|changes| changes.has_changed().unwrap_or(false));
+            if repriced || pricing || self.manager.has_changed().unwrap_or(false) {
+                state.prices.invalidate();
+            }
+            changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
+            let manager = self.manager.borrow_and_update().clone();
+            state.note_admissions(&cache, Instant::now());
+
+            let mut effort = Duration::ZERO;
+            // A chain that is being loaded may have had its quotas listed before the rest.
+            let due = match cache.len(Kind::QUOTA) > 0 && COUNTED.into_iter().all(|kind| cache.is_synced(kind)) {
+                true => backoff.run(self.pass(&manager, &mut state, &mut effort)).await.flatten(),
+                false => None,
+            };
+            // Pods change all the time in a large cluster. Counting takes at most a tenth of a core.
+            let least = (effort * 10).clamp(Duration::from_millis(25), Duration::from_secs(2));
+            let any = select_all(changes.iter_mut().map(|changes| Box::pin(changes.changed())));
+            let change = async {
+                tokio::select! {
+                    (_, index, _) = any => index < PRICING.len(),
+                    _ = self.manager.changed() => true,
+                }
+            };
+            repriced = backoff.wait(least, due, change).await.unwrap_or(false);
+        }
+    }
+
+    /// Returns how soon to look again even if nothing changes.
+    async fn pass(
+        &self,
+        manager: &Manager,
+        state: &mut State,
+        effort: &mut Duration,
+    ) -> Result<Option<Duration>, ReconcileError> {
+        let (cache, started) = (manager.handle().cache(), Instant::now());
+        let Some(snapshot) = cache.snapshot(Kind::POOL) else { return Ok(Some(SOON)) };
+        let usage = Usage::take(manager, snapshot, &mut state.prices).await;
+        *effort = started.elapsed();
+
+        let mut is_settled = usage.is_exact();
+        while let Some(Some((quota, _))) = state.writes.next().now_or_never() {
+            state.busy.remove(&quota);
+        }
+        let writer = Arc::new(StatusWriter {
+            client: self.client.clone(),
+            usage,
+            reservation_ttl: self.reservation_ttl,
+            can_hold_requests: state.admissions.keys().cloned().collect(),
+        });
+        for quota in cache.list(Kind::QUOTA, None) {
+            if state.writes.len() >= WRITES_AT_ONCE {
+                is_settled &= state.finish_one().await == Some(Progress::Settled);
+            }
+            let name = quota.name().to_owned();
+            if state.busy.insert(name.clone()) {
+                let write = cluster::spawn(writer.clone().write(quota));
+                state.writes.push(write.map(|progress| (name, progress.unwrap_or(Progress::Pending))).boxed());
+            } else {
+                is_settled = false;
+            }
+        }
+        let patience = Instant::now() + PATIENCE;
+        while let Ok(Some(progress)) = timeout_at(patience, state.finish_one()).await {
+            is_settled &= progress == Progress::Settled;
+        }
+        Ok((!is_settled || !state.busy.is_empty()).then_some(SOON))
+    }
+}
+
+impl State {
+    async fn finish_one(&mut self) -> Option<Progress> {
+        let (quota, progress) = self.writes.next().await?;
+        self.busy.remove(&quota);
+        Some(progress)
+    }
+
+    /// An Admission that has been deleted may still be holding a request.
+    fn note_admissions(&mut self, cache: &Cache, now: Instant) {
+        self.admissions.retain(|_, gone| now - *gone.get_or_insert(now) < WEBHOOK_TIMEOUT);
+        for admission in cache.list(Kind::ADMISSION, None) {
+            self.admissions.insert(admission.namespace().to_owned(), None);
+        }
+    }
+}
