@@ -90,7 +90,7 @@ impl TargetArgs {
 }
 
 impl Failures {
-    /// Backoff an error on, unless it is that of another member than the local cluster.
+    /// Passes an error on, unless it is that of another member than the local cluster.
     pub fn note<T>(&mut self, cluster: Option<&str>, result: Result<T>) -> Result<Option<T>> {
         match (result, cluster.filter(|name| *name != Fleet::LOCAL)) {
             (Err(error), Some(name)) => {

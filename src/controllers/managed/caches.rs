@@ -161,7 +161,7 @@ impl State {
         if self.bytes > MAX_BYTES || (total > MAX_TOTAL && added.is_some()) {
             let (own, all) = (MAX_BYTES >> 20, MAX_TOTAL >> 20);
             self.problem = Some(format!(
-                "a selection may hold {own} MiB of objects, and those of all ManagedResourceController {all} MiB; narrow it"
+                "a selection may hold {own} MiB of objects, and those of all ManagedResources {all} MiB; narrow it"
             ));
             (self.is_synced, self.is_overfull) = (false, true);
         } else if !is_listing && (added.is_some() || old.is_some()) {
