@@ -46,7 +46,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(&String::from_utf8_lossy(bytes
 /// Whatever has a uid gets an answer that is JSON and carries that uid, and an object that is parsed in
 /// one pass is the object that two would give.
 fn review(text: &str) {
-    let (direct, review) = (Review::parse_whole(text), Review::parse(text));
+    let direct = Review::parse_whole(text);
+    let review = Review::parse(text);
     assert_eq!(direct.is_ok(), review.is_ok());
     let (Ok(direct), Ok(review)) = (direct, review) else { return };
     let review = review.with_parsed_objects();

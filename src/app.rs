@@ -95,7 +95,8 @@ fn raise_file_limit() {
 }
 
 async fn run(settings: Settings, registry: Registry, runtimes: &Runtimes) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut stop = async || {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -140,12 +141,13 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     let client = clients.as_ref().map(|clients| clients.background.clone());
     let cache = handle.cache().clone();
     let chain = reload::Reloader::load(settings.config.clone(), registry, handle.clone()).await?;
-    let (manager, admissions) =
-        (chain.subscribe(), Arc::new(Admissions::new(handle.clone(), &settings.namespace, settings.jsonnet_workers)));
+    let manager = chain.subscribe();
+    let admissions = Arc::new(Admissions::new(handle.clone(), &settings.namespace, settings.jsonnet_workers));
 
     let listener = bind(settings.listen, "--listen")?;
     let ops_listener = inside(health, || bind(settings.ops_listen, "--ops-listen"))?;
-    let (address, ops_address) = (listener.local_addr()?, ops_listener.local_addr()?);
+    let address = listener.local_addr()?;
+    let ops_address = ops_listener.local_addr()?;
     let (waiting, waiting_for) = watch::channel(Some("the API server"));
     let ops =
         Ops { waiting_for, leaving: shutdown.leaving.clone(), cache: cache.clone(), background: background.clone() };
@@ -157,7 +159,8 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     }
 
     waiting.send_replace(Some("a certificate"));
-    let (serving, is_leader) = (Serving::default(), watch::Sender::new(false));
+    let serving = Serving::default();
+    let is_leader = watch::Sender::new(false);
     let (tls, follow_client_ca) = tls::keep_settings(settings.client_ca.clone(), serving.clone())?;
     tasks.push(behind(follow_client_ca));
     tasks.push(behind(tls::keep_certificate(settings, client.as_ref(), &serving, is_leader.subscribe())?));

@@ -17,11 +17,14 @@ pub(crate) fn jsonnet() -> Vec<CustomResourceDefinition> {
 }
 
 fn cluster_admission() -> CustomResourceDefinition {
-    let (mut crd, kind) = (Admission::crd(), Kind::CLUSTER_ADMISSION);
+    let mut crd = Admission::crd();
+    let kind = Kind::CLUSTER_ADMISSION;
     crd.metadata.name = Some(format!("{}.{}", kind.plural, kind.group()));
     crd.spec.scope = "Cluster".into();
     let names = &mut crd.spec.names;
-    (names.kind, names.plural, names.singular) = (kind.name.into(), kind.plural.into(), Some(kind.name.to_lowercase()));
+    names.kind = kind.name.into();
+    names.plural = kind.plural.into();
+    names.singular = Some(kind.name.to_lowercase());
     for schema in
         crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
     {

@@ -8,7 +8,8 @@ use crate::{load::quantile, opa, sample, support::*};
 
 /// A pod create with no check, a do-nothing webhook, poolgate, and a CEL policy, taking turns.
 pub fn latency() {
-    let (cluster, sides) = (Cluster::start(&[]), ["none", "idle", "poolgate", "cel"]);
+    let cluster = Cluster::start(&[]);
+    let sides = ["none", "idle", "poolgate", "cel"];
     sides.iter().for_each(|side| cluster.namespace(side, json!({})));
     let only = |side| json!({"matchLabels": {"kubernetes.io/metadata.name": side}});
     let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}]);
@@ -47,7 +48,8 @@ pub fn latency() {
     let container = |name| with(sample::container(name, 6), json!({"volumeMounts": null}));
     let pods = sides
         .map(|side| with(pod(side, "p", json!({})), json!({"spec": {"containers": [container("a"), container("b")]}})));
-    let (mut times, mut order) = (sides.map(|_| Vec::new()), [0, 1, 2, 3]);
+    let mut times = sides.map(|_| Vec::new());
+    let mut order = [0, 1, 2, 3];
     for _ in 0..1500 {
         fastrand::shuffle(&mut order);
         for side in order {
@@ -91,7 +93,8 @@ pub fn ledger() {
     );
 
     // Above, the API server's own work on each pool takes most of the machine. Here it has only the ledger's.
-    let (http, started) = (Http::unverified(), Instant::now());
+    let http = Http::unverified();
+    let started = Instant::now();
     in_parallel(500, 0..1000, |index| {
         let review = creation(&with(
             pool("default", &format!("direct-{index}"), 1, cpu("1")),
@@ -118,7 +121,8 @@ pub fn pool_growth() {
 }
 
 pub fn memory() {
-    let (mut site, path) = (Install::helm(Cluster::start(&[]), json!({"extraArgs": []})), Relay::start());
+    let mut site = Install::helm(Cluster::start(&[]), json!({"extraArgs": []}));
+    let path = Relay::start();
     path.add(&site.address, None);
     site.set_flag(
         "--kubeconfig",

@@ -21,7 +21,8 @@ pub fn pinned(program: impl AsRef<std::ffi::OsStr>) -> Command {
 
 /// With its logs and metrics on, as always. `None` is the default chain.
 pub fn serve(plugins: Option<Value>, objects: &[Value]) -> Server {
-    let (folder, mut command) = (tempfile::tempdir().unwrap(), pinned(BINARY));
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = pinned(BINARY);
     fs::write(folder.path().join("objects.yaml"), documents(objects)).unwrap();
     command.args(["serve", "--objects=objects.yaml", "--log-format=json"]);
     if let Some(plugins) = plugins {
@@ -92,7 +93,8 @@ impl<'a> Target<'a> {
 
     /// p50 and p99 in microseconds, each counted from when its request was due.
     pub fn latency(&self, per_second: u32) -> (f64, f64) {
-        let (http, start) = (Http::unverified(), Instant::now());
+        let http = Http::unverified();
+        let start = Instant::now();
         let send = |index| {
             let due = start + Duration::from_secs(1) * index / per_second;
             std::thread::sleep(due.saturating_duration_since(Instant::now()));

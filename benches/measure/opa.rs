@@ -71,9 +71,11 @@ pub fn compare() {
         admission("default", "mutate", true, &[CONTAINERS, MUTATE].concat()),
         jsonnet_validation("validate"),
     ];
-    let (native, chain) =
-        (serve(Some(json!([{"name": "defaults", "args": defaults}, images()])), &objects), serve(None, &objects));
-    let (jsonnet, opa, review) = (serve(Some(json!([])), &objects), Opa::start(&native), sample::ordinary());
+    let native = serve(Some(json!([{"name": "defaults", "args": defaults}, images()])), &objects);
+    let chain = serve(None, &objects);
+    let jsonnet = serve(Some(json!([])), &objects);
+    let opa = Opa::start(&native);
+    let review = sample::ordinary();
     println!(
         "review: {} bytes; idle RSS with the default chain: {:.1} MiB",
         review.to_string().len(),

@@ -44,7 +44,9 @@ fn beside_ordinary_reviews<T: Send>(server: &Server, ordinary: &[Value], work: i
         }
         work.join().unwrap()
     });
-    let (median, slowest, peak) = (quantile(&mut times, 0.5), quantile(&mut times, 1.0), server.memory("VmHWM"));
+    let median = quantile(&mut times, 0.5);
+    let slowest = quantile(&mut times, 1.0);
+    let peak = server.memory("VmHWM");
     println!("  {} ordinary reviews meanwhile: median {median:.1} ms, slowest {slowest:.0} ms", times.len());
     println!("  peak RSS {peak:.0} MiB, {:.2} of the cap", peak / MEMORY_CAP);
     assert!(peak < MEMORY_CAP && slowest < LONGEST_WAIT);

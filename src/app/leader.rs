@@ -77,7 +77,8 @@ pub(super) async fn campaign(
 }
 
 fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, ()>> {
-    let (client, manager) = (&parts.client, &parts.manager);
+    let client = &parts.client;
+    let manager = &parts.manager;
     let counter =
         QuotaController { client: client.clone(), manager: manager.clone(), reservation_ttl: settings.reservation_ttl };
     let mut all = vec![supervised("quota", counter, QuotaController::run)];
@@ -107,7 +108,8 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         ));
     }
     if settings.optional.managed_resources {
-        let (anonymous, handle) = (parts.anonymous.clone(), manager.borrow().handle().clone());
+        let anonymous = parts.anonymous.clone();
+        let handle = manager.borrow().handle().clone();
         let managed =
             ManagedResourceController { client: client.clone(), anonymous, handle, home: parts.namespace.clone() };
         all.push(supervised("managed-resources", managed, ManagedResourceController::run));

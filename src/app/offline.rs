@@ -32,7 +32,8 @@ pub(crate) fn complete(document: &Document, namespace: &str) -> Result<Value, Fi
         object["apiVersion"] = API_VERSION.into();
     }
     // The API server would not know it, and here no plugin would look at it.
-    let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
+    let api_version = text(&object["apiVersion"]);
+    let kind = text(&object["kind"]);
     let own =
         [Kind::POOL, Kind::QUOTA, Kind::ADMISSION, Kind::CLUSTER_ADMISSION, Kind::LIBRARY, Kind::MANAGED, Kind::POD];
     let is_slip = |known: &Kind| {
@@ -66,14 +67,16 @@ pub(crate) fn handle<'a>(
     documents: impl IntoIterator<Item = &'a Document>,
     namespace: &str,
 ) -> Result<Handle, FileError> {
-    let (cache, mut seen) = (Cache::offline(), HashMap::new());
+    let cache = Cache::offline();
+    let mut seen = HashMap::new();
     // A folder of examples may hold reviews and configs beside its objects.
     for document in documents
         .into_iter()
         .filter(|document| document.value["request"].is_null() && document.value["kind"] != "Config")
     {
         let object = complete(document, namespace)?;
-        let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
+        let api_version = text(&object["apiVersion"]);
+        let kind = text(&object["kind"]);
         match (api_version, kind) {
             (API_VERSION, "SandboxQuota") => drop(document.parse::<SandboxQuota>()?),
             (API_VERSION, "Admission" | "ClusterAdmission") => drop(document.parse::<Admission>()?),
@@ -81,10 +84,11 @@ pub(crate) fn handle<'a>(
             _ => {}
         }
         let stored = Stored::from_value(&object).map_err(|error| document.error(&"metadata".into(), error))?;
-        let first: Option<&Document> = seen
-            .insert((api_version.to_owned(), kind.to_owned(), stored.key()), document)
-            .filter(|_| !stored.name().is_empty());
-        if let Some(first) = first.filter(|first| first.value != document.value) {
+        let first: Option<&Document> = seen.insert((api_version.to_owned(), kind.to_owned(), stored.key()), document);
+        if let Some(first) = first
+            && !stored.name().is_empty()
+            && first.value != document.value
+        {
             return Err(document.error(
                 &"metadata.name".into(),
                 format!("{kind} {:?} is also in {}, with other contents", stored.name(), first.file),

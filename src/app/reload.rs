@@ -30,7 +30,8 @@ pub(super) struct Reloader {
 impl Reloader {
     pub async fn load(file: Option<PathBuf>, registry: Registry, handle: Handle) -> Result<Self> {
         let bytes = Config::read(file.as_deref())?;
-        let (config, registry) = (Config::parse(file.as_deref(), &bytes)?, Arc::new(registry));
+        let config = Config::parse(file.as_deref(), &bytes)?;
+        let registry = Arc::new(registry);
         let manager = build(&config, &registry, &handle).await?;
         let chain_builder = watch::Sender::new(chain_builder(config, registry.clone()));
         METRICS.config_valid.set(1);
@@ -93,7 +94,8 @@ impl Reloader {
 fn chain_builder(config: Config, registry: Arc<Registry>) -> ChainBuilder {
     let config = Arc::new(config);
     Arc::new(move |handle| {
-        let (config, registry) = (config.clone(), registry.clone());
+        let config = config.clone();
+        let registry = registry.clone();
         Box::pin(async move { chain::start(&config, &registry, &handle).await.map_err(|error| format!("{error:#}")) })
     })
 }

@@ -49,14 +49,16 @@ fn is_admission(document: &Document) -> bool {
 
 impl Args {
     pub async fn run(self, registry: &Registry) -> Result<u8> {
-        let (policy, inputs) = (&self.policy, manifest::read_objects(&self.files));
+        let policy = &self.policy;
+        let inputs = manifest::read_objects(&self.files);
         if inputs.is_empty() {
             bail!(
                 "{}: there is nothing to check",
                 self.files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(", ")
             );
         }
-        let (objects, namespace) = (offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"));
+        let objects = offline::read(&policy.objects)?;
+        let namespace = policy.namespace.as_deref().unwrap_or("default");
         let policies = inputs
             .iter()
             .flatten()
@@ -79,7 +81,9 @@ impl Args {
             purpose: Purpose::DryRun,
         };
 
-        let (mut results, mut errors, mut denied) = (Vec::new(), Vec::new(), 0);
+        let mut results = Vec::new();
+        let mut errors = Vec::new();
+        let mut denied = 0;
         for input in inputs {
             let judged = async {
                 let document = input?;

@@ -105,7 +105,8 @@ impl Controllers {
 
 /// Found now, as a shell would find it, so that a typo stops the start and not each question.
 fn executable(program: PathBuf) -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").filter(|_| program.components().count() == 1).unwrap_or_default();
+    let is_bare_name = program.components().count() == 1;
+    let path = if is_bare_name { std::env::var_os("PATH").unwrap_or_default() } else { Default::default() };
     let mut candidates = std::env::split_paths(&path).map(|folder| folder.join(&program));
     let found = candidates
         .find(|file| file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0));

@@ -84,8 +84,10 @@ impl Registration {
 
 fn url(text: &str) -> Result<Address, String> {
     let uri: Uri = text.parse().map_err(|error| format!("{error}"))?;
-    let host = uri.host().filter(|_| uri.scheme_str() == Some("https") && !text.contains(['?', '#', '@']));
-    let host = host.ok_or("must be https://HOST[:PORT][/PATH], with no user, query or fragment")?;
+    let host = match (uri.scheme_str(), uri.host()) {
+        (Some("https"), Some(host)) if !text.contains(['?', '#', '@']) => host,
+        _ => return Err("must be https://HOST[:PORT][/PATH], with no user, query or fragment".into()),
+    };
     Ok(Address::Url { base: text.trim_end_matches('/').to_owned(), host: host.trim_matches(['[', ']']).to_owned() })
 }
 
@@ -106,6 +108,7 @@ pub(super) fn namespace(text: &str) -> Result<String, String> {
 
 /// A Go duration of at least `MILLIS`.
 pub(super) fn at_least<const MILLIS: u64>(text: &str) -> Result<Duration, String> {
-    let (value, least) = (duration::parse(text).map_err(|error| format!("it {error}"))?, Duration::from_millis(MILLIS));
+    let value = duration::parse(text).map_err(|error| format!("it {error}"))?;
+    let least = Duration::from_millis(MILLIS);
     if value < least { Err(format!("must be at least {least:?}")) } else { Ok(value) }
 }

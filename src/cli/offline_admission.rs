@@ -91,7 +91,8 @@ impl OfflineAdmission<'_> {
             if outcome.denial.is_some() || admission.spec.mutating != (phase == Phase::Mutate) {
                 continue;
             }
-            let (settings, body) = (&admission.spec.webhook_configuration, review.to_string());
+            let settings = &admission.spec.webhook_configuration;
+            let body = review.to_string();
             let parsed = Review::parse(&body)?;
             let Ok(request) = &parsed.request else { continue };
             let labels = self.manager.handle().namespace_labels(&request.namespace).await?;

@@ -62,7 +62,8 @@ pub(super) fn note(text: &str) {
 }
 
 pub(super) fn diff(before: &Value, after: &Value) -> String {
-    let (before, after) = (to_yaml(before), to_yaml(after));
+    let before = to_yaml(before);
+    let after = to_yaml(after);
     let diff = TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string();
     let line = |line: &str| match line.as_bytes().first() {
         Some(b'+') => paint(Colour::Green, &safe(line)),

@@ -43,7 +43,8 @@ pub(super) struct Args {
 impl Args {
     pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
         let (targets, mut failures) = self.targets.open(registry, extensions).await?;
-        let (mut answers, mut all_fit) = (Vec::new(), true);
+        let mut answers = Vec::new();
+        let mut all_fit = true;
         for pool in self.pools(&targets[0]).await? {
             let pool = pool.with_replicas(self.replicas.unwrap_or(pool.replicas()));
             let first = answers.len();
@@ -62,7 +63,8 @@ impl Args {
     }
 
     async fn pools(&self, target: &Target) -> Result<Vec<Pool>> {
-        let (namespace, given) = (target.namespace(&self.targets.policy), self.pool.to_string_lossy());
+        let namespace = target.namespace(&self.targets.policy);
+        let given = self.pool.to_string_lossy();
         let name = ["sandboxpool/", "sandboxpools/", "sbp/"]
             .iter()
             .find_map(|prefix| given.strip_prefix(prefix))
@@ -106,7 +108,8 @@ struct Answer<'a> {
 impl<'a> Answer<'a> {
     /// As `kubectl apply` would: an update if the pool is there, and otherwise a creation.
     async fn find(target: &'a Target, mut pool: Pool) -> Result<Self> {
-        let (manager, namespace) = (&target.manager, pool.meta("namespace"));
+        let manager = &target.manager;
+        let namespace = pool.meta("namespace");
         let stored = manager.handle().get(Kind::POOL, namespace, pool.meta("name")).await?.map(Pool::from);
         let mut probe = manager.probe_manifest(&mut pool, stored.as_ref()).await;
         probe.report.headroom.sort_by_key(|(_, _, row)| row.fit);

@@ -47,7 +47,8 @@ pub(super) struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        let (own, objects) = (offline::read(std::slice::from_ref(&self.file))?, offline::read(&self.policy.objects)?);
+        let own = offline::read(std::slice::from_ref(&self.file))?;
+        let objects = offline::read(&self.policy.objects)?;
         let [document] =
             own.iter().filter(|document| document.value["kind"] == Kind::MANAGED.name).collect::<Vec<_>>()[..]
         else {
@@ -121,16 +122,19 @@ impl Args {
             shared: self.policy.poolgate_namespace.clone(),
             files: Arc::new(inputs.libraries),
         };
-        let (workers, mut code) = (Workers::new(1), SUCCESS);
+        let workers = Workers::new(1);
+        let mut code = SUCCESS;
         for Trigger { name, watch_resource } in inputs.triggers {
             let watched = watch_resource.filter(|object| crate::json::entries(object).next().is_some());
             let mut title = name
                 .as_ref()
                 .filter(|name| !name.is_empty())
                 .map_or("full render".into(), |name| format!("trigger {name}"));
-            (input.trigger_name, input.trigger_data) = (name.filter(|name| !name.is_empty()), None);
+            input.trigger_name = name.filter(|name| !name.is_empty());
+            input.trigger_data = None;
             if let Some(object) = &watched {
-                let (own, kind) = (stored(object)?, text(&object["kind"]));
+                let own = stored(object)?;
+                let kind = text(&object["kind"]);
                 title += &format!(", {kind} {}", own.name());
                 input.trigger_data = Some(TriggerData::new(
                     text(&object["apiVersion"]),

@@ -72,8 +72,10 @@ impl Args {
     }
 
     async fn scan(&self, target: &Target, tally: &mut Tally) -> Result<()> {
-        let (handle, namespace) = (target.manager.handle(), self.targets.policy.namespace.as_deref());
-        let (excluded, mut reported) = (excluded_namespaces(&self.targets.policy.poolgate_namespace), Instant::now());
+        let handle = target.manager.handle();
+        let namespace = self.targets.policy.namespace.as_deref();
+        let excluded = excluded_namespaces(&self.targets.policy.poolgate_namespace);
+        let mut reported = Instant::now();
         if let Some(client) = &target.client {
             handle.watch(Kind::NAMESPACE);
             cluster::load(client, handle.cache()).await.map_err(anyhow::Error::msg)?;

@@ -100,7 +100,8 @@ struct Cluster {
 
 impl Args {
     pub fn run(self, registry: Registry, extensions: Extensions) -> Result<u8> {
-        let (format, _logs) = (self.log_format, logging::init(self.log_format, self.log_level));
+        let format = self.log_format;
+        let _logs = logging::init(self.log_format, self.log_level);
         match app::serve(self.settings(extensions)?, registry) {
             Err(error) if format == Format::Json => {
                 tracing::error!(error = format!("{error:#}"), "cannot start");

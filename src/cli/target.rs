@@ -52,7 +52,8 @@ pub(super) struct Failures(Vec<String>);
 impl TargetArgs {
     /// The files if there are any, and otherwise the cluster. The rest of its fleet comes after it.
     pub async fn open(&self, registry: &Registry, extensions: &Extensions) -> Result<(Vec<Target>, Failures)> {
-        let (policy, mut failures) = (&self.policy, Failures::default());
+        let policy = &self.policy;
+        let mut failures = Failures::default();
         let config = Config::load(policy.config.as_deref())?;
         if !policy.objects.is_empty() {
             self.connection.refuse_beside("--objects")?;

@@ -1,4 +1,4 @@
-//! `poolgate unregister`: the way out when poolgate blocks a cluster.
+//! `poolgate unregister`: the emergency shutoff, for when poolgate blocks a cluster.
 
 use std::time::Duration;
 
@@ -31,7 +31,8 @@ pub(super) struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        let (client, namespace) = (self.connection.client().await?, &self.namespace);
+        let client = self.connection.client().await?;
+        let namespace = &self.namespace;
         let paused = lease::set_paused(&client, namespace, !self.undo).await.map_err(|error| cluster::describe(&error));
         match (self.undo, paused) {
             (true, Ok(true)) => return emit("resumed: the leader registers again within seconds\n").map(|()| SUCCESS),

@@ -40,9 +40,11 @@ impl Account {
     }
 
     pub fn client(self: &Arc<Self>, anonymous: &Client) -> Client {
-        let (account, anonymous) = (self.clone(), anonymous.clone());
+        let account = self.clone();
+        let anonymous = anonymous.clone();
         let service = tower::service_fn(move |mut request: Request<Body>| {
-            let (account, anonymous) = (account.clone(), anonymous.clone());
+            let account = account.clone();
+            let anonymous = anonymous.clone();
             async move {
                 request.headers_mut().insert(AUTHORIZATION, account.token().await?);
                 let response = anonymous.send(request).await?;
@@ -66,7 +68,8 @@ impl Account {
             return Err(failed("that is not a valid name"));
         }
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": LIFETIME.as_secs()}});
-        let (accounts, params) = (api(&self.issuer, &ACCOUNT.resource(), &self.namespace), PostParams::default());
+        let accounts = api(&self.issuer, &ACCOUNT.resource(), &self.namespace);
+        let params = PostParams::default();
         let answer: Value = accounts
             .create_subresource("token", &self.name, &params, &request)
             .await

@@ -68,7 +68,8 @@ impl Backoff {
         let delay = match timeout(PASS, pass).await.unwrap_or_else(|_| Err(ReconcileError::other("timed out"))) {
             Ok(value) => {
                 self.delays.reset();
-                (self.conflicts, self.retry_at) = (0, None);
+                self.conflicts = 0;
+                self.retry_at = None;
                 return Some(value);
             }
             Err(error) if error.is_conflict() && self.conflicts < RACES => {
@@ -93,7 +94,8 @@ impl Backoff {
         due: Option<Duration>,
         change: impl Future<Output = C>,
     ) -> Option<C> {
-        let (earliest, retry_at) = (Instant::now() + least, self.retry_at.take());
+        let earliest = Instant::now() + least;
+        let retry_at = self.retry_at.take();
         sleep_until(retry_at.map_or(earliest, |retry_at| retry_at.max(earliest))).await;
         match retry_at.map(|_| Duration::ZERO).or(due) {
             Some(most) => timeout(most, change).await.ok(),

@@ -85,7 +85,8 @@ pub(super) fn with_retries(client: Client) -> Result<Client, BoxError> {
     let policy = RetryPolicy::new(Duration::from_millis(50), Duration::from_secs(2), RETRIES, true)?;
     let again = Retry::new(policy, once.clone());
     let service = service_fn(move |request: Request<Body>| {
-        let (once, again) = (once.clone(), again.clone());
+        let once = once.clone();
+        let again = again.clone();
         async move {
             if request.method() == Method::GET { again.oneshot(request).await } else { once.oneshot(request).await }
         }

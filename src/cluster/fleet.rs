@@ -122,13 +122,13 @@ impl Fleet {
         namespace: Option<&str>,
         labels: &str,
     ) -> BTreeMap<String, Result<Vec<Object>, Error>> {
-        let (members, namespace) = (self.members.borrow().clone(), namespace.unwrap_or_default());
+        let members = self.members.borrow().clone();
+        let namespace = namespace.unwrap_or_default();
         let list = async |member: &Member| {
-            let client = member
-                .client
-                .as_ref()
-                .filter(|_| is_path_segment(namespace))
-                .ok_or("its kubeconfig, or the namespace, cannot be used")?;
+            let client = match &member.client {
+                Some(client) if is_path_segment(namespace) => client,
+                _ => return Err("its kubeconfig, or the namespace, cannot be used".into()),
+            };
             let pages = list_pages(api(client, &Kind::POD.resource(), namespace), ListParams::default().labels(labels));
             let pods = timeout(LIST, pages.try_concat())
                 .await
@@ -146,7 +146,9 @@ impl Fleet {
         let (sender, receiver) = mpsc::unbounded_channel();
         let left = sender.clone();
         let start = move |name: &str, member: &Arc<Member>| {
-            let (sender, name, client) = (sender.clone(), name.to_owned(), member.client.clone()?);
+            let sender = sender.clone();
+            let name = name.to_owned();
+            let client = member.client.clone()?;
             Some(spawn(follow(
                 api(&client, &kind.resource(), ""),
                 watcher::Config::default(),

@@ -152,7 +152,9 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
         watches.retain(|kind, _| kinds.contains(kind));
         for kind in kinds {
             watches.entry(kind).or_insert_with(|| {
-                let (cache, failed, mut is_missing) = (cache.clone(), failed.clone(), false);
+                let cache = cache.clone();
+                let failed = failed.clone();
+                let mut is_missing = false;
                 spawn(follow(
                     api(&client, &kind.resource(), ""),
                     watcher::Config::default(),

@@ -106,10 +106,12 @@ impl AdmissionController {
     }
 
     async fn keep_status(&self, mut decided: watch::Receiver<Judged>) {
-        let (mut registered, reporter) = (self.webhooks.registered.subscribe(), Reporter::new(&self.webhooks.client));
+        let mut registered = self.webhooks.registered.subscribe();
+        let reporter = Reporter::new(&self.webhooks.client);
         let mut backoff = Backoff::new("admissions");
         loop {
-            let (judged, in_force) = (decided.borrow_and_update().clone(), registered.borrow_and_update().clone());
+            let judged = decided.borrow_and_update().clone();
+            let in_force = registered.borrow_and_update().clone();
             backoff.run(self.report(&judged, &in_force.unwrap_or_default(), &reporter)).await;
             let change = async {
                 tokio::select! {
@@ -132,7 +134,9 @@ impl AdmissionController {
     }
 
     async fn vet(&self, stored: &Stored) -> Result<Verdict, ReconcileError> {
-        let (namespace, name, target) = (stored.namespace(), stored.name(), &self.webhooks.target);
+        let namespace = stored.namespace();
+        let name = stored.name();
+        let target = &self.webhooks.target;
         let admission = match stored.decode::<Admission>() {
             Ok(admission) => admission,
             Err(fault) => return Ok(Err(("InvalidSpec", fault))),
@@ -149,7 +153,8 @@ impl AdmissionController {
         }
 
         let phase = if admission.spec.mutating { Phase::Mutate } else { Phase::Validate };
-        let (kind, mut entry) = (entries::kind(phase), target.dynamic(namespace, name, &admission.spec));
+        let kind = entries::kind(phase);
+        let mut entry = target.dynamic(namespace, name, &admission.spec);
         if entry.to_string().len() > MAX_ENTRY {
             return Ok(Err((
                 "WebhookRefused",
@@ -185,7 +190,8 @@ impl AdmissionController {
     ) -> Result<(), ReconcileError> {
         let mut failure = Ok(());
         for (admission, verdict) in judged {
-            let (namespace, kind) = (admission.namespace(), kind_in(admission.namespace()));
+            let namespace = admission.namespace();
+            let kind = kind_in(admission.namespace());
             let live = in_force.get(&dynamic_path(namespace, admission.name()));
             let (ready, reason, message) = match (verdict, live) {
                 (Some(Err((reason, message))), _) => (false, *reason, message.as_str()),
@@ -230,7 +236,8 @@ fn entries(judged: &Judged) -> DynamicEntries {
             Some(Ok((phase, entry))) => Dynamic::Vetted(*phase, entry.clone()),
             _ => Dynamic::Keep,
         };
-        let (namespace, name) = (admission.namespace(), admission.name());
+        let namespace = admission.namespace();
+        let name = admission.name();
         (dynamic_path(namespace, name), (dynamic_name(namespace, name), wanted))
     };
     judged.iter().map(entry).collect()

@@ -43,7 +43,9 @@ pub(crate) struct CertificateController {
 impl CertificateController {
     pub async fn run(self) {
         let mut watched = Watched::one(&self.client, Kind::SECRET, &self.namespace, &self.name);
-        let (mut backoff, mut served, mut refused) = (Backoff::new("certificates"), None, None);
+        let mut backoff = Backoff::new("certificates");
+        let mut served = None;
+        let mut refused = None;
         loop {
             let secret = watched.current().await.first().and_then(|stored| stored.parse::<Secret>().ok());
             let material = secret.as_ref().map(read).unwrap_or_default();
@@ -79,12 +81,13 @@ impl CertificateController {
         fallback: Option<&Material>,
     ) -> Result<(), ReconcileError> {
         let next = match (step, fallback) {
-            // The API server still trusts the CA of a Secret that was deleted or spoiled.
+            // The API server still trusts the CA of a Secret that was deleted or corrupted.
             (Step::Start, Some(last_good)) if *last_good != material => last_good.clone(),
             (Step::NoteTrusted, _) if !self.is_published(&material.next.certificate).await? => return Ok(()),
             _ => material.after(step, &self.policy, pki::now()).map_err(ReconcileError::other)?,
         };
-        let (api, params) = (Api::<Secret>::namespaced(self.client.clone(), &self.namespace), PostParams::default());
+        let api = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
+        let params = PostParams::default();
         match secret {
             Some(secret) => api.replace(&self.name, &params, &write(secret, &next)).await?,
             None => {

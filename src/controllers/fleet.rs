@@ -36,7 +36,8 @@ pub(crate) struct FleetCapacity(RwLock<BTreeMap<String, MemberChain>>);
 #[async_trait]
 impl OtherClusters for FleetCapacity {
     async fn room(&self, call: &Call, pool: &Pool) -> Vec<(String, u32)> {
-        let (members, mut room) = (self.0.read().clone(), Vec::new());
+        let members = self.0.read().clone();
+        let mut room = Vec::new();
         let call = Call { deadline: call.deadline.min(Instant::now() + BUDGET), ..call.clone() };
         for (name, (member, manager)) in members {
             let cache = manager.handle().cache();
@@ -78,21 +79,25 @@ impl FleetController {
     }
 
     async fn keep(mut self, name: String, member: Arc<Member>) {
-        let (is_local, label) = (name == Fleet::LOCAL, [("cluster", name.clone())]);
+        let is_local = name == Fleet::LOCAL;
+        let label = [("cluster", name.clone())];
         let cache = if is_local { self.local.clone() } else { Arc::default() };
-        [Kind::POOL, Kind::POD].into_iter().filter(|_| !is_local).for_each(|kind| cache.want(kind));
-        let (cluster, up) = (name.clone(), member.clone());
+        if !is_local {
+            cache.want(Kind::POOL);
+            cache.want(Kind::POD);
+        }
+        let cluster = name.clone();
+        let up = member.clone();
         // The member's health already tells of a cluster that is down.
         let failed = move |kind: Kind, error: &str| {
             if up.health() == Health::Up {
                 tracing::warn!(cluster, %kind, error, "cannot watch a member; trying again");
             }
         };
-        let _watches = member
-            .client
-            .clone()
-            .filter(|_| !is_local)
-            .map(|client| cluster::spawn(cluster::fill(client, cache.clone(), failed)));
+        let _watches = match &member.client {
+            Some(client) if !is_local => Some(cluster::spawn(cluster::fill(client.clone(), cache.clone(), failed))),
+            _ => None,
+        };
 
         self.chain_builder.mark_changed();
         loop {

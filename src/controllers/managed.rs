@@ -47,9 +47,9 @@ impl ManagedResourceController {
         let shared = Arc::new(Shared { client, anonymous, handle, home, workers: Workers::new(WORKERS), reporter });
         let mut tasks = TaskPerObject::new("managed-resources");
         loop {
-            let (shared, wiring) = (shared.clone(), |stored: &Stored| {
-                stored.decode::<ManagedResource>().and_then(|resource| resource.spec.wiring())
-            });
+            let shared = shared.clone();
+            let wiring =
+                |stored: &Stored| stored.decode::<ManagedResource>().and_then(|resource| resource.spec.wiring());
             tasks.assign(watched.current().await, wiring, move |resource| reconciler::run(shared.clone(), resource));
             if watched.objects.changed().await.is_err() {
                 return;

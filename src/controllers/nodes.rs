@@ -111,9 +111,12 @@ impl NodeController {
                 Update::Listed => {}
             });
 
-        let (reporter, mut backoff, turns) =
-            (Reporter::new(&self.client), Backoff::new("nodes"), Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)));
-        let (mut answers, mut asking, mut deletions_left) = (FuturesUnordered::new(), HashSet::new(), 0);
+        let reporter = Reporter::new(&self.client);
+        let mut backoff = Backoff::new("nodes");
+        let turns = Arc::new(Semaphore::new(QUESTIONS_AT_ONCE));
+        let mut answers = FuturesUnordered::new();
+        let mut asking = HashSet::new();
+        let mut deletions_left = 0;
         let mut periods = interval(self.settings.period);
         periods.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -149,11 +152,10 @@ impl NodeController {
         let Some(stored) = api.get_opt(&asked.name).await? else { return Ok(()) };
         let object = stored.object().map_err(ReconcileError::other)?;
         let node = Node::of(object.json());
-        let Some(action) =
-            node.plan(instance).filter(|_| node.uid == asked.uid && node.provider_id == asked.provider_id)
-        else {
+        if node.uid != asked.uid || node.provider_id != asked.provider_id {
             return Ok(());
-        };
+        }
+        let Some(action) = node.plan(instance) else { return Ok(()) };
         if self.settings.dry_run {
             tracing::info!(node = node.name, ?action, "dry run: nothing is changed");
             return Ok(());

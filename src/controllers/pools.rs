@@ -53,8 +53,9 @@ impl PoolController {
             client,
             manager,
         });
-        let (mut changes, mut tasks, mut foreign) =
-            (cache.changes(Kind::POOL), TaskPerObject::new("pools"), HashSet::new());
+        let mut changes = cache.changes(Kind::POOL);
+        let mut tasks = TaskPerObject::new("pools");
+        let mut foreign = HashSet::new();
         loop {
             // Most pools of a cluster may be the operator's, and need reading only once a version.
             let known = std::mem::take(&mut foreign);

@@ -44,7 +44,8 @@ impl<S: PartialEq> TaskPerObject<S> {
                         task
                     }
                     None => {
-                        let (own, work) = (setup(&object), work.clone());
+                        let own = setup(&object);
+                        let work = work.clone();
                         let (latest, receiver) = watch::channel(object);
                         (own, latest, cluster::spawn(supervise(self.name, move || work(receiver.clone()))))
                     }

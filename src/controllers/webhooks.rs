@@ -47,8 +47,11 @@ pub(crate) struct WebhookController {
 impl WebhookController {
     pub async fn run(mut self) {
         let [mut mutating, mut validating] = PHASES.map(|phase| Watched::one(&self.client, kind(phase), "", NAME));
-        let (mut identity, mut wanted) = (self.serving.subscribe(), self.wanted.subscribe());
-        let (mut backoff, mut writes, mut said) = (Backoff::new("webhooks"), VecDeque::new(), None);
+        let mut identity = self.serving.subscribe();
+        let mut wanted = self.wanted.subscribe();
+        let mut backoff = Backoff::new("webhooks");
+        let mut writes = VecDeque::new();
+        let mut said = None;
         loop {
             let live = [mutating.current().await, validating.current().await]
                 .map(|found| found.first().and_then(|stored| stored.parse().ok()));
@@ -92,15 +95,15 @@ impl WebhookController {
     ) -> Result<Option<&'static str>, ReconcileError> {
         for (phase, watched) in PHASES.into_iter().zip(watched) {
             let plan = |live: &Value| drift::desired(&self.target, phase, manager, dynamic, ca, live);
-            let is_settled = |live: &Value| drift::is_settled(live, &plan(live), self.owner.as_deref());
-            if watched.is_some_and(|watched| is_settled(&watched)) {
+            let is_in_sync = |live: &Value| drift::is_in_sync(live, &plan(live), self.owner.as_deref());
+            if watched.is_some_and(|watched| is_in_sync(&watched)) {
                 continue;
             }
             // The watch may not have caught up with our own last write.
             let api = cluster::api(&self.client, &kind(phase).resource(), "");
             let live =
                 api.get_opt(NAME).await?.map_or(Ok(Value::Null), |live| live.parse()).map_err(ReconcileError::Other)?;
-            if is_settled(&live) {
+            if is_in_sync(&live) {
                 continue;
             }
             if lease::is_paused(&self.client, &self.target.home).await? {
@@ -123,7 +126,7 @@ impl WebhookController {
                 applied => applied?.parse().map_err(ReconcileError::Other)?,
             };
             // An apply leaves alone what others have added, such as a matchCondition of `false`.
-            if !is_settled(&applied) {
+            if !is_in_sync(&applied) {
                 let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
                 api.replace(NAME, &params, &Stored::from_value(&drift::replacement(applied, desired))?).await?;
             }

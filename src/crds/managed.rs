@@ -232,7 +232,9 @@ impl Selection {
                 ("apiVersion".into(), to_raw_value(&self.api_version)?),
                 ("kind".into(), to_raw_value(&self.kind)?),
             ]);
-            if let Some(raw) = fields.get_mut("metadata").filter(|_| self.strip_managed_fields != Some(false)) {
+            if self.strip_managed_fields != Some(false)
+                && let Some(raw) = fields.get_mut("metadata")
+            {
                 let mut metadata: Fields = serde_json::from_str(raw.get())?;
                 metadata.remove("managedFields");
                 *raw = to_raw_value(&metadata)?;

@@ -28,7 +28,8 @@ pub(crate) enum PatchError {
 
 pub(crate) fn apply_patch(object: &mut Value, patch: &str) -> Result<(), PatchError> {
     for (index, operation) in serde_json::from_str::<Vec<Operation>>(patch)?.into_iter().enumerate() {
-        let (op, path) = (clip(&operation.op, 16).to_owned(), operation.path.clone());
+        let op = clip(&operation.op, 16).to_owned();
+        let path = operation.path.clone();
         apply(object, operation).map_err(|reason| PatchError::Failed { index, op, path, reason })?;
     }
     Ok(())

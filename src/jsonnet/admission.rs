@@ -73,7 +73,8 @@ impl Admissions {
     }
 
     pub async fn judge(&self, key @ (namespace, name): &Key, review: &Review<'_>, deadline: Instant) -> Response {
-        let (started, title) = (Instant::now(), title(clip(namespace, 63), clip(name, 253)));
+        let started = Instant::now();
+        let title = title(clip(namespace, 63), clip(name, 253));
         let found = match self.handle.stored(kind_in(namespace), namespace, name).await {
             Ok(Some(stored)) => stored.decode::<Admission>(),
             Ok(None) => Err("does not exist".into()),
@@ -89,7 +90,7 @@ impl Admissions {
         let outcome = self.evaluate(namespace, spec, review, deadline).await;
         let mut response = outcome.unwrap_or_else(|why| Response::denied(Reason::InternalError, why));
         self.measure(key, response.result(), started.elapsed());
-        settle(&mut response, spec, &title);
+        apply_mode(&mut response, spec, &title);
         response
     }
 
@@ -177,7 +178,7 @@ fn is_within(request: &Request<'_>, namespace: &str) -> bool {
 }
 
 /// Applies the admission's mode and failure policy, and puts its name on all that it says.
-fn settle(response: &mut Response, spec: &AdmissionSpec, title: &str) {
+fn apply_mode(response: &mut Response, spec: &AdmissionSpec, title: &str) {
     let is_error = response.denial.as_ref().is_some_and(|denial| denial.reason == Reason::InternalError);
     if spec.mode != Mode::Enforce || (is_error && spec.failure_policy() == FailurePolicy::Ignore) {
         let patch = response.patch.take().map(|patch| format!("would apply the patch {}", clip(&patch, 512)));

@@ -55,7 +55,8 @@ pub(crate) fn selects(
         (Some(selector), _) if is_namespaced => selector.matches(namespace_labels),
         _ => true,
     };
-    let scope = |rule: &RuleWithOperations| match rule.scope.as_deref().filter(|_| namespace.is_empty()) {
+    let scope = |rule: &RuleWithOperations| match rule.scope.as_deref() {
+        _ if !namespace.is_empty() => true,
         Some("Cluster") => !is_namespaced,
         Some("Namespaced") => is_namespaced,
         _ => true,

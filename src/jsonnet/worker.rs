@@ -44,7 +44,8 @@ fn confine() -> io::Result<()> {
 }
 
 fn serve() -> io::Result<()> {
-    let (mut from_server, mut to_server) = (io::stdin().lock(), io::stdout().lock());
+    let mut from_server = io::stdin().lock();
+    let mut to_server = io::stdout().lock();
     let mut send = |header: &FromWorker, body: &str| {
         to_server.write_all(&protocol::encode(header, body)?).and_then(|()| to_server.flush())
     };

@@ -68,7 +68,9 @@ pub(crate) fn documents(file: &str, bytes: &[u8]) -> Result<Vec<Document>, FileE
 }
 
 fn json_documents(text: &str) -> Option<Vec<Value>> {
-    text.trim_start().starts_with('{').then_some(())?;
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
     let stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     stream.map(|raw| serde_json::from_str(raw.ok()?.get()).ok()).collect()
 }
@@ -76,11 +78,12 @@ fn json_documents(text: &str) -> Option<Vec<Value>> {
 /// Replaces a List with its items.
 pub(super) fn flatten(mut document: Document, into: &mut Vec<Document>) {
     let is_list = json::text(&document.value["kind"]).ends_with("List");
-    match document.value.get_mut("items").filter(|_| is_list) {
-        Some(Value::Array(items)) => {
+    match document.value.get_mut("items") {
+        Some(Value::Array(items)) if is_list => {
             for (index, value) in items.drain(..).enumerate() {
                 let root = document.root.clone().key("items").index(index);
-                let (file, lines) = (document.file.clone(), document.lines.clone());
+                let file = document.file.clone();
+                let lines = document.lines.clone();
                 flatten(Document { file, number: document.number, value, root, lines }, into);
             }
         }

@@ -16,7 +16,9 @@ pub(super) fn plain(text: &str) -> Result<Value, String> {
 }
 
 fn number(text: &str) -> Option<Value> {
-    text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '-' | '.')).then_some(())?;
+    if !text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '-' | '.')) {
+        return None;
+    }
     let text = text.replace('_', "");
     integer(&text).or_else(|| float(&text))
 }
@@ -30,7 +32,10 @@ fn integer(text: &str) -> Option<Value> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = u64::from_str_radix(digits, radix).ok()?;
     if text.starts_with('-') {
         i64::try_from(-i128::from(magnitude)).ok().map(Value::from)
     } else {

@@ -182,7 +182,8 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
     }
 
     fn mapping(&mut self) -> Result<Value, YamlError> {
-        let (mut own, mut merged) = (Map::new(), Map::new());
+        let mut own = Map::new();
+        let mut merged = Map::new();
         loop {
             let key = match self.next()? {
                 Event::MappingEnd => break,

@@ -89,7 +89,8 @@ impl Directory {
     }
 
     fn write(&self, name: &str, text: &str, mode: u32) -> Result<(), PkiError> {
-        let (path, draft) = (self.0.join(name), self.0.join(format!(".{name}.{}", std::process::id())));
+        let path = self.0.join(name);
+        let draft = self.0.join(format!(".{name}.{}", std::process::id()));
         let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft);
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .and_then(|()| fs::rename(&draft, &path))

@@ -66,7 +66,8 @@ fn params(hosts: Vec<String>, name: &str, now: i64, expires: i64) -> Result<Cert
     let time = |seconds| OffsetDateTime::from_unix_timestamp(seconds).map_err(|_| rcgen::Error::Time);
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
-    (params.not_before, params.not_after) = (time(now - BACKDATE)?, time(expires)?);
+    params.not_before = time(now - BACKDATE)?;
+    params.not_after = time(expires)?;
     Ok(params)
 }
 

@@ -89,7 +89,8 @@ impl Capacity {
             own.entry(node).or_default().add(pod);
         }
 
-        let (mut packing, mut stranded) = (Packing::new(&needs), 0);
+        let mut packing = Packing::new(&needs);
+        let mut stranded = 0;
         for ((name, node), is_allowed) in nodes.iter().zip(allowed) {
             if is_allowed {
                 packing.add(node, pods.on_node(name), own.get(&**name));
@@ -100,7 +101,7 @@ impl Capacity {
         }
 
         let limit = format!("{} of {} nodes can take these pods", packing.nodes, nodes.len());
-        let rows = packing.totals.iter().filter(|_| packing.nodes > 0).map(|total| Headroom {
+        let rows = packing.totals.iter().map(|total| Headroom {
             limit: "nodes".into(),
             resource: total.resource.to_owned(),
             used: total.used,
@@ -109,7 +110,7 @@ impl Capacity {
             each: total.each,
             fit: total.fit.saturating_add(stranded),
         });
-        let rows: Vec<_> = rows.collect();
+        let rows: Vec<_> = if packing.nodes > 0 { rows.collect() } else { Vec::new() };
         let reason = match rows.iter().min_by_key(|row| row.fit) {
             Some(tightest) => Headroom { limit, ..tightest.clone() }.to_string(),
             None if nodes.is_empty() => "the cluster has no nodes".into(),

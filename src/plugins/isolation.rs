@@ -129,12 +129,12 @@ impl Plugin for Isolation {
 
 impl Isolation {
     fn foreign_class(&self, pod: &Pod) -> Option<Violation> {
-        let class = pod.runtime_class().filter(|_| !self.runtime_classes.is_empty())?;
-        let message = || format!("{}, not {}", self.class_rule(), quote(class));
-        self.runtime_classes
-            .iter()
-            .all(|allowed| allowed != class)
-            .then(|| Violation::new(RUNTIME_CLASS, "spec.runtimeClassName", message()))
+        let class = pod.runtime_class()?;
+        if self.runtime_classes.is_empty() || self.runtime_classes.iter().any(|allowed| allowed == class) {
+            return None;
+        }
+        let message = format!("{}, not {}", self.class_rule(), quote(class));
+        Some(Violation::new(RUNTIME_CLASS, "spec.runtimeClassName", message))
     }
 
     fn class_rule(&self) -> String {

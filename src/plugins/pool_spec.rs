@@ -24,7 +24,8 @@ pub(crate) struct PoolSpec {
 
 impl PoolSpec {
     fn check(&self, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
-        let (spec, mut violations) = (pool.spec_view(), Vec::new());
+        let spec = pool.spec_view();
+        let mut violations = Vec::new();
         let mut report = |check, path: Path, message: String| violations.push(Violation::new(check, path, message));
         let field = |name| Path::from("spec").key(name);
 

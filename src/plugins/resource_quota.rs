@@ -146,10 +146,11 @@ impl ResourceQuota {
 
             // The pool's pods are part of `used`, and are among the replicas that it asks for.
             let was_covered = sizing.old.as_ref().is_some_and(|old| quota.spec.covers(&old.pod));
+            let own = if was_covered { own.as_slice() } else { &[] };
             let rows = quota.spec.hard.iter().map(|(key, hard)| {
-                let (used, each) = (quota.status.used.amount(key), charge(&replica.cost, key));
-                let held =
-                    own.iter().filter(|_| was_covered).fold(Quantity::ZERO, |sum, pod| sum + charge(&pod.cost, key));
+                let used = quota.status.used.amount(key);
+                let each = charge(&replica.cost, key);
+                let held = own.iter().fold(Quantity::ZERO, |sum, pod| sum + charge(&pod.cost, key));
                 Headroom {
                     limit: limit.clone(),
                     resource: key.to_owned(),
@@ -161,7 +162,9 @@ impl ResourceQuota {
                 }
             });
             let rows: Vec<_> = rows.filter(|row| !row.each.is_zero()).collect();
-            if let Some(tightest) = rows.iter().min_by_key(|row| row.fit).filter(|_| sizing.grows || !was_covered) {
+            if (sizing.grows || !was_covered)
+                && let Some(tightest) = rows.iter().min_by_key(|row| row.fit)
+            {
                 cx.cap(tightest.fit, tightest.to_string());
             }
             cx.report(rows);

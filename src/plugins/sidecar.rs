@@ -162,7 +162,8 @@ impl Plugin for Sidecar {
         let is_free = |wanted: &&JsonBuf| taken.iter().all(|name| wanted.view().get("name").text() != name);
 
         // Init containers go first, so that a proxy is up before the pod's own code runs.
-        let (list, mut place) = (Path::from("spec.initContainers"), 0);
+        let list = Path::from("spec.initContainers");
+        let mut place = 0;
         for container in self.init_containers.iter().filter(is_free) {
             let mut index = ensure(pod, list.clone(), "name", container, place, is_container);
             if pod.at(&list).items().take(index).any(|earlier| is_own(earlier.get("name").text())) {

@@ -64,7 +64,9 @@ impl QuotaController {
         let cache = self.manager.borrow().handle().cache().clone();
         let watched = PRICING.into_iter().chain(COUNTED).chain([Kind::ADMISSION]);
         let mut changes: Vec<_> = watched.map(|kind| cache.changes(kind)).collect();
-        let (mut backoff, mut state, mut repriced) = (Backoff::new("quota"), State::default(), false);
+        let mut backoff = Backoff::new("quota");
+        let mut state = State::default();
+        let mut repriced = false;
         loop {
             let pricing = changes[..PRICING.len()].iter().any(|changes| changes.has_changed().unwrap_or(false));
             if repriced || pricing || self.manager.has_changed().unwrap_or(false) {
@@ -100,7 +102,8 @@ impl QuotaController {
         state: &mut State,
         effort: &mut Duration,
     ) -> Result<Option<Duration>, ReconcileError> {
-        let (cache, started) = (manager.handle().cache(), Instant::now());
+        let cache = manager.handle().cache();
+        let started = Instant::now();
         let Some(snapshot) = cache.snapshot(Kind::POOL) else { return Ok(Some(SOON)) };
         let usage = Usage::take(manager, snapshot, &mut state.prices).await;
         *effort = started.elapsed();

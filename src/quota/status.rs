@@ -50,7 +50,7 @@ impl StatusWriter {
     pub async fn write(self: Arc<Self>, stored: Arc<Stored>) -> Progress {
         let write = async {
             match stored.decode::<SandboxQuota>() {
-                Ok(quota) => self.settle(SandboxQuota::clone(&quota)).await,
+                Ok(quota) => self.write_status(SandboxQuota::clone(&quota)).await,
                 Err(fault) => self.report_invalid(&stored, &fault).await,
             }
         };
@@ -74,7 +74,7 @@ impl StatusWriter {
         Ok(Progress::Settled)
     }
 
-    async fn settle(&self, mut quota: SandboxQuota) -> Result<Progress, ReconcileError> {
+    async fn write_status(&self, mut quota: SandboxQuota) -> Result<Progress, ReconcileError> {
         let api = Api::<SandboxQuota>::all(self.client.clone());
         let released = self.released(quota.reservations()).await?;
         let version = self.usage.snapshot.version;

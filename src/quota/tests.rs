@@ -123,7 +123,7 @@ proptest! {
     ) {
         let pool = if is_padded { padded(pool) } else { pool };
         let old = with(&pool, "metadata: {labels: {a: old}}");
-        let Some(claim) = charge(Some(&old).filter(|_| is_update), &pool) else {
+        let Some(claim) = charge(is_update.then_some(&old), &pool) else {
             prop_assert!(pool.to_string().contains(r#""name":"s""#), "a sound pool was refused");
             return Ok(());
         };

@@ -73,7 +73,7 @@ impl Response {
     }
 
     pub fn to_json(&self, envelope: &Envelope) -> Vec<u8> {
-        let patch = self.patch.as_ref().filter(|_| self.denial.is_none());
+        let patch = if self.denial.is_none() { self.patch.as_ref() } else { None };
         let warnings = self.warnings.iter().take(MAX_WARNINGS);
         let review = WireReview {
             api_version: envelope.api_version,

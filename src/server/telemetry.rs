@@ -12,7 +12,8 @@ use crate::{
 
 /// Messages quote the object's fields, so they are not logged.
 pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response: &Response, report: &Report) {
-    let (verdict, reason) = (response.result(), response.denial.as_ref().map(|denial| denial.reason.as_str()));
+    let verdict = response.result();
+    let reason = response.denial.as_ref().map(|denial| denial.reason.as_str());
     METRICS
         .requests
         .get_or_create(&[("endpoint", endpoint), ("result", verdict), ("reason", reason.unwrap_or_default())])

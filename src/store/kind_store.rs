@@ -58,7 +58,8 @@ impl KindStore {
                 if let Some(listed) = self.listed.take() {
                     self.objects.retain(|key, _| listed.contains(key));
                 }
-                (self.synced, self.is_lost) = (true, false);
+                self.synced = true;
+                self.is_lost = false;
             }
         }
         self.changes.send_replace(());

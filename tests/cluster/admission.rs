@@ -87,8 +87,8 @@ fn no_subresource_gets_round_a_plugin() {
 fn objects_from_before_a_policy_are_found_by_scan_and_never_get_stuck() {
     let mut site = Install::helm(Cluster::start(&[]), json!({}));
     let held = |pool| with(pool, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
-    let (old, mistyped) =
-        (held(pool("default", "old", 3, privileged())), held(pool("default", "mistyped", 3, json!({"image": 7}))));
+    let old = held(pool("default", "old", 3, privileged()));
+    let mistyped = held(pool("default", "mistyped", 3, json!({"image": 7})));
     let nested = (0..110).fold(json!(1), |inner, _| json!([inner]));
     let deep = held(pool("default", "deep", 3, json!({"x": nested})));
     for object in [&old, &mistyped, &deep, &pool("default", "good", 1, json!({})), &pod("default", "bad", privileged())]

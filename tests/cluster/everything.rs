@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn from_an_empty_namespace_to_a_rollout_and_back() {
-    let (on, cluster) = (json!({"enabled": true}), Cluster::start(&["--controllers"]));
+    let on = json!({"enabled": true});
+    let cluster = Cluster::start(&["--controllers"]);
     let values = json!({"controllers": {"pools": on, "managedResources": on, "fleet": on, "nodes": {"enabled": true, "provider": "true"}}});
     let mut site = Install::helm(cluster, values);
     site.set_flag("--config", &repo("examples/config.yaml").to_string_lossy());
@@ -57,7 +58,8 @@ fn from_an_empty_namespace_to_a_rollout_and_back() {
     eventually(|| equal(text(&site.get(&limit).unwrap()["status"]["used"]["requests.cpu"]), "5"));
 
     let uids = || pods().iter().map(|pod| pod["metadata"]["uid"].clone()).collect::<Vec<_>>();
-    let (before, next) = (uids(), "registry.example/agents/a:2");
+    let before = uids();
+    let next = "registry.example/agents/a:2";
     site.patch(&large, "", json!({"spec": {"template": {"spec": pod_spec(with(cpu("1"), json!({"image": next})))}}}))
         .unwrap();
     eventually(|| is_rolled_out(next));

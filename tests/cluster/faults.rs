@@ -203,7 +203,8 @@ fn a_pool_that_cannot_be_priced_or_parsed_is_not_free_and_the_others_are_counted
 
 #[test]
 fn a_watch_that_is_cut_resumes_and_does_not_list_again() {
-    let (mut site, path) = (teams(json!({})), Relay::start());
+    let mut site = teams(json!({}));
+    let path = Relay::start();
     path.add(&site.address, None);
     site.set_flag(
         "--kubeconfig",

@@ -105,7 +105,8 @@ fn the_library_lists_and_watches_across_clusters_and_tells_of_members() {
                 .unwrap();
         let fleet = Fleet::start(client.clone(), Secrets::new(client, HOME)).await;
         assert_eq!(fleet.members().into_keys().collect::<Vec<_>>(), ["down", "local"]);
-        let (mut members, mut pods) = (fleet.subscribe(), Box::pin(fleet.watch(Kind::POD)));
+        let mut members = fleet.subscribe();
+        let mut pods = Box::pin(fleet.watch(Kind::POD));
 
         home.create(&secret("east", &kubeconfig)).unwrap();
         assert_eq!(members.recv().await.unwrap(), MemberEvent::Added("east".into()));

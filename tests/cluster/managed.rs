@@ -46,14 +46,15 @@ fn the_example_follows_pools_within_two_seconds_and_render_agrees() {
     let site = start();
     site.kubectl("apply -f examples/managed").ok();
     site.kubectl("wait --for=condition=Ready -n poolgate-system managedresource/isolate-pools").ok();
-    let (subject, policy) =
-        (pool("default", "p", 1, json!({})), object("networking.k8s.io/v1", "NetworkPolicy", "default", "isolate-p"));
+    let subject = pool("default", "p", 1, json!({}));
+    let policy = object("networking.k8s.io/v1", "NetworkPolicy", "default", "isolate-p");
     site.create(&subject).unwrap();
     assert_eq!(within(2, || site.get(&policy))["spec"]["podSelector"]["matchLabels"][POOL_LABEL], "p");
     site.delete(&policy).unwrap();
     within(2, || site.get(&policy));
 
-    let (file, saved) = ("examples/managed/network-policy.yaml", site.path("input.yaml"));
+    let file = "examples/managed/network-policy.yaml";
+    let saved = site.path("input.yaml");
     let live = poolgate(&["render", file, "--kubeconfig", &site.kubeconfig(), "--save-input", &saved]).ok();
     assert_eq!(
         (live.matches("name: isolate-p\n").count(), &poolgate(&["render", file, "--input", &saved]).ok()),
@@ -214,7 +215,8 @@ fn two_hundred_that_watch_their_own_output_settle_and_leave_nothing_behind() {
     let site = start();
     let watches = || site.metric("apiserver_longrunning_requests", &["resource=\"configmaps\"", "verb=\"WATCH\""]);
     let server = &site.replicas[0];
-    let (watches_before, tasks_before) = (watches(), server.metric("poolgate_background_tasks"));
+    let watches_before = watches();
+    let tasks_before = server.metric("poolgate_background_tasks");
     let resources = in_parallel(4, 0..200, |index| {
         let name = format!("r{index}");
         site.create(&resource(

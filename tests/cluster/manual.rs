@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn the_readmes_curl_lines_print_what_it_says() {
-    let (readme, folder) = (fs::read_to_string(repo("README.md")).unwrap(), tempfile::tempdir().unwrap());
+    let readme = fs::read_to_string(repo("README.md")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     holds(&readme, "cargo run -- serve --objects examples/cluster").unwrap();
     symlink(repo("examples"), folder.path().join("examples")).unwrap();
     let server = Server::spawn_in(folder, Command::new(BINARY).args(["serve", "--objects", "examples/cluster"]));

@@ -45,11 +45,9 @@ fn gone_shut_down_recovered_and_unknown_nodes_each_end_as_they_should() {
     let spared =
         [("a-hung", "hang"), ("failing", "fail"), ("odd", "gone; true"), ("running", "running"), ("no-id", "")]
             .map(|(name, answer)| add(&site, name, answer, "Unknown"));
-    let (ready, gone, off) = (
-        add(&site, "ready", "gone", "True"),
-        add(&site, "gone", "gone", "False"),
-        add(&site, "off", "shutdown", "Unknown"),
-    );
+    let ready = add(&site, "ready", "gone", "True");
+    let gone = add(&site, "gone", "gone", "False");
+    let off = add(&site, "off", "shutdown", "Unknown");
     let attachments = ["gone", "gone-2"].map(|node| {
         let spec = json!({"attacher": "a", "nodeName": node, "source": {"persistentVolumeName": "v"}});
         site.create(&with(object("storage.k8s.io/v1", "VolumeAttachment", "", node), json!({"spec": spec}))).unwrap()

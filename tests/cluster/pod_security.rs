@@ -113,7 +113,8 @@ fn it_fails_the_same_checks_as_the_api_server_at_both_levels() {
                     .err()
                     .unwrap_or_default()
             };
-            let (theirs, ours) = (ask("their"), ask("our"));
+            let theirs = ask("their");
+            let ours = ask("our");
             // Not a valid pod: it never reached our webhook.
             if ours.code == 422 {
                 return None;

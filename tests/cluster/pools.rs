@@ -90,7 +90,8 @@ fn images_change_in_place_env_replaces_pods_and_partition_and_rollback_hold() {
     let settled =
         |updated| reaches(&site, &subject, json!({"phase": "Ready", "replicas": 6, "updatedReplicas": updated}));
     let first = settled(6)["updateRevision"].clone();
-    let (pods, claims) = (uids(&site, "Pod"), uids(&site, "PersistentVolumeClaim"));
+    let pods = uids(&site, "Pod");
+    let claims = uids(&site, "PersistentVolumeClaim");
     assert_eq!(claims.len(), 6);
 
     let running = |image: &str| {

@@ -86,9 +86,12 @@ fn two_hundred_templates_cost_what_resource_quota_charges() {
     }
     site.create(&own("SandboxQuota", "", "q", json!({"hard": all("1E")}))).unwrap();
 
-    let (mut rng, mut pools, mut charged) = (Rng::with_seed(4), Vec::new(), Vec::new());
+    let mut rng = Rng::with_seed(4);
+    let mut pools = Vec::new();
+    let mut charged = Vec::new();
     for index in 0..200 {
-        let (namespace, name) = (format!("n{}", index % 3), format!("p{index}"));
+        let namespace = format!("n{}", index % 3);
+        let name = format!("p{index}");
         let spec = template(&mut rng, index % 3 == 0);
         // With no controller manager, only admission moves `used`, so it can be set back for each pod.
         let ledger = object("v1", "ResourceQuota", &namespace, "r");

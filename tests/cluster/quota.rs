@@ -49,7 +49,8 @@ fn clear(site: &Cluster, quota: &Value) {
 
 #[test]
 fn a_hundred_concurrent_creates_store_exactly_ten_in_each_of_twenty_rounds() {
-    let (site, limit) = (team(Install::helm(Cluster::start(&[]), json!({})), 3), quota("q", json!({"replicas": 10})));
+    let site = team(Install::helm(Cluster::start(&[]), json!({})), 3);
+    let limit = quota("q", json!({"replicas": 10}));
     // The first round does not wait for the quota to be counted, or even cached.
     site.create(&limit).unwrap();
     for round in 0..20 {
@@ -88,7 +89,8 @@ fn never_past_ten(site: &Cluster, work: impl FnOnce()) {
 
 #[test]
 fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
-    let (mut site, slow) = (Install::helm(Cluster::start(&[]), json!({})), Relay::start());
+    let mut site = Install::helm(Cluster::start(&[]), json!({}));
+    let slow = Relay::start();
     slow.add(&site.address, None);
     slow.delay_watches(Duration::from_millis(1500));
     site.set_flag(
@@ -96,7 +98,8 @@ fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
         &site.file(site.kubeconfig_of(HOME, "poolgate", &format!("127.0.0.1:{}", slow.port))),
     );
     site.set_flag("--reservation-ttl", "8s");
-    let (mut site, limit) = (team(site, 3), quota("q", json!({"replicas": 10, "requests.cpu": 10})));
+    let mut site = team(site, 3);
+    let limit = quota("q", json!({"replicas": 10, "requests.cpu": 10}));
     let cluster = site.cluster.clone();
     cluster.create(&limit).unwrap();
 
@@ -146,7 +149,8 @@ fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
 #[test]
 fn only_what_is_stored_stays_charged() {
     let site = team(Install::helm(Cluster::start(&[]), json!({"extraArgs": ["--reservation-ttl=3s"]})), 1);
-    let (wide, narrow) = (quota("wide", json!({"replicas": 100})), quota("narrow", json!({"replicas": 10})));
+    let wide = quota("wide", json!({"replicas": 100}));
+    let narrow = quota("narrow", json!({"replicas": 10}));
     let first = site.create(&pool("a0", "first", 4, cpu("1"))).unwrap();
     for limit in [&wide, &narrow] {
         site.create(limit).unwrap();
@@ -168,7 +172,8 @@ fn only_what_is_stored_stays_charged() {
     assert_eq!(site.writes("sandboxquotas"), writes);
 
     // A pool that is admitted and never stored is held until its reservation expires.
-    let (url, lost) = (format!("https://{}/validate", site.replicas[0].address()), pool("a0", "lost", 6, cpu("1")));
+    let url = format!("https://{}/validate", site.replicas[0].address());
+    let lost = pool("a0", "lost", 6, cpu("1"));
     let answer = Http::unverified().send("POST", &url, &[], creation(&lost).to_string().as_bytes()).unwrap();
     assert_eq!(answer.json()["response"]["allowed"], true);
     site.create(&pool("a0", "second", 1, cpu("1"))).unwrap_err().is("InsufficientResources", "10 of 10 used").unwrap();

@@ -1,4 +1,4 @@
-//! The webhook configurations: repair, peace with other writers, and the way out.
+//! The webhook configurations: repair, peace with other writers, and the emergency shutoff.
 
 use serde_json::{Value, json};
 

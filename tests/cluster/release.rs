@@ -46,7 +46,8 @@ fn params(name: &str, hosts: &[&str], days: i64) -> CertificateParams {
 }
 
 fn authority(name: &str) -> Pair {
-    let (mut params, key) = (params(name, &[], 700), KeyPair::generate().unwrap());
+    let mut params = params(name, &[], 700);
+    let key = KeyPair::generate().unwrap();
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
     Pair { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
@@ -54,7 +55,8 @@ fn authority(name: &str) -> Pair {
 
 fn issue(signer: &Pair) -> Pair {
     let hosts = ["localhost", "127.0.0.1", "::1", "poolgate.poolgate-system.svc"];
-    let (mut params, key) = (params("poolgate", &hosts, 80), KeyPair::generate().unwrap());
+    let mut params = params("poolgate", &hosts, 80);
+    let key = KeyPair::generate().unwrap();
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.use_authority_key_identifier_extension = true;
@@ -108,7 +110,8 @@ fn create_managed_pool(site: &Cluster, namespace: &str) -> Value {
     for part in ["pool", "revision", "claim", "pod"] {
         released[part]["metadata"]["namespace"] = namespace.into();
     }
-    let (old_uid, data) = (text(&released["pool"]["metadata"]["uid"]), text(&released["hashed"]));
+    let old_uid = text(&released["pool"]["metadata"]["uid"]);
+    let data = text(&released["hashed"]);
     let old_hash = revision_hash(old_uid, data);
     assert_eq!(released["revision"]["metadata"]["name"], format!("agents-{old_hash}"));
 
@@ -132,7 +135,8 @@ fn await_updated(site: &Cluster, stored: &Value, replicas: u64) {
 fn an_upgrade_keeps_the_certificates_and_rolls_no_pod() {
     let values = json!({"extraArgs": [], "controllers": {"pools": {"enabled": true}}});
     let site = Install::helm(Cluster::start(&[]), values);
-    let (old, new) = (authority("poolgate CA 00000001"), authority("poolgate CA 00000002"));
+    let old = authority("poolgate CA 00000001");
+    let new = authority("poolgate CA 00000002");
     let next =
         json!({"next-signer.crt": STANDARD.encode(&new.certificate), "next-signer.key": STANDARD.encode(&new.key)});
     let before_switch = site.create(&secret(&old, &new, next)).unwrap();

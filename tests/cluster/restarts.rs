@@ -24,9 +24,11 @@ impl Traffic {
     fn start(cluster: &Arc<Cluster>) -> Self {
         let stop = Arc::<AtomicBool>::default();
         let sender = |is_good: bool| {
-            let (cluster, stop) = (cluster.clone(), stop.clone());
+            let cluster = cluster.clone();
+            let stop = stop.clone();
             thread::spawn(move || {
-                let (mut sent, mut wrong) = (0, Vec::new());
+                let mut sent = 0;
+                let mut wrong = Vec::new();
                 while !stop.load(Ordering::Relaxed) {
                     let verdict =
                         match cluster.dry_run(&pod("default", "p", if is_good { json!({}) } else { privileged() })) {

@@ -159,10 +159,8 @@ fn a_flood_of_runaway_templates_fails_only_its_own_requests() {
 #[test]
 fn a_busy_worker_does_not_outlive_a_killed_server() {
     let mut server = serve(&[with(admission("t", "a", false, ENDLESS), json!({"spec": {"timeoutSeconds": 30}}))]);
-    let (url, review) = (
-        format!("https://{}/dynamic/t/a?timeout=30s", server.address()),
-        creation(&object("v1", "ConfigMap", "t", "c")),
-    );
+    let url = format!("https://{}/dynamic/t/a?timeout=30s", server.address());
+    let review = creation(&object("v1", "ConfigMap", "t", "c"));
     thread::spawn(move || Http::unverified().send("POST", &url, &[], review.to_string().as_bytes()));
     let is_busy = |pid: &u32| stat(*pid).is_some_and(|fields| fields[11].parse::<u32>().unwrap() > 20);
     let worker = eventually(|| server.children().into_iter().find(is_busy).ok_or("no busy worker"));

@@ -36,7 +36,8 @@ fn imports(source: &str) -> BTreeSet<&str> {
     let word = |text: &'_ str| text.trim_start().find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0);
     let mut found = BTreeSet::new();
     for rest in source.split("crate::").skip(1) {
-        let (mut starts, mut depth) = (vec![usize::from(rest.starts_with('{'))], 0);
+        let mut starts = vec![usize::from(rest.starts_with('{'))];
+        let mut depth = 0;
         for (index, c) in rest.char_indices() {
             depth += i32::from(c == '{') - i32::from(c == '}');
             match (depth, c) {

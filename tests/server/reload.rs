@@ -38,7 +38,8 @@ fn issue(name: &str) -> Issued {
     };
     let key = || KeyPair::generate().unwrap();
     let root = CertifiedIssuer::self_signed(authority(name.into()), key()).unwrap();
-    let (middle, key) = (CertifiedIssuer::signed_by(authority(format!("{name} middle")), key(), &root).unwrap(), key());
+    let middle = CertifiedIssuer::signed_by(authority(format!("{name} middle")), key(), &root).unwrap();
+    let key = key();
     let leaf = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &middle).unwrap();
     Issued { root: root.pem(), chain: leaf.pem() + &middle.pem(), key: key.serialize_pem() }
 }
@@ -56,7 +57,9 @@ fn connects(server: &Server, client: &Http) -> bool {
 
 #[test]
 fn certificates_follow_the_kubelets_symlink_swap_and_a_bad_pair_is_not_served() {
-    let (folder, first, second) = (tempfile::tempdir().unwrap(), issue("first"), issue("second"));
+    let folder = tempfile::tempdir().unwrap();
+    let first = issue("first");
+    let second = issue("second");
     let certs = folder.path().join("certs");
     let publish = |version: &str, chain: &str, key: &str| {
         fs::create_dir_all(certs.join(version)).unwrap();
@@ -81,7 +84,8 @@ fn certificates_follow_the_kubelets_symlink_swap_and_a_bad_pair_is_not_served() 
 #[test]
 fn with_a_client_ca_only_its_clients_are_served() {
     let client = |name: &str| {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::default();
+        let key = KeyPair::generate().unwrap();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, name);
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
@@ -91,7 +95,9 @@ fn with_a_client_ca_only_its_clients_are_served() {
             key: key.serialize_pem(),
         }
     };
-    let (folder, known, stranger) = (tempfile::tempdir().unwrap(), client("known"), client("stranger"));
+    let folder = tempfile::tempdir().unwrap();
+    let known = client("known");
+    let stranger = client("stranger");
     fs::write(folder.path().join("clients.crt"), &known.root).unwrap();
     let server = Server::spawn_in(folder, Command::new(BINARY).args(["serve", "--client-ca=clients.crt"])).ready();
     let ca = fs::read_to_string(server.file("certs/ca.crt")).unwrap();

@@ -80,7 +80,8 @@ fn a_body_that_is_no_review_gets_the_reason() {
 
 #[test]
 fn a_review_saved_by_powershell_or_of_twenty_megabytes_is_judged() {
-    let (server, bad) = (Server::start(&[]), pool("a", "p", 1, privileged()));
+    let server = Server::start(&[]);
+    let bad = pool("a", "p", 1, privileged());
     let utf16: Vec<_> = format!("\u{feff}{}\r\n", creation(&bad)).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let large = creation(&with(bad, json!({"metadata": {"annotations": {"a": "x".repeat(20 << 20)}}})));
     for body in [utf16, large.to_string().into_bytes()] {

@@ -117,10 +117,8 @@ impl Cluster {
     /// A PATCH is a merge patch.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Reply {
         let content = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let (url, headers) = (
-            format!("https://{}{path}", self.address),
-            [("authorization", self.authorization.as_str()), ("content-type", content)],
-        );
+        let url = format!("https://{}{path}", self.address);
+        let headers = [("authorization", self.authorization.as_str()), ("content-type", content)];
         let reply = self.http.send(method, &url, &headers, body.to_string().as_bytes());
         reply.unwrap_or_else(|error| Reply {
             code: 0,
@@ -216,7 +214,8 @@ impl Cluster {
 }
 
 pub fn collection(object: &Value) -> String {
-    let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
+    let version = object["apiVersion"].as_str().unwrap();
+    let kind = object["kind"].as_str().unwrap().to_lowercase();
     let plural = kind
         .strip_suffix('y')
         .map_or(format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" }), |stem| format!("{stem}ies"));

@@ -63,8 +63,8 @@ impl Install {
         service["spec"] = json!({"type": "ExternalName", "externalName": "localhost"});
         cluster.create(&service).unwrap();
 
-        let (balancer, deployment) =
-            (Relay::start(), cluster.get(&object("apps/v1", "Deployment", HOME, "poolgate")).unwrap());
+        let balancer = Relay::start();
+        let deployment = cluster.get(&object("apps/v1", "Deployment", HOME, "poolgate")).unwrap();
         let rendered =
             deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap().iter().skip(1);
         let args = rendered.filter_map(|arg| {

@@ -18,7 +18,8 @@ pub struct Kubelet(Arc<AtomicBool>, Option<JoinHandle<()>>);
 
 impl Kubelet {
     pub fn start(cluster: &Arc<Cluster>) -> Self {
-        let (stop, cluster) = (Arc::<AtomicBool>::default(), cluster.clone());
+        let stop = Arc::<AtomicBool>::default();
+        let cluster = cluster.clone();
         let stopped = stop.clone();
         let thread = thread::spawn(move || {
             while !stopped.load(Ordering::Relaxed) {
@@ -37,7 +38,8 @@ impl Kubelet {
 
 /// A pod is Ready once its readiness gates are open.
 fn next_status(pod: &Value) -> Option<Value> {
-    let (status, conditions) = (&pod["status"], items(&pod["status"]["conditions"]));
+    let conditions = items(&pod["status"]["conditions"]);
+    let status = &pod["status"];
     let is_true =
         |kind: &Value| conditions.iter().any(|condition| condition["type"] == *kind && condition["status"] == "True");
     let is_ready = items(&pod["spec"]["readinessGates"]).iter().all(|gate| is_true(&gate["conditionType"]));

@@ -16,10 +16,12 @@ impl Proxy {
     pub fn to(target: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
-        let (target, requests) = (target.to_owned(), proxy.requests.clone());
+        let target = target.to_owned();
+        let requests = proxy.requests.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (target, requests) = (target.clone(), requests.clone());
+                let target = target.clone();
+                let requests = requests.clone();
                 thread::spawn(move || tunnel(client, &target, &requests));
             }
         });

@@ -35,7 +35,8 @@ impl Relay {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
-        let (accepting, probing) = (Arc::downgrade(&relay.state), Arc::downgrade(&relay.state));
+        let accepting = Arc::downgrade(&relay.state);
+        let probing = Arc::downgrade(&relay.state);
         thread::spawn(move || {
             for (client, state) in
                 listener.incoming().flatten().map_while(|client| Some((client, accepting.upgrade()?)))
@@ -104,7 +105,8 @@ impl State {
             self.backends.lock().unwrap().iter().filter(|backend| backend.2).map(|backend| backend.0.clone()).collect();
         let chosen = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(ready.len());
         let Some(server) = chosen.and_then(|index| TcpStream::connect(&ready[index]).ok()) else { return };
-        let (client, spoke) = (Arc::new(client), Mutex::new(Instant::now()));
+        let client = Arc::new(client);
+        let spoke = Mutex::new(Instant::now());
         self.open.lock().unwrap().push(Arc::downgrade(&client));
         thread::scope(|scope| {
             scope.spawn(|| {

@@ -46,7 +46,8 @@ async fn respond(reply: Option<Reply>) -> Result<Response<BoxBody<Bytes, Infalli
 
 /// The requests, each with the second in which it came, and the events, of a watch that gets these replies.
 async fn follow_for(seconds: u64, replies: Vec<Reply>) -> (Vec<String>, Vec<String>) {
-    let (started, requests) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+    let started = Instant::now();
+    let requests = Arc::new(Mutex::new(Vec::new()));
     let seen = requests.clone();
     let server = tower::service_fn(move |request: Request<kube::client::Body>| {
         let query = request.uri().query().unwrap_or_default();

@@ -47,7 +47,8 @@ impl Budget {
 
     /// Returns whether there is room for the entry, in place of the one of that name.
     pub fn take(&mut self, name: String, namespace: &str, entry: &Value) -> bool {
-        let (size, held) = (size(entry), self.entries.get(&name).copied().unwrap_or(0));
+        let size = size(entry);
+        let held = self.entries.get(&name).copied().unwrap_or(0);
         let in_namespace = self.namespaces.entry(namespace.to_owned()).or_default();
         let total = self.total - held + size;
         let own = *in_namespace - held + size;

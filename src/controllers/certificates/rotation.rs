@@ -158,8 +158,8 @@ mod tests {
     fn an_expired_ca_starts_over_and_a_wrong_key_renews_only_the_leaf() {
         assert_eq!(fresh().next_step(&policy(), START + 1), None);
         assert_eq!(fresh().next_step(&policy(), START + 100), Some(Step::Start));
-        let mut spoiled = fresh();
-        spoiled.leaf.key = fresh().leaf.key;
-        assert_eq!(spoiled.next_step(&policy(), START + 1), Some(Step::RenewLeaf));
+        let mut corrupt = fresh();
+        corrupt.leaf.key = fresh().leaf.key;
+        assert_eq!(corrupt.next_step(&policy(), START + 1), Some(Step::RenewLeaf));
     }
 }

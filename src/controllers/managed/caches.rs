@@ -61,7 +61,8 @@ impl Cache {
         let (resource, is_namespaced) = discovery.resolve(&selection.api_version, &selection.kind).await?;
         let (api, (labels, fields)) =
             (cluster::api(client, &resource, selection.namespace(namespace, is_namespaced)), selection.queries());
-        let (state, selection) = (Arc::<Mutex<State>>::default(), selection.clone());
+        let state = Arc::<Mutex<State>>::default();
+        let selection = selection.clone();
         let fed = state.clone();
         let task = cluster::spawn(cluster::follow(
             api,
@@ -122,7 +123,9 @@ impl State {
             }
             Event::Update(Update::Listing) => {
                 self.resize(0);
-                (self.listing, self.is_synced, self.is_missing) = (Some(Objects::new()), false, false)
+                self.listing = Some(Objects::new());
+                self.is_synced = false;
+                self.is_missing = false;
             }
             Event::Update(Update::Put(object)) if selection.admits(&object) => {
                 self.put(object.key(), Some(selection.present(&object)))
@@ -138,7 +141,9 @@ impl State {
                         .filter(|key| version(&listed, *key) != version(&self.objects, *key))
                         .cloned(),
                 );
-                (self.objects, self.is_synced, self.problem) = (listed, true, None);
+                self.objects = listed;
+                self.is_synced = true;
+                self.problem = None;
             }
             Event::Update(Update::Listed) => {}
         }
@@ -151,19 +156,23 @@ impl State {
     }
 
     fn put(&mut self, key: Key, object: Option<Stored>) {
-        let (is_listing, size) = (self.listing.is_some(), |object: &Stored| object.text().len());
-        let (objects, added) = (self.listing.as_mut().unwrap_or(&mut self.objects), object.as_ref().map(size));
+        let is_listing = self.listing.is_some();
+        let size = |object: &Stored| object.text().len();
+        let objects = self.listing.as_mut().unwrap_or(&mut self.objects);
+        let added = object.as_ref().map(size);
         let old = match object {
             Some(object) => objects.insert(key.clone(), Arc::new(object)),
             None => objects.remove(&key),
         };
         let total = self.resize(self.bytes + added.unwrap_or(0) - old.as_deref().map_or(0, size));
         if self.bytes > MAX_BYTES || (total > MAX_TOTAL && added.is_some()) {
-            let (own, all) = (MAX_BYTES >> 20, MAX_TOTAL >> 20);
+            let own = MAX_BYTES >> 20;
+            let all = MAX_TOTAL >> 20;
             self.problem = Some(format!(
                 "a selection may hold {own} MiB of objects, and those of all ManagedResources {all} MiB; narrow it"
             ));
-            (self.is_synced, self.is_overfull) = (false, true);
+            self.is_synced = false;
+            self.is_overfull = true;
         } else if !is_listing && (added.is_some() || old.is_some()) {
             self.changed.insert(key);
         }

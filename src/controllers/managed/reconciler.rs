@@ -60,7 +60,8 @@ struct Connection {
 }
 
 pub(super) async fn run(shared: Arc<Shared>, latest: Latest) {
-    let (mut status_writer, mut delays) = (StatusWriter::new(shared, latest), RETRY);
+    let mut status_writer = StatusWriter::new(shared, latest);
+    let mut delays = RETRY;
     loop {
         let opened = Instant::now();
         let fault = match timeout(OPEN, Connection::open(&status_writer)).await {
@@ -79,14 +80,16 @@ pub(super) async fn run(shared: Arc<Shared>, latest: Latest) {
 
 impl Connection {
     async fn open(status_writer: &StatusWriter) -> Result<Self, Fault> {
-        let (resource, settings) = (status_writer.resource(), &status_writer.shared);
+        let resource = status_writer.resource();
+        let settings = &status_writer.shared;
         let unusable = |why| FaultType::ControllerInstantiation.of(why);
         let wiring =
             resource.decode::<ManagedResource>().and_then(|resource| resource.spec.wiring()).map_err(unusable)?;
         let account = Account::new(&settings.client, resource.namespace(), &wiring.account);
         account.token().await.map_err(|why| FaultType::ServiceAccount.of(why))?;
         let (client, (waker, wake)) = (account.client(&settings.anonymous), watch::channel(()));
-        let (discovery, mut caches) = (Discovery::new(client.clone()), Vec::new());
+        let discovery = Discovery::new(client.clone());
+        let mut caches = Vec::new();
         for selection in &wiring.selections {
             caches.push(
                 Cache::start(&client, &discovery, resource.namespace(), selection, waker.clone())
@@ -100,13 +103,16 @@ impl Connection {
     /// Returns only for a fault that calls for a new connection.
     async fn serve(mut self, status_writer: &mut StatusWriter) -> Fault {
         let cache = status_writer.shared.handle.cache().clone();
-        let (mut libraries, mut queue, mut rendered) = (cache.changes(Kind::LIBRARY), BTreeMap::new(), None);
+        let mut libraries = cache.changes(Kind::LIBRARY);
+        let mut queue = BTreeMap::new();
+        let mut rendered = None;
         let mut ticks: Vec<_> = self.wiring.intervals.iter().map(|(_, interval)| Instant::now() + *interval).collect();
         loop {
             if let Err(fault) = self.await_caches(status_writer).await {
                 return fault;
             }
-            let (stored, now) = (status_writer.latest.borrow_and_update().clone(), Instant::now());
+            let stored = status_writer.latest.borrow_and_update().clone();
+            let now = Instant::now();
             let resource = match stored.decode::<ManagedResource>() {
                 Ok(resource) => resource,
                 Err(why) => return FaultType::ControllerInstantiation.of(why),
@@ -154,7 +160,8 @@ impl Connection {
     }
 
     async fn await_caches(&mut self, status_writer: &mut StatusWriter) -> Result<(), Fault> {
-        let (since, mut raised) = (Instant::now(), false);
+        let since = Instant::now();
+        let mut raised = false;
         while let Some(obstacle) = self.caches.iter().find_map(Cache::obstacle) {
             if let Some(why) = self.caches.iter().filter(|cache| cache.is_overfull()).find_map(Cache::obstacle) {
                 return Err(FaultType::DependencyConfiguration.of(why));
@@ -226,7 +233,8 @@ impl Connection {
                 )
                 .await;
         }
-        (pending.due, pending.fault) = (Instant::now() + pending.delays.next(), Some(fault));
+        pending.due = Instant::now() + pending.delays.next();
+        pending.fault = Some(fault);
         queue.insert(cause.clone(), pending);
     }
 
@@ -237,7 +245,8 @@ impl Connection {
         spec: &ManagedSpec,
         input: &Input,
     ) -> (Result<(), Fault>, bool) {
-        let (shared, resource) = (&status_writer.shared, status_writer.resource());
+        let shared = &status_writer.shared;
+        let resource = status_writer.resource();
         let libraries = Libraries {
             handle: shared.handle.clone(),
             namespace: resource.namespace().into(),
@@ -283,7 +292,8 @@ impl Connection {
             }
             Cause::Watch(index, key) => {
                 let (name, cache) = &self.wiring.watches[*index];
-                let (cache, resource) = (&self.caches[*cache], &self.caches[*cache].resource);
+                let cache = &self.caches[*cache];
+                let resource = &cache.resource;
                 let data = TriggerData::new(&resource.api_version, &resource.kind, (&key.0, &key.1), cache.get(key));
                 Input { context, trigger_name: Some(name.clone()), trigger_data: Some(data) }
             }

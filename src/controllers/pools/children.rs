@@ -73,7 +73,8 @@ impl<T: Child> Children<T> {
             wakers: HashMap::new(),
             version: watch::Sender::new(None),
         }));
-        let (fed, selection) = (index.clone(), watcher::Config::default().labels(POOL_LABEL));
+        let fed = index.clone();
+        let selection = watcher::Config::default().labels(POOL_LABEL);
         let task = cluster::watch(client, T::KIND, "", selection, move |update| fed.lock().update(update));
         Self { index, _task: task }
     }
@@ -87,14 +88,16 @@ impl<T: Child> Children<T> {
 
     /// The pool's children, no older than `written`.
     pub async fn of(&self, client: &Client, pool: &Stored, written: &mut Written) -> kube::Result<Vec<T>> {
-        let (mut version, key) = (self.index.lock().version.subscribe(), owner_key(pool.namespace(), pool.uid()));
+        let mut version = self.index.lock().version.subscribe();
+        let key = owner_key(pool.namespace(), pool.uid());
         let Written(needed) = *written;
         let is_fresh = version.wait_for(|seen| seen.is_some_and(|seen| seen >= needed));
         if needed != u64::MAX && timeout(CATCH_UP, is_fresh).await.is_ok() {
             return Ok(self.index.lock().children.get(&key).into_iter().flat_map(BTreeMap::values).cloned().collect());
         }
         let params = ListParams::default().labels(&format!("{POOL_LABEL}={}", pool.name()));
-        let (mut children, mut latest) = (Vec::new(), 0);
+        let mut children = Vec::new();
+        let mut latest = 0;
         let pages = cluster::list_pages(cluster::api(client, &T::KIND.resource(), pool.namespace()), params)
             .try_for_each(|page| {
                 latest = page.iter().map(Stored::version).fold(latest, u64::max);
@@ -143,7 +146,8 @@ impl<T: Child> Index<T> {
     }
 
     fn change(&mut self, stored: &Stored, exists: bool) {
-        let (name, child) = (stored.name(), read::<T>(stored));
+        let name = stored.name();
+        let child = read::<T>(stored);
         // Its owner reference may just have been removed, so it is looked for under any owner.
         let mut touched = child.iter().map(|(owner, _)| owner.clone()).collect::<Vec<_>>();
         if child.is_none() {
@@ -160,7 +164,7 @@ impl<T: Child> Index<T> {
                 self.children.remove(owner);
             }
         }
-        if let Some((owner, child)) = child.filter(|_| exists) {
+        if exists && let Some((owner, child)) = child {
             self.children.entry(owner).or_default().insert(name.to_owned(), child);
         }
         self.advance(stored.version());

@@ -84,7 +84,8 @@ impl<'a> Planner<'a, '_> {
         self.remove_surge();
 
         let waiting = self.sweep_claims();
-        let (missing, mut waiting) = (view.missing(), waiting.into_iter());
+        let missing = view.missing();
+        let mut waiting = waiting.into_iter();
         let old = count(view.regular().filter(|pod| !view.is_updated(pod)));
         for index in 0..missing.regular.min(allowed.regular).min(MAX_CREATES) {
             self.steps.push(Step::Create(NewPod {
@@ -119,7 +120,8 @@ impl<'a> Planner<'a, '_> {
     fn remove_surge(&mut self) {
         let view = self.view;
         let all: Vec<_> = view.pods.iter().filter(|pod| pod.is_active() && pod.is_surge()).collect();
-        let (mut left, wanted) = (count(all.iter()), view.surge_wanted());
+        let mut left = count(all.iter());
+        let wanted = view.surge_wanted();
         let mut idle: Vec<_> = all.into_iter().filter(|pod| !pod.is_claimed()).collect();
         cheapest_first(view, &mut idle);
         idle.sort_by_key(|pod| view.is_updated(pod));

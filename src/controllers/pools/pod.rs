@@ -107,7 +107,8 @@ impl Child for PodState {
     const KIND: Kind = Kind::POD;
 
     fn of(pod: &Value) -> Self {
-        let (metadata, status) = (&pod["metadata"], &pod["status"]);
+        let metadata = &pod["metadata"];
+        let status = &pod["status"];
         let created = seconds(&metadata["creationTimestamp"]).unwrap_or(0);
         let true_since = |kind: &str| {
             let condition = items(&status["conditions"])
@@ -140,7 +141,8 @@ impl Swap {
     /// Runtimes report a name in its full form, or another tag of the same image. In that case a new
     /// container is the only sign.
     fn shows_in(&self, status: &Value) -> bool {
-        let (image, id) = (text(&status["image"]), text(&status["containerID"]));
+        let image = text(&status["image"]);
+        let id = text(&status["containerID"]);
         let normal = |image| {
             Reference::parse(image).ok().map(|image| (image.name, image.digest.or(image.tag).unwrap_or("latest")))
         };

@@ -51,8 +51,9 @@ pub(super) struct Reconciler {
 impl Reconciler {
     pub async fn run(shared: Arc<Shared>, latest: Latest) {
         let pool = latest.borrow().clone();
-        let (mut pods, mut claims, mut backoff) =
-            (shared.pods.changes(&pool), shared.claims.changes(&pool), Backoff::new("pools"));
+        let mut pods = shared.pods.changes(&pool);
+        let mut claims = shared.claims.changes(&pool);
+        let mut backoff = Backoff::new("pools");
         let delays = Delays::new(Duration::from_millis(250), Duration::from_secs(15));
         let mut this = Self {
             shared: shared.clone(),
@@ -87,8 +88,10 @@ impl Reconciler {
 
     /// Returns how soon to look again even if nothing changes.
     async fn pass(&mut self) -> Result<Option<Duration>, ReconcileError> {
-        let (shared, stored) = (self.shared.clone(), self.latest.borrow_and_update().clone());
-        let (client, pool) = (&shared.client, Pool::from(stored.object().map_err(ReconcileError::other)?));
+        let shared = self.shared.clone();
+        let stored = self.latest.borrow_and_update().clone();
+        let client = &shared.client;
+        let pool = Pool::from(stored.object().map_err(ReconcileError::other)?);
         if std::mem::replace(&mut self.generation, stored.generation()) != stored.generation() {
             self.pause = None;
             self.delays.reset();
@@ -123,7 +126,7 @@ impl Reconciler {
         let recorded = history.iter().find(|revision| revision.name == text(&pool.json()["status"]["currentRevision"]));
         let is_rolled_out = !pods.iter().any(is_outdated)
             && rollout.update_strategy.partition.is_none_or(|share| share.rounded_up(pool.replicas()) == 0);
-        let current = recorded.filter(|_| !is_rolled_out).unwrap_or(&update);
+        let current = if is_rolled_out { &update } else { recorded.unwrap_or(&update) };
         let in_use: HashSet<_> =
             pods.iter().filter(|pod| is_outdated(pod)).map(|pod| pod.label(REVISION_LABEL)).collect();
         let in_place = history
@@ -171,7 +174,8 @@ impl Reconciler {
         let fields = status::fields(&pool, &view, current, &update, obstacle.as_ref());
         let is_news = fields["conditions"][0] != pool.json()["status"]["conditions"][0];
         if write_status(client, Kind::POOL, pool.json(), fields).await?
-            && let Some(Obstacle { reason, message }) = obstacle.as_ref().filter(|_| is_news)
+            && is_news
+            && let Some(Obstacle { reason, message }) = &obstacle
         {
             shared.reporter.warning(&Kind::POOL.resource(), &stored, reason, message).await;
         }
@@ -189,7 +193,8 @@ impl Reconciler {
 
     /// How many of the missing pods the plugins allow.
     async fn admitted(&self, pool: &Pool, view: &View<'_>) -> (Missing, Option<Obstacle>) {
-        let (manager, missing) = (self.shared.manager.borrow().clone(), view.missing());
+        let manager = self.shared.manager.borrow().clone();
+        let missing = view.missing();
         let ask = async |have: u32, more: u32| {
             let asked = have.saturating_add(more);
             let Probe { accepted, refusal, .. } = manager.probe_accepted_replicas(pool, have, asked).await;
@@ -212,7 +217,8 @@ impl Reconciler {
         let (creates, others): (Vec<_>, Vec<_>) = steps.iter().partition(|step| matches!(step, Step::Create(_)));
         let pending: Vec<_> = others.iter().map(|step| applier.apply(step)).collect();
         let mut results: Vec<_> = stream::iter(pending).buffered(WRITES_AT_ONCE).collect().await;
-        let (mut rest, mut size) = (creates.as_slice(), 1);
+        let mut rest = creates.as_slice();
+        let mut size = 1;
         while !rest.is_empty() && self.latest.borrow().generation() == pool.generation() {
             let (batch, later) = rest.split_at(size.min(rest.len()));
             let outcomes = join_all(batch.iter().map(|step| applier.apply(step))).await;
@@ -221,7 +227,8 @@ impl Reconciler {
             results.extend(outcomes);
         }
 
-        let (mut obstacle, mut done) = (None, std::collections::BTreeMap::<_, u64>::new());
+        let mut obstacle = None;
+        let mut done = std::collections::BTreeMap::<_, u64>::new();
         for (step, result) in others.iter().chain(&creates).zip(results) {
             let (operation, success, failure) = match step {
                 Step::Create(_) => ("create", "SuccessfulCreate", "FailedCreate"),

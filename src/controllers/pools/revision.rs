@@ -81,7 +81,8 @@ impl Revision {
     /// `None` unless only images, labels and annotations differ. An init container that has run
     /// would not run again, so of those only a sidecar's image can change.
     pub fn in_place_from(&self, old: &Self) -> Option<InPlace> {
-        let (new, mut old) = (self.template(), old.template());
+        let new = self.template();
+        let mut old = old.template();
         let mut images = Vec::new();
         for list in ["initContainers", "containers"] {
             for (index, container) in items(&new["spec"][list]).iter().enumerate() {
@@ -93,7 +94,8 @@ impl Revision {
             }
         }
         let changes = |field: &str| {
-            let (new, old) = (&new["metadata"][field], &old["metadata"][field]);
+            let new = &new["metadata"][field];
+            let old = &old["metadata"][field];
             let keys = entries(new)
                 .chain(entries(old))
                 .map(|(key, _)| key)

@@ -25,7 +25,8 @@ pub(super) fn fields(
     let count =
         |test: &dyn Fn(&PodState) -> bool| view.pods.iter().filter(|pod| pod.is_active() && test(pod)).count() as u32;
     let in_phase = |phase: &str| count(&|pod| pod.label(PHASE_LABEL) == phase);
-    let (regular, available) = (count(&|pod| !pod.is_surge()), count(&|pod| view.is_available(pod)));
+    let regular = count(&|pod| !pod.is_surge());
+    let available = count(&|pod| view.is_available(pod));
     let failed = view.pods.iter().filter(|pod| pod.has_failed() && !pod.is_terminating).count();
     let phase = match regular.cmp(&view.replicas) {
         _ if obstacle.is_some() || failed > 0 => "Degraded",

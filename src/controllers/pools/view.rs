@@ -87,7 +87,8 @@ impl<'a> View<'a> {
 
     /// A pod that has failed or is terminating keeps its place until it has gone.
     pub fn missing(&self) -> Missing {
-        let (surge, all) = (count(self.pods.iter().filter(|pod| pod.is_surge())), count(self.pods.iter()));
+        let surge = count(self.pods.iter().filter(|pod| pod.is_surge()));
+        let all = count(self.pods.iter());
         let room = self.replicas.saturating_add(self.max_surge()).saturating_sub(all);
         let regular = self.replicas.saturating_sub(all - surge).min(room);
         Missing { regular, surge: self.surge_wanted().saturating_sub(surge).min(room - regular) }

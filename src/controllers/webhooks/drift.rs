@@ -29,7 +29,8 @@ pub(super) fn desired(
     let known: HashMap<_, _> = items(&live["webhooks"]).iter().map(|entry| (text(&entry["name"]), entry)).collect();
     let added = dynamic.iter().filter_map(|(path, (name, wanted))| {
         let mut entry = match wanted {
-            Dynamic::Vetted(own, entry) => Some(entry).filter(|_| *own == phase)?.clone(),
+            Dynamic::Vetted(own, entry) if *own == phase => entry.clone(),
+            Dynamic::Vetted(..) => return None,
             Dynamic::Keep => (*known.get(name.as_str())?).clone(),
         };
         entry["clientConfig"] = target.client_config(path, ca);
@@ -44,7 +45,9 @@ pub(super) fn desired(
         keep_aks(&mut entry["namespaceSelector"], &live["namespaceSelector"]);
         // A new entry borrows its neighbours' bundle, or its calls would fail until the injector came.
         let own = Some(&live["clientConfig"]["caBundle"]).filter(|ca| !ca.is_null());
-        if let Some(ca) = own.or(injected).filter(|_| target.ca_from.is_some()) {
+        if target.ca_from.is_some()
+            && let Some(ca) = own.or(injected)
+        {
             entry["clientConfig"]["caBundle"] = ca.clone();
         }
     }
@@ -70,8 +73,9 @@ fn keep_aks(wanted: &mut Value, live: &Value) {
     };
 }
 
-pub(super) fn is_settled(live: &Value, desired: &Value, owner: Option<&str>) -> bool {
-    let (metadata, ours) = (&live["metadata"], &desired["metadata"]);
+pub(super) fn is_in_sync(live: &Value, desired: &Value, owner: Option<&str>) -> bool {
+    let ours = &desired["metadata"];
+    let metadata = &live["metadata"];
     let is_owner = |reference: &Value| reference["kind"] == "ClusterRole" && reference["name"].as_str() == owner;
     items(&live["webhooks"]) == items(&desired["webhooks"])
         && entries(&ours["labels"]).all(|(key, value)| metadata["labels"][key] == *value)
@@ -82,8 +86,8 @@ pub(super) fn is_settled(live: &Value, desired: &Value, owner: Option<&str>) -> 
 /// `live` with nothing but our entries, for when an apply is not enough.
 pub(super) fn replacement(mut live: Value, mut desired: Value) -> Value {
     live["webhooks"] = desired["webhooks"].take();
-    if let Some(annotations) =
-        live["metadata"]["annotations"].as_object_mut().filter(|_| desired["metadata"]["annotations"].is_null())
+    if desired["metadata"]["annotations"].is_null()
+        && let Some(annotations) = live["metadata"]["annotations"].as_object_mut()
     {
         annotations.remove(INJECT_CA);
     }

@@ -75,7 +75,9 @@ impl Target {
                 json!({"service": {"namespace": self.home, "name": name, "port": port, "path": path}})
             }
         };
-        if let Some(ca) = ca.filter(|_| self.ca_from.is_none()) {
+        if self.ca_from.is_none()
+            && let Some(ca) = ca
+        {
             config["caBundle"] = STANDARD.encode(ca).into();
         }
         config

@@ -46,7 +46,8 @@ fn the_smallest_cap_wins_and_a_tie_keeps_the_earlier_plugin() {
 
 #[test]
 fn a_changed_template_is_probed_from_zero_and_a_scale_down_needs_no_room() {
-    let (gate, old) = (puppets("Fail", &["room: 2"]), pool(5, PLAIN));
+    let gate = puppets("Fail", &["room: 2"]);
+    let old = pool(5, PLAIN);
     gate.update(&old, &pool(6, PLAIN)).short("5 of 6 replicas fit");
     gate.update(&old, &pool(5, "containers: [{name: a, image: b}]")).short("2 of 5 replicas fit");
     gate.update(&old, &pool(4, PLAIN)).admitted();

@@ -41,7 +41,8 @@ fn a_mistyped_pool_can_still_be_let_go() {
 
 #[test]
 fn a_container_whose_image_changes_is_judged_afresh() {
-    let (gate, old) = (Gate::new(STRICT), pod(PRIVILEGED));
+    let gate = Gate::new(STRICT);
+    let old = pod(PRIVILEGED);
     gate.update(&old, &with(&old, "metadata: {labels: {a: b}}")).admitted();
     gate.update(&old, &pod(&PRIVILEGED.replace("image: a", "image: b")))
         .invalid("spec.containers[0].securityContext.privileged");
@@ -65,7 +66,8 @@ fn a_copy_of_an_old_violation_is_new() {
 fn a_pod_cannot_leave_its_pool_and_joins_one_only_if_it_is_clean() {
     let label =
         |pod: &_, value| with(pod, &format!("metadata: {{labels: {{agentbox.navix.sh/sandbox-pool: {value}}}}}"));
-    let (gate, member) = (Gate::new(STRICT), label(&pod(PLAIN), "a"));
+    let gate = Gate::new(STRICT);
+    let member = label(&pod(PLAIN), "a");
     gate.update(&member, &label(&member, "null")).invalid("a pod cannot leave its pool");
     gate.update(&member, &label(&member, "b")).invalid("a pod cannot leave its pool");
     gate.update(&pod(PLAIN), &member).invalid("automountServiceAccountToken: must be false");

@@ -21,7 +21,8 @@ const INHERITED: [&str; 7] = [
 
 pub(super) fn in_container(pod: &Pod, container: Container<'_>, keys: &[&str], value: Json<'_>) -> bool {
     let json = container.view();
-    let (own, shared) = (json.get("securityContext"), pod.spec_view().get("securityContext"));
+    let own = json.get("securityContext");
+    let shared = pod.spec_view().get("securityContext");
     let is_ephemeral = container.kind() == ContainerKind::Ephemeral;
     match *keys {
         ["resources" | "resizePolicy", ..] if is_ephemeral => true,

@@ -15,7 +15,8 @@ pub(super) fn check(template: Json<'_>, violations: &mut Vec<Violation>) {
     if template.is_null() {
         return;
     }
-    let (spec, at) = (template.get("spec"), || Path::from("spec.template.spec"));
+    let at = || Path::from("spec.template.spec");
+    let spec = template.get("spec");
     if let Err((path, fault)) = typed::check::<PodTemplateSpec>(template) {
         violations.push(Violation::new("template", Path::from("spec.template").join(path), fault));
     }

@@ -19,10 +19,8 @@ fn images_are_checked_in_every_list_and_in_volumes() {
 
 #[test]
 fn pool_spec_names_the_field_at_fault() {
-    let (gate, good) = (
-        Gate::new("[{name: pool-spec, args: {maxReplicas: 10}}]"),
-        pool(10, "containers: [{name: a, image: a, env: [{name: E}]}]"),
-    );
+    let gate = Gate::new("[{name: pool-spec, args: {maxReplicas: 10}}]");
+    let good = pool(10, "containers: [{name: a, image: a, env: [{name: E}]}]");
     gate.create(&with(&good, "spec: {maxUnavailable: 20%, defaultIdleTimeout: 1h30m, gateway: {any: thing}}"))
         .admitted();
     gate.create(&with(&good, "spec: {template: null, templateName: t}")).admitted();

@@ -192,7 +192,8 @@ proptest! {
         order in Just(vec![DEFAULTS, SIDECAR, "{name: defaults, args: {container: {workingDir: /w, env: [{name: D}]}}}",
             "{name: sidecar, args: {containers: [{name: s, image: s}]}}", "{name: isolation, args: {runtimeClasses: [g]}}"]).prop_shuffle(),
     ) {
-        let (seen, mut registry) = (std::sync::Arc::<parking_lot::Mutex<Value>>::default(), crate::Registry::builtin());
+        let seen = std::sync::Arc::<parking_lot::Mutex<Value>>::default();
+        let mut registry = crate::Registry::builtin();
         let shared = seen.clone();
         registry.register("witness", move |_, _| Ok(Witness(shared.clone()))).unwrap();
         let gate = Gate::build(&registry, &format!("plugins: [{}, {{name: witness}}]", order.join(", ")), []);

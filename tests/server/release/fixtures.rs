@@ -76,14 +76,17 @@ pub fn assert_prints_keys(args: &[&str], code: i32, output: &str) {
 
 /// Each line of `list` is a metric's name, its type and its labels.
 pub fn exposes(server: &Server, list: &str) -> Result<(), String> {
-    let (page, list) = (server.ops("/metrics").body, read(list));
+    let page = server.ops("/metrics").body;
+    let list = read(list);
     assert!(!list.is_empty());
     list.lines().try_for_each(|line| has_metric(&page, line))
 }
 
 fn has_metric(page: &str, line: &str) -> Result<(), String> {
     let words: Vec<_> = line.split(' ').collect();
-    let (name, kind, labels) = (words[0], words[1], &words[2..]);
+    let name = words[0];
+    let kind = words[1];
+    let labels = &words[2..];
     holds(page, &format!("# TYPE {} {kind}\n", name.trim_end_matches("_total")))?;
 
     let series = if kind == "histogram" { format!("{name}_bucket") } else { name.to_owned() };

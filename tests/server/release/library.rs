@@ -141,7 +141,8 @@ async fn a_plugins_errors_become_denials() {
 
 #[tokio::test]
 async fn a_probe_finds_a_plugins_cap() {
-    let (manager, subject) = (manager().await, Pool::from(pool("t", "new", 0, json!({}))));
+    let manager = manager().await;
+    let subject = Pool::from(pool("t", "new", 0, json!({})));
     for (current, candidate, accepted, kind) in [
         (0, 2, 2, ProbeKind::Ok),
         (0, 10, 3, ProbeKind::InsufficientResources),

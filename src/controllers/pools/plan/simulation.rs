@@ -38,7 +38,8 @@ impl World {
     fn new(rng: &mut Rng) -> Self {
         let mut share =
             |most| [None, Some(Share::Count(rng.u32(..most))), Some(Share::Percent(rng.u32(..=100)))][rng.usize(..3)];
-        let (max_unavailable, max_surge) = (share(4), share(4));
+        let max_unavailable = share(4);
+        let max_surge = share(4);
         let r#type = [UpdateType::ReCreate, UpdateType::InPlaceIfPossible][rng.usize(..2)];
         let update_strategy = UpdateStrategy { r#type, max_unavailable, max_surge, ..UpdateStrategy::default() };
         let mut rollout = Rollout { update_strategy, min_ready_seconds: rng.u32(..3), ..Rollout::default() };
@@ -80,8 +81,10 @@ impl World {
     /// One pass, with every step checked. Returns how many steps there were.
     fn reconcile(&mut self, rng: &mut Rng, fails_one_in: u32) -> usize {
         let in_place = (0..2).map(|digit| format!("{}{digit}", &self.update[..1])).collect();
-        let (pods, claims, rollout, update) =
-            (self.pods.clone(), self.claims.clone(), self.rollout.clone(), self.update.clone());
+        let pods = self.pods.clone();
+        let claims = self.claims.clone();
+        let rollout = self.rollout.clone();
+        let update = self.update.clone();
         let view = View {
             replicas: self.replicas,
             rollout: &rollout,
@@ -131,7 +134,8 @@ impl World {
             Step::Mark(_, state) => set(pod, LIFECYCLE_LABEL, state.map(|state| format!("{state:?}")).as_deref()),
             Step::UpdateInPlace(_) => {
                 assert!(!pod.is_held_by(&rollout.lifecycle.in_place_update));
-                (pod.swapped, pod.gate_open_since) = (Some(false), None);
+                pod.swapped = Some(false);
+                pod.gate_open_since = None;
                 set(pod, REVISION_LABEL, Some(&self.update));
                 set(pod, LIFECYCLE_LABEL, None);
             }
@@ -192,7 +196,8 @@ fn a_thousand_histories_keep_their_budgets_spare_claimed_pods_and_converge() {
 
         // One more rollout, undisturbed: it stops at the partition, and every instance keeps its claims.
         let held = rng.u32(..=world.replicas);
-        (world.update, world.rollout.update_strategy.partition) = ("c0".into(), Some(Share::Count(held)));
+        world.update = "c0".into();
+        world.rollout.update_strategy.partition = Some(Share::Count(held));
         assert_eq!(world.converge(rng), instances, "seed {seed}");
         assert_eq!(count(world.pods.iter().filter(|pod| pod.label(REVISION_LABEL) != "c0")), held, "seed {seed}");
     }
@@ -237,10 +242,12 @@ fn a_scale_down_keeps_the_partition_and_the_updated_pods_beyond_it() {
         let rng = &mut Rng::with_seed(0);
         let mut world = World { replicas: 10, update: "a0".into(), current: "a0".into(), ..World::default() };
         world.converge(rng);
-        (world.update, world.rollout.update_strategy.partition) = ("b0".into(), Some(Share::Count(5)));
+        world.update = "b0".into();
+        world.rollout.update_strategy.partition = Some(Share::Count(5));
         world.converge(rng);
 
-        (world.replicas, world.rollout.update_strategy.partition) = (6, Some(partition));
+        world.replicas = 6;
+        world.rollout.update_strategy.partition = Some(partition);
         world.reconcile(rng, u32::MAX);
         let left =
             |revision| count(world.pods.iter().filter(|pod| pod.is_active() && pod.label(REVISION_LABEL) == revision));
