@@ -2,26 +2,28 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Debug)]
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
+#[derive(Debug)]
 pub(crate) struct Delays {
-    first: Duration,
-    ceiling: Duration,
-    failures: u32,
+    policy: ExponentialBuilder,
+    current: ExponentialBackoff,
 }
 
 impl Delays {
-    pub const fn new(first: Duration, ceiling: Duration) -> Self {
-        Self { first, ceiling, failures: 0 }
+    /// backon's jitter can double a delay, so it is given half of each bound.
+    pub fn new(first: Duration, ceiling: Duration) -> Self {
+        let policy = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(ceiling / 2);
+        let policy = policy.with_jitter().without_max_times();
+        Self { policy, current: policy.build() }
     }
 
     pub fn next(&mut self) -> Duration {
-        let delay = self.first.saturating_mul(1 << self.failures.min(20)).min(self.ceiling);
-        self.failures = self.failures.saturating_add(1);
-        delay.mul_f64(0.5 + fastrand::f64() / 2.0)
+        self.current.next().unwrap_or_default()
     }
 
     pub fn reset(&mut self) {
-        self.failures = 0;
+        self.current = self.policy.build();
     }
 }
 

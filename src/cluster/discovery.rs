@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use kube::{
     Client,
     core::{ApiResource, GroupVersionKind},
+    discovery::{Scope, pinned_kind},
 };
 use parking_lot::Mutex;
 
@@ -30,21 +31,15 @@ impl Discovery {
         }
         let unknown = || format!("the cluster has no kind {kind:?} in {api_version:?}");
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let listing = match group {
-            _ if version.is_empty() || !is_path_segment(group) || !is_path_segment(version) => return Err(unknown()),
-            "" => self.client.list_core_api_resources(version).await,
-            _ => self.client.list_api_group_resources(api_version).await,
+        if version.is_empty() || !is_path_segment(group) || !is_path_segment(version) {
+            return Err(unknown());
+        }
+        let found = match pinned_kind(&self.client, &GroupVersionKind::gvk(group, version, kind)).await {
+            Ok((resource, capabilities)) => (resource, capabilities.scope == Scope::Namespaced),
+            Err(kube::Error::Discovery(_)) => return Err(unknown()),
+            Err(error) if code(&error) == Some(404) => return Err(unknown()),
+            Err(error) => return Err(describe(&error)),
         };
-        let listing = listing.map_err(|error| if code(&error) == Some(404) { unknown() } else { describe(&error) })?;
-        let entry = listing
-            .resources
-            .into_iter()
-            .find(|entry| entry.kind == kind && !entry.name.contains('/'))
-            .ok_or_else(unknown)?;
-        let found = (
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &entry.name),
-            entry.namespaced,
-        );
         self.known.lock().insert(key, found.clone());
         Ok(found)
     }

@@ -161,7 +161,7 @@ impl AdmissionController {
                 format!("spec.webhookConfiguration is larger than {} KiB", MAX_ENTRY >> 10),
             )));
         }
-        entry["clientConfig"] = target.client_config(&dynamic_path(namespace, name), None);
+        entry["clientConfig"] = json!(target.client_config(&dynamic_path(namespace, name), None));
         let trial =
             json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": NAME}, "webhooks": [entry]});
         let api = cluster::api(&self.webhooks.client, &kind.resource(), "");

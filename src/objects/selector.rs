@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -90,14 +91,8 @@ impl Selector {
 
     /// As the `labelSelector` of a request.
     pub fn query(&self) -> String {
-        let expression = |Requirement { key, operator, values }: &Requirement| match operator {
-            Operator::In => format!("{key} in ({})", values.join(",")),
-            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-            Operator::Exists => key.clone(),
-            Operator::DoesNotExist => format!("!{key}"),
-        };
-        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        labels.chain(self.match_expressions.iter().map(expression)).collect::<Vec<_>>().join(",")
+        let selector = kube::core::Selector::try_from(LabelSelector::from(self.clone()));
+        selector.map(|selector| selector.to_string()).unwrap_or_default()
     }
 
     /// This selector, narrowed by one more requirement.
@@ -106,6 +101,22 @@ impl Selector {
         self.match_expressions.push(Requirement { key: key.to_owned(), operator, values });
         self
     }
+}
+
+impl From<Selector> for LabelSelector {
+    fn from(Selector { match_labels, match_expressions }: Selector) -> Self {
+        let expressions = match_expressions.into_iter().map(|Requirement { key, operator, values }| {
+            LabelSelectorRequirement { key, operator: format!("{operator:?}"), values: non_empty(values) }
+        });
+        Self {
+            match_labels: (!match_labels.is_empty()).then_some(match_labels),
+            match_expressions: non_empty(expressions.collect()),
+        }
+    }
+}
+
+fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
+    (!list.is_empty()).then_some(list)
 }
 
 impl Requirement {

@@ -25,7 +25,8 @@ use crate::{
     objects::{Key, Kind},
 };
 
-const RETRY: Delays = Delays::new(Duration::from_millis(250), Duration::from_secs(15));
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// A listing that takes less than this is not worth a write of the status.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// Spaces the renders of a template that changes what it watches.
@@ -61,7 +62,7 @@ struct Connection {
 
 pub(super) async fn run(shared: Arc<Shared>, latest: Latest) {
     let mut status_writer = StatusWriter::new(shared, latest);
-    let mut delays = RETRY;
+    let mut delays = Delays::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
         let opened = Instant::now();
         let fault = match timeout(OPEN, Connection::open(&status_writer)).await {
@@ -126,7 +127,11 @@ impl Connection {
             let is_new = std::mem::replace(&mut rendered, sources.clone()) != sources;
             for cause in self.causes(is_new, &mut ticks, now) {
                 // A failing render that changes what it watches must not spin.
-                let pending = queue.entry(cause).or_insert(Pending { due: now, delays: RETRY, fault: None });
+                let pending = queue.entry(cause).or_insert(Pending {
+                    due: now,
+                    delays: Delays::new(FIRST_RETRY, LONGEST_RETRY),
+                    fault: None,
+                });
                 pending.due = if is_new { now } else { pending.due.min(now + QUIET_WAIT) };
             }
 

@@ -33,7 +33,7 @@ pub(super) fn desired(
             Dynamic::Vetted(..) => return None,
             Dynamic::Keep => (*known.get(name.as_str())?).clone(),
         };
-        entry["clientConfig"] = target.client_config(path, ca);
+        entry["clientConfig"] = json!(target.client_config(path, ca));
         Some(entry)
     });
     let mut webhooks: Vec<_> = items(&built_in["webhooks"]).iter().cloned().chain(added).collect();

@@ -3,7 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use k8s_openapi::{
+    ByteString,
+    api::admissionregistration::v1::{
+        MatchCondition, MutatingWebhook, RuleWithOperations, ServiceReference, WebhookClientConfig,
+    },
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,6 +23,9 @@ use crate::{
     },
     quota,
 };
+
+/// A validating webhook has the same fields, but for `reinvocationPolicy`.
+type Webhook = MutatingWebhook;
 
 /// Asks cert-manager to keep `caBundle` filled in.
 pub(super) const INJECT_CA: &str = "cert-manager.io/inject-ca-from";
@@ -60,25 +68,30 @@ impl Target {
         if let Some(certificate) = &self.ca_from {
             metadata["annotations"] = json!({INJECT_CA: certificate});
         }
-        let mut entries = self.built_in(phase, manager);
-        for entry in &mut entries {
-            entry["clientConfig"] =
-                self.client_config(if phase == Phase::Mutate { "/mutate" } else { "/validate" }, ca);
+        let mut webhooks = self.built_in(phase, manager);
+        let path = if phase == Phase::Mutate { "/mutate" } else { "/validate" };
+        for webhook in &mut webhooks {
+            webhook.client_config = self.client_config(path, ca);
         }
-        json!({"apiVersion": kind(phase).api_version, "kind": kind(phase).name, "metadata": metadata, "webhooks": entries})
+        let kind = kind(phase);
+        json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "webhooks": webhooks})
     }
 
-    pub fn client_config(&self, path: &str, ca: Option<&str>) -> Value {
-        let mut config = match &self.address {
-            Address::Url { base, .. } => json!({"url": format!("{base}{path}")}),
+    pub fn client_config(&self, path: &str, ca: Option<&str>) -> WebhookClientConfig {
+        let mut config = WebhookClientConfig::default();
+        match &self.address {
+            Address::Url { base, .. } => config.url = Some(format!("{base}{path}")),
             Address::Service { name, port } => {
-                json!({"service": {"namespace": self.home, "name": name, "port": port, "path": path}})
+                config.service = Some(ServiceReference {
+                    namespace: self.home.clone(),
+                    name: name.clone(),
+                    port: Some(i32::from(*port)),
+                    path: Some(path.into()),
+                });
             }
-        };
-        if self.ca_from.is_none()
-            && let Some(ca) = ca
-        {
-            config["caBundle"] = STANDARD.encode(ca).into();
+        }
+        if self.ca_from.is_none() {
+            config.ca_bundle = ca.map(|ca| ByteString(ca.into()));
         }
         config
     }
@@ -88,7 +101,26 @@ impl Target {
         selector.and(NAMESPACE_LABEL, Operator::NotIn, &excluded_namespaces(&self.home))
     }
 
-    fn built_in(&self, phase: Phase, manager: &Manager) -> Vec<Value> {
+    fn webhook(
+        &self,
+        name: String,
+        rules: Vec<RuleWithOperations>,
+        namespaces: Selector,
+        objects: Selector,
+    ) -> Webhook {
+        Webhook {
+            name,
+            admission_review_versions: vec!["v1".into()],
+            match_policy: Some("Equivalent".into()),
+            namespace_selector: Some(self.within(namespaces).into()),
+            object_selector: Some(objects.into()),
+            rules: Some(rules),
+            side_effects: "None".into(),
+            ..Webhook::default()
+        }
+    }
+
+    fn built_in(&self, phase: Phase, manager: &Manager) -> Vec<Webhook> {
         let has = |hook| manager.chain.hooks.has(phase, hook);
         let has_ever = |hook| PHASES.iter().any(|&phase| manager.chain.hooks.has(phase, hook));
         let validates = phase == Phase::Validate;
@@ -124,32 +156,32 @@ impl Target {
             ("namespace-pods", pods, enforced(Operator::In), all()),
             ("pool-label", status, all(), labelled()),
         ];
-        let entries = scopes.into_iter().filter(|(_, rules, ..)| !rules.is_empty()).map(|(name, rules, namespaces, objects)| {
-            let mut entry = json!({
-                "name": format!("{name}.poolgate.dev"),
-                "admissionReviewVersions": ["v1"],
-                "failurePolicy": manager.chain.failure_policy,
-                "matchPolicy": "Equivalent",
-                "namespaceSelector": self.within(namespaces),
-                "objectSelector": objects,
-                "rules": rules,
-                "sideEffects": if validates && name == "pools" && quota::reserves(manager) { "NoneOnDryRun" } else { "None" },
-                "timeoutSeconds": DEFAULT_TIMEOUT.as_secs(),
-            });
+        let mut webhooks = Vec::new();
+        for (name, rules, namespaces, objects) in scopes {
+            if rules.is_empty() {
+                continue;
+            }
+            let mut webhook = self.webhook(format!("{name}.poolgate.dev"), rules, namespaces, objects);
+            webhook.failure_policy = Some(format!("{:?}", manager.chain.failure_policy));
+            webhook.timeout_seconds = Some(DEFAULT_TIMEOUT.as_secs() as i32);
+            if validates && name == "pools" && quota::reserves(manager) {
+                webhook.side_effects = "NoneOnDryRun".into();
+            }
             if name == "pool-label" {
                 // The kubelet's own status updates never wait for us.
                 let label = |of| format!("{of}.metadata.?labels[?'{POOL_LABEL}']");
-                entry["matchConditions"] = json!([{"name": "label-changes", "expression": format!("{} != {}", label("object"), label("oldObject"))}]);
+                let expression = format!("{} != {}", label("object"), label("oldObject"));
+                webhook.match_conditions = Some(vec![MatchCondition { name: "label-changes".into(), expression }]);
             }
             if !validates {
-                entry["reinvocationPolicy"] = "IfNeeded".into();
+                webhook.reinvocation_policy = Some("IfNeeded".into());
             }
-            entry
-        });
-        entries.collect()
+            webhooks.push(webhook);
+        }
+        webhooks
     }
 
-    /// The entry of a Jsonnet admission, without its `clientConfig`.
+    /// The entry of a Jsonnet admission, with an empty `clientConfig`.
     pub fn dynamic(&self, namespace: &str, name: &str, spec: &AdmissionSpec) -> Value {
         let mut settings = spec.webhook_configuration.clone();
         let mut namespaces = settings.namespace_selector.take().unwrap_or_default();
@@ -158,25 +190,18 @@ impl Target {
                 Selector { match_labels: [(NAMESPACE_LABEL.into(), namespace.into())].into(), ..Selector::default() };
             settings.rules.iter_mut().for_each(|rule| rule.scope = Some("Namespaced".into()));
         }
-        let forced = json!({"name": "poolgate.dev/recoverable", "expression": matching::forced_condition(namespace, &self.home)});
-        let conditions: Vec<_> =
-            std::iter::once(forced).chain(settings.match_conditions.iter().map(|condition| json!(condition))).collect();
-        let mut entry = json!({
-            "name": dynamic_name(namespace, name),
-            "admissionReviewVersions": ["v1"],
-            "failurePolicy": spec.failure_policy(),
-            "matchConditions": conditions,
-            "matchPolicy": settings.match_policy.as_deref().unwrap_or("Equivalent"),
-            "namespaceSelector": self.within(namespaces),
-            "objectSelector": settings.object_selector.unwrap_or_default(),
-            "rules": settings.rules,
-            "sideEffects": "None",
-            "timeoutSeconds": spec.timeout_seconds(),
-        });
+        let objects = settings.object_selector.unwrap_or_default();
+        let mut webhook = self.webhook(dynamic_name(namespace, name), settings.rules, namespaces, objects);
+        let expression = matching::forced_condition(namespace, &self.home);
+        let forced = MatchCondition { name: "poolgate.dev/recoverable".into(), expression };
+        webhook.match_conditions = Some([vec![forced], settings.match_conditions].concat());
+        webhook.match_policy = settings.match_policy.or(webhook.match_policy);
+        webhook.failure_policy = Some(format!("{:?}", spec.failure_policy()));
+        webhook.timeout_seconds = Some(spec.timeout_seconds() as i32);
         if spec.mutating {
-            entry["reinvocationPolicy"] = settings.reinvocation_policy.as_deref().unwrap_or("Never").into();
+            webhook.reinvocation_policy = settings.reinvocation_policy.or(Some("Never".into()));
         }
-        entry
+        json!(webhook)
     }
 }
 
@@ -193,16 +218,22 @@ pub(crate) fn dynamic_path(namespace: &str, name: &str) -> String {
     if namespace.is_empty() { format!("/dynamic-cluster/{name}") } else { format!("/dynamic/{namespace}/{name}") }
 }
 
-fn rules(kind: Kind, candidates: &[(bool, &str, &[&str])]) -> Vec<Value> {
+fn rules(kind: Kind, candidates: &[(bool, &str, &[&str])]) -> Vec<RuleWithOperations> {
     let wanted = candidates.iter().filter(|(is_wanted, ..)| *is_wanted);
-    let rule = |(_, operation, resources): &(bool, &str, &[&str])| json!({"apiGroups": [kind.group()], "apiVersions": [kind.version()], "operations": [operation], "resources": resources, "scope": "Namespaced"});
+    let rule = |&(_, operation, resources): &(bool, &str, &[&str])| RuleWithOperations {
+        api_groups: Some(vec![kind.group().into()]),
+        api_versions: Some(vec![kind.version().into()]),
+        operations: Some(vec![operation.into()]),
+        resources: Some(resources.iter().map(|&resource| resource.into()).collect()),
+        scope: Some("Namespaced".into()),
+    };
     wanted.map(rule).collect()
 }
 
 /// The webhook of one Jsonnet admission.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Dynamic {
-    /// An entry that the API server has accepted, without its `clientConfig`.
+    /// An entry that the API server has accepted, with an empty `clientConfig`.
     Vetted(Phase, Value),
     /// Leave the live entry, if there is one: a bad edit must not switch a policy off.
     Keep,
