@@ -3,6 +3,7 @@
 
 mod commands;
 mod jsonnet;
+mod layers;
 mod limits;
 mod project;
 mod release;

@@ -1,15 +1,12 @@
-//! The repository's own rules: layers, and docs that match the code.
+//! The repository's own rules: the design's crates, and docs that match the code.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
 
 use crate::support::*;
-
-/// A module may import only those before it. That also rules out cycles.
-const ORDER: &str = "metrics poll turns json resources manifest review objects crds pki store framework plugins cluster jsonnet server controllers config app cli";
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -17,7 +14,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The code of each file in `src`, without its comments and tests.
-fn sources() -> BTreeMap<String, String> {
+pub fn sources() -> BTreeMap<String, String> {
     let mut sources = BTreeMap::new();
     for file in files(&repo("src")) {
         let name = file.strip_prefix(repo("src")).unwrap().to_string_lossy().into_owned();
@@ -29,52 +26,6 @@ fn sources() -> BTreeMap<String, String> {
         sources.insert(name, code.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect());
     }
     sources
-}
-
-/// The top-level modules that `source` names after `crate::`.
-fn imports(source: &str) -> BTreeSet<&str> {
-    let word = |text: &'_ str| text.trim_start().find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0);
-    let mut found = BTreeSet::new();
-    for rest in source.split("crate::").skip(1) {
-        let mut starts = vec![usize::from(rest.starts_with('{'))];
-        let mut depth = 0;
-        for (index, c) in rest.char_indices() {
-            depth += i32::from(c == '{') - i32::from(c == '}');
-            match (depth, c) {
-                (..=0, _) => break,
-                (1, ',') => starts.push(index + 1),
-                _ => {}
-            }
-        }
-        found.extend(
-            starts
-                .into_iter()
-                .map(|start| &rest[start..].trim_start()[..word(&rest[start..])])
-                .filter(|name| !name.is_empty()),
-        );
-    }
-    found
-}
-
-#[test]
-fn imports_point_down_the_layers() {
-    let rank: BTreeMap<_, _> = ORDER.split(' ').zip(0..).collect();
-    let mut checked = 0;
-    for (relative, code) in sources() {
-        let module = relative.split(['/', '.']).next().unwrap();
-        if ["lib", "main"].contains(&module) {
-            continue;
-        }
-        for import in imports(&code) {
-            assert!(rank[import] <= rank[module], "{relative} imports {import}");
-            checked += 1;
-        }
-        assert!(
-            module != "plugins" || !(code.contains("kube::") || code.contains("hyper::")),
-            "{relative} reaches past the Handle"
-        );
-    }
-    assert!(checked > 100);
 }
 
 #[test]
