@@ -17,6 +17,8 @@ const MAX_BODY: usize = 32 << 20;
 const MAX_IN_FLIGHT: usize = 128 << 20;
 /// This much of each body is outside the budget, so that large ones cannot starve ordinary ones.
 const ALLOWANCE: usize = 64 << 10;
+/// Each buffer that a body outgrows stays resident for a while, outside the budget. So they are few and small.
+const GROWTH: usize = 8;
 const READ: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -81,7 +83,8 @@ impl Budget {
                 return Err(BodyError::TooLarge);
             }
             if length > buffered.bytes.capacity() {
-                self.grow(&mut buffered, (length * 2).min(if announced >= length { announced } else { MAX_BODY }))?;
+                let most = if announced >= length { announced } else { MAX_BODY };
+                self.grow(&mut buffered, (length * GROWTH).min(most))?;
             }
             buffered.bytes.extend_from_slice(&data);
         }
