@@ -30,7 +30,7 @@ use crate::{
 type Check = fn(&Subject<'_>, &mut Findings);
 
 /// Each check with its name and the level from which it applies.
-const CHECKS: [(&str, Level, Check); 16] = [
+const CHECKS: &[(&str, Level, Check)] = &[
     ("privileged", Level::Baseline, privileged::check),
     ("host-namespaces", Level::Baseline, host_namespaces::check),
     ("host-path", Level::Baseline, host_path::check),
@@ -70,7 +70,7 @@ impl PodSecurity {
             containers,
         };
         let mut findings = Findings { check: "", violations: Vec::new() };
-        for (name, _, check) in CHECKS.into_iter().filter(|(_, level, _)| *level <= self.level) {
+        for (name, _, check) in CHECKS.iter().filter(|(_, level, _)| *level <= self.level) {
             findings.check = name;
             check(&subject, &mut findings);
         }
