@@ -4,12 +4,15 @@
 //! An edit opens only the lists and objects on its path. So a pool, the pods that it would make and
 //! each replica count that is tried all stand on one copy of the request.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
 use serde_json::{Number, Value};
 
 use super::{
-    flat::{Flat, Node, Slot},
+    flat::{Flat, Node, Slot, compare, is_same},
     path::{Path, Segment},
 };
 
@@ -27,12 +30,23 @@ enum Owned {
     Number(Number),
     String(Arc<str>),
     List(Vec<JsonBuf>),
-    /// In order of their keys.
-    Object(Vec<Field>),
+    Object(Fields),
     Parsed(Arc<Flat>, Slot),
 }
 
-type Field = (Arc<str>, JsonBuf);
+/// The fields of an object that was built or edited, in order of their keys.
+#[derive(Clone)]
+struct Fields {
+    /// What the untouched fields stand on.
+    flat: Arc<Flat>,
+    list: Vec<Field>,
+}
+
+#[derive(Clone)]
+enum Field {
+    Untouched(Node),
+    Set(Arc<str>, JsonBuf),
+}
 
 /// Reads as `Value` does: whatever is absent, or is asked of a value of another type, is null.
 #[derive(Clone, Copy)]
@@ -78,7 +92,7 @@ impl<'a> Json<'a> {
     pub fn step(self, segment: &Segment) -> Option<Self> {
         match segment {
             Segment::Key(key) => self.field(key),
-            Segment::Index(index) if self.is_list() && *index < self.len() => Some(self.child(*index).1),
+            Segment::Index(index) if self.is_list() && *index < self.len() => Some(self.child(*index)),
             Segment::Index(_) => None,
         }
     }
@@ -86,13 +100,13 @@ impl<'a> Json<'a> {
     /// The items of a list. Anything else has none.
     pub fn items(self) -> impl ExactSizeIterator<Item = Self> + DoubleEndedIterator + Clone {
         let len = if self.is_list() { self.len() } else { 0 };
-        (0..len).map(move |index| self.child(index).1)
+        (0..len).map(move |index| self.child(index))
     }
 
     /// The fields of an object, in order of their keys. Anything else has none.
     pub fn entries(self) -> impl ExactSizeIterator<Item = (&'a str, Self)> + Clone {
         let len = if self.is_object() { self.len() } else { 0 };
-        (0..len).map(move |index| self.child(index))
+        (0..len).map(move |index| self.entry(index))
     }
 
     /// How many items or fields it has.
@@ -100,7 +114,7 @@ impl<'a> Json<'a> {
         match self.0 {
             View::Parsed(flat, &(Slot::List(span) | Slot::Object(span))) => flat.children(span).len(),
             View::Owned(Owned::List(items)) => items.len(),
-            View::Owned(Owned::Object(fields)) => fields.len(),
+            View::Owned(Owned::Object(fields)) => fields.list.len(),
             _ => 0,
         }
     }
@@ -178,6 +192,11 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Whether it is known, without a walk, to hold no more values and no longer key than these.
+    pub fn is_surely_within(self, values: usize, key_size: usize) -> bool {
+        matches!(self.0, View::Parsed(flat, _) if flat.nodes.len() <= values && flat.longest_key <= key_size)
+    }
+
     /// Copies nothing that was parsed.
     pub fn to_buf(self) -> JsonBuf {
         match self.0 {
@@ -191,28 +210,38 @@ impl<'a> Json<'a> {
             View::Parsed(flat, &Slot::Object(span)) => {
                 let fields = flat.children(span);
                 let index = if fields.len() <= SCAN {
-                    fields.iter().position(|field| flat.bytes(field.key) == key.as_bytes())?
+                    fields.iter().position(|field| is_same(flat.bytes(field.key), key.as_bytes()))?
                 } else {
-                    fields.binary_search_by(|field| flat.bytes(field.key).cmp(key.as_bytes())).ok()?
+                    fields.binary_search_by(|field| compare(flat.bytes(field.key), key.as_bytes())).ok()?
                 };
                 Some(Self(View::Parsed(flat, &fields[index].value)))
             }
-            View::Owned(Owned::Object(fields)) => position(fields, key).ok().map(|index| fields[index].1.view()),
+            View::Owned(Owned::Object(fields)) => fields.position(key).ok().map(|index| fields.entry(index).1),
             _ => None,
         }
     }
 
-    /// The key, which is empty in a list, and the value.
-    fn child(self, index: usize) -> (&'a str, Self) {
+    #[inline]
+    fn child(self, index: usize) -> Self {
         match self.0 {
-            View::Parsed(flat, &(Slot::List(span) | Slot::Object(span))) => {
-                let Node { key, value } = &flat.children(span)[index];
-                (flat.str(*key), Self(View::Parsed(flat, value)))
-            }
-            View::Owned(Owned::List(items)) => ("", items[index].view()),
-            View::Owned(Owned::Object(fields)) => (&fields[index].0, fields[index].1.view()),
+            View::Parsed(flat, &Slot::List(span)) => Self(View::Parsed(flat, &flat.children(span)[index].value)),
+            View::Owned(Owned::List(items)) => items[index].view(),
+            _ => Self::NULL,
+        }
+    }
+
+    #[inline]
+    fn entry(self, index: usize) -> (&'a str, Self) {
+        match self.0 {
+            View::Parsed(flat, &Slot::Object(span)) => Self::of_node(flat, &flat.children(span)[index]),
+            View::Owned(Owned::Object(fields)) => fields.entry(index),
             _ => ("", Self::NULL),
         }
+    }
+
+    #[inline]
+    fn of_node(flat: &'a Arc<Flat>, node: &'a Node) -> (&'a str, Self) {
+        (flat.str(node.key), Self(View::Parsed(flat, &node.value)))
     }
 }
 
@@ -227,11 +256,13 @@ impl JsonBuf {
 
     /// Of a key that is given twice, the last counts.
     pub fn object<'k>(fields: impl IntoIterator<Item = (&'k str, Self)>) -> Self {
-        let mut fields: Vec<Field> = fields.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        static NOTHING_PARSED: LazyLock<Arc<Flat>> = LazyLock::new(Arc::default);
+        let mut fields: Vec<_> = fields.into_iter().collect();
         fields.reverse();
-        fields.sort_by(|a, b| a.0.cmp(&b.0));
+        fields.sort_by(|a, b| a.0.cmp(b.0));
         fields.dedup_by(|a, b| a.0 == b.0);
-        Self(Owned::Object(fields))
+        let list = fields.into_iter().map(|(key, value)| Field::Set(key.into(), value)).collect();
+        Self(Owned::Object(Fields { flat: NOTHING_PARSED.clone(), list }))
     }
 
     /// How many values the document had that this was parsed from.
@@ -250,10 +281,7 @@ impl JsonBuf {
     pub(super) fn insert(&mut self, path: &Path, value: Self) {
         match self.parent(path) {
             Some((Owned::List(items), &Segment::Index(index))) => items.insert(index.min(items.len()), value),
-            Some((Owned::Object(fields), Segment::Key(key))) => match position(fields, key) {
-                Ok(index) => fields[index].1 = value,
-                Err(index) => fields.insert(index, (key.as_ref().into(), value)),
-            },
+            Some((Owned::Object(fields), Segment::Key(key))) => fields.insert(key, value),
             _ => {}
         }
     }
@@ -267,7 +295,7 @@ impl JsonBuf {
     pub(super) fn remove(&mut self, path: &Path) {
         match self.parent(path) {
             Some((Owned::List(items), &Segment::Index(index))) if index < items.len() => drop(items.remove(index)),
-            Some((Owned::Object(fields), Segment::Key(key))) => fields.retain(|(own, _)| **own != **key),
+            Some((Owned::Object(fields), Segment::Key(key))) => fields.remove(key),
             _ => {}
         }
     }
@@ -281,18 +309,18 @@ impl JsonBuf {
     fn child_mut(&mut self, segment: &Segment) -> Option<&mut Self> {
         match (self.open(), segment) {
             (Owned::List(items), Segment::Index(index)) => items.get_mut(*index),
-            (Owned::Object(fields), Segment::Key(key)) => position(fields, key).ok().map(|index| &mut fields[index].1),
+            (Owned::Object(fields), Segment::Key(key)) => fields.get_mut(key),
             _ => None,
         }
     }
 
     /// Gives a parsed list or object children of its own, which stay as they were parsed.
     fn open(&mut self) -> &mut Owned {
-        let view = self.view();
-        match self.0 {
-            Owned::Parsed(_, Slot::List(_)) => self.0 = Owned::List(view.items().map(Json::to_buf).collect()),
-            Owned::Parsed(_, Slot::Object(_)) => {
-                self.0 = Owned::Object(view.entries().map(|(key, value)| (key.into(), value.to_buf())).collect());
+        match &self.0 {
+            Owned::Parsed(_, Slot::List(_)) => self.0 = Owned::List(self.view().items().map(Json::to_buf).collect()),
+            Owned::Parsed(flat, Slot::Object(span)) => {
+                let list = flat.children(*span).iter().copied().map(Field::Untouched).collect();
+                self.0 = Owned::Object(Fields { flat: flat.clone(), list });
             }
             _ => {}
         }
@@ -300,8 +328,42 @@ impl JsonBuf {
     }
 }
 
-fn position(fields: &[Field], key: &str) -> Result<usize, usize> {
-    fields.binary_search_by(|(own, _)| (**own).cmp(key))
+impl Fields {
+    fn entry(&self, index: usize) -> (&str, Json<'_>) {
+        match &self.list[index] {
+            Field::Untouched(node) => Json::of_node(&self.flat, node),
+            Field::Set(key, value) => (key, value.view()),
+        }
+    }
+
+    fn position(&self, key: &str) -> Result<usize, usize> {
+        self.list.binary_search_by(|field| match field {
+            Field::Untouched(node) => compare(self.flat.bytes(node.key), key.as_bytes()),
+            Field::Set(own, _) => compare(own.as_bytes(), key.as_bytes()),
+        })
+    }
+
+    fn get_mut(&mut self, key: &str) -> Option<&mut JsonBuf> {
+        let index = self.position(key).ok()?;
+        if let Field::Untouched(_) = self.list[index] {
+            self.list[index] = Field::Set(key.into(), self.entry(index).1.to_buf());
+        }
+        if let Field::Set(_, value) = &mut self.list[index] { Some(value) } else { None }
+    }
+
+    fn insert(&mut self, key: &str, value: JsonBuf) {
+        let field = Field::Set(key.into(), value);
+        match self.position(key) {
+            Ok(index) => self.list[index] = field,
+            Err(index) => self.list.insert(index, field),
+        }
+    }
+
+    fn remove(&mut self, key: &str) {
+        if let Ok(index) = self.position(key) {
+            self.list.remove(index);
+        }
+    }
 }
 
 impl From<&Value> for JsonBuf {

@@ -5,12 +5,13 @@
 //! Invariant: the children of a list or an object are next to each other, and those of an object are in
 //! order of their keys, each of which is there once.
 
-use std::ops::Range;
+use std::{cmp::Ordering, ops::Range};
 
 #[derive(Debug, Default)]
 pub(super) struct Flat {
     pub text: String,
     pub nodes: Vec<Node>,
+    pub longest_key: usize,
 }
 
 /// A field of an object, or with an empty key, an item of a list.
@@ -71,6 +72,11 @@ impl Flat {
         Span::new(start, self.text.len())
     }
 
+    pub fn push_key(&mut self, key: &str) -> Span {
+        self.longest_key = self.longest_key.max(key.len());
+        self.push_str(key)
+    }
+
     pub fn push_list(&mut self, items: &[Node]) -> Slot {
         let start = self.nodes.len();
         self.nodes.extend_from_slice(items);
@@ -79,14 +85,23 @@ impl Flat {
 
     /// Of a key that is given twice, the last counts, as it does in Go and in `Value`.
     pub fn push_object(&mut self, fields: &mut [Node]) -> Slot {
-        fields.sort_by(|a, b| self.bytes(a.key).cmp(self.bytes(b.key)));
+        fields.sort_by(|a, b| compare(self.bytes(a.key), self.bytes(b.key)));
         let start = self.nodes.len();
         for (index, field) in fields.iter().enumerate() {
-            let is_repeated = fields.get(index + 1).is_some_and(|next| self.bytes(next.key) == self.bytes(field.key));
-            if !is_repeated {
+            let next = fields.get(index + 1);
+            if next.is_none_or(|next| !is_same(self.bytes(next.key), self.bytes(field.key))) {
                 self.nodes.push(*field);
             }
         }
         Slot::Object(Span::new(start, self.nodes.len()))
     }
+}
+
+/// Most keys differ in their first byte, and looking at that saves a call of `memcmp`.
+pub(super) fn compare(a: &[u8], b: &[u8]) -> Ordering {
+    a.first().cmp(&b.first()).then_with(|| a.cmp(b))
+}
+
+pub(super) fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.first() == b.first() && a == b
 }

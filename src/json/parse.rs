@@ -49,8 +49,8 @@ pub(crate) fn parse_stored(text: &str) -> Result<JsonBuf, Unreadable> {
 impl<'de> de::Deserialize<'de> for JsonBuf {
     fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut parser = Parser::new(ORDINARY_TEXT, MAX_VALUES);
-        let root = parser.root().deserialize(deserializer)?;
-        Ok(Self::parsed(parser.flat, root))
+        parser.root().deserialize(deserializer)?;
+        Ok(parser.finish())
     }
 }
 
@@ -67,19 +67,24 @@ struct Parser {
 
 impl Parser {
     fn new(text_size: usize, max_values: usize) -> Self {
-        let flat = Flat { text: String::with_capacity(text_size), nodes: Vec::with_capacity(ORDINARY_VALUES) };
+        let text = String::with_capacity(text_size);
+        let flat = Flat { text, nodes: Vec::with_capacity(ORDINARY_VALUES), longest_key: 0 };
         Self { flat, open: Vec::with_capacity(64), values: 0, max_values, skips_deep_values: false, trail: Vec::new() }
     }
 
     fn root(&mut self) -> AnyValue<'_> {
-        AnyValue { parser: self, depth: 0, is_metadata: false }
+        AnyValue { parser: self, key: Span::default(), depth: 0, is_metadata: false }
+    }
+
+    fn finish(mut self) -> JsonBuf {
+        let root = self.open.pop().map_or(Slot::Null, |root| root.value);
+        JsonBuf::parsed(self.flat, root)
     }
 
     fn parse(mut self, text: &str) -> Result<JsonBuf, Unreadable> {
         let mut deserializer = serde_json::Deserializer::from_str(text);
-        let root = self.root().deserialize(&mut deserializer);
-        match root.and_then(|root| deserializer.end().map(|()| root)) {
-            Ok(root) => Ok(JsonBuf::parsed(self.flat, root)),
+        match self.root().deserialize(&mut deserializer).and_then(|()| deserializer.end()) {
+            Ok(()) => Ok(self.finish()),
             Err(error) => {
                 // The first few steps say where to look; a hundred would hide the reason.
                 let path = Path(self.trail.into_iter().rev().take(10).collect());
@@ -91,72 +96,86 @@ impl Parser {
     }
 }
 
+/// Reads one value, and adds it to the list or object that is open.
 struct AnyValue<'a> {
     parser: &'a mut Parser,
-    depth: usize,
+    key: Span,
+    depth: u32,
     is_metadata: bool,
 }
 
 impl AnyValue<'_> {
-    fn child(&mut self, is_metadata: bool) -> AnyValue<'_> {
-        AnyValue { parser: self.parser, depth: self.depth + 1, is_metadata }
+    fn child(&mut self, key: Span, is_metadata: bool) -> AnyValue<'_> {
+        AnyValue { parser: self.parser, key, depth: self.depth + 1, is_metadata }
+    }
+
+    fn push<E>(self, value: Slot) -> Result<(), E> {
+        self.parser.open.push(Node { key: self.key, value });
+        Ok(())
+    }
+
+    #[cold]
+    fn past_a_limit<'de, D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if self.depth as usize <= MAX_DEPTH {
+            return Err(de::Error::custom(format!("takes the object past {} values", self.parser.max_values)));
+        }
+        if !self.parser.skips_deep_values {
+            return Err(de::Error::custom(format!("is nested more than {MAX_DEPTH} levels deep")));
+        }
+        deserializer.deserialize_ignored_any(IgnoredAny)?;
+        self.push(Slot::Null)
     }
 }
 
 impl<'de> DeserializeSeed<'de> for AnyValue<'_> {
-    type Value = Slot;
+    type Value = ();
 
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Slot, D::Error> {
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         self.parser.values += 1;
-        if self.depth > MAX_DEPTH && self.parser.skips_deep_values {
-            return deserializer.deserialize_ignored_any(IgnoredAny).map(|_| Slot::Null);
-        }
-        if self.depth > MAX_DEPTH {
-            return Err(de::Error::custom(format!("is nested more than {MAX_DEPTH} levels deep")));
-        }
-        if self.parser.values > self.parser.max_values {
-            return Err(de::Error::custom(format!("takes the object past {} values", self.parser.max_values)));
+        if self.depth as usize > MAX_DEPTH || self.parser.values > self.parser.max_values {
+            return self.past_a_limit(deserializer);
         }
         deserializer.deserialize_any(self)
     }
 }
 
 impl<'de> Visitor<'de> for AnyValue<'_> {
-    type Value = Slot;
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("any JSON value")
     }
 
-    fn visit_unit<E>(self) -> Result<Slot, E> {
-        Ok(Slot::Null)
+    fn visit_unit<E>(self) -> Result<(), E> {
+        self.push(Slot::Null)
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Slot, E> {
-        Ok(Slot::Bool(value))
+    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
+        self.push(Slot::Bool(value))
     }
 
-    fn visit_i64<E>(self, value: i64) -> Result<Slot, E> {
-        Ok(Slot::Signed(value.to_ne_bytes()))
+    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
+        self.push(Slot::Signed(value.to_ne_bytes()))
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<Slot, E> {
-        Ok(Slot::Unsigned(value.to_ne_bytes()))
+    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
+        self.push(Slot::Unsigned(value.to_ne_bytes()))
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<Slot, E> {
-        Ok(Slot::Float(value.to_ne_bytes()))
+    fn visit_f64<E>(self, value: f64) -> Result<(), E> {
+        self.push(Slot::Float(value.to_ne_bytes()))
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Slot, E> {
-        Ok(Slot::String(self.parser.flat.push_str(value)))
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        let text = self.parser.flat.push_str(value);
+        self.push(Slot::String(text))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<Slot, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<(), A::Error> {
         let first = self.parser.open.len();
         for index in 0.. {
-            match access.next_element_seed(self.child(false)) {
-                Ok(Some(value)) => self.parser.open.push(Node { key: Span::default(), value }),
+            match access.next_element_seed(self.child(Span::default(), false)) {
+                Ok(Some(())) => {}
                 Ok(None) => break,
                 Err(error) => {
                     self.parser.trail.push(Segment::Index(index));
@@ -166,10 +185,10 @@ impl<'de> Visitor<'de> for AnyValue<'_> {
         }
         let list = self.parser.flat.push_list(&self.parser.open[first..]);
         self.parser.open.truncate(first);
-        Ok(list)
+        self.push(list)
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Slot, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<(), A::Error> {
         let first = self.parser.open.len();
         while let Some(key) = access.next_key_seed(Key(&mut self.parser.flat))? {
             if self.is_metadata && self.parser.flat.str(key) == "managedFields" {
@@ -177,17 +196,14 @@ impl<'de> Visitor<'de> for AnyValue<'_> {
                 continue;
             }
             let is_metadata = self.depth == 0 && self.parser.flat.str(key) == "metadata";
-            match access.next_value_seed(self.child(is_metadata)) {
-                Ok(value) => self.parser.open.push(Node { key, value }),
-                Err(error) => {
-                    self.parser.trail.push(Segment::Key(self.parser.flat.str(key).to_owned().into()));
-                    return Err(error);
-                }
+            if let Err(error) = access.next_value_seed(self.child(key, is_metadata)) {
+                self.parser.trail.push(Segment::Key(self.parser.flat.str(key).to_owned().into()));
+                return Err(error);
             }
         }
         let object = self.parser.flat.push_object(&mut self.parser.open[first..]);
         self.parser.open.truncate(first);
-        Ok(object)
+        self.push(object)
     }
 }
 
@@ -209,7 +225,7 @@ impl Visitor<'_> for Key<'_> {
     }
 
     fn visit_str<E>(self, key: &str) -> Result<Span, E> {
-        Ok(self.0.push_str(key))
+        Ok(self.0.push_key(key))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The place of a field in an object, for messages and for patches.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, fmt::Write};
 
 use super::quote::clip;
 
@@ -50,8 +50,10 @@ impl Path {
         for segment in &self.0 {
             pointer.push('/');
             match segment {
-                Segment::Index(index) => pointer.push_str(&index.to_string()),
-                Segment::Key(key) if key.contains(['~', '/']) => {
+                Segment::Index(index) => {
+                    let _ = write!(pointer, "{index}");
+                }
+                Segment::Key(key) if key.bytes().any(|byte| matches!(byte, b'~' | b'/')) => {
                     pointer.push_str(&key.replace('~', "~0").replace('/', "~1"));
                 }
                 Segment::Key(key) => pointer.push_str(key),

@@ -11,7 +11,7 @@ pub(crate) struct NotText {
 /// UTF-8, or what a byte order mark says. Neither YAML nor JSON allows a NUL.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed || text.contains('\0') {
+    if is_malformed || memchr::memchr(0, text.as_bytes()).is_some() {
         let line = text.lines().take_while(|line| !line.contains(['\0', char::REPLACEMENT_CHARACTER])).count() + 1;
         return Err(NotText { line });
     }

@@ -33,6 +33,9 @@ pub(crate) type Excess = (Path, String);
 /// Checks a pod, or all of a pool but its templates.
 pub(crate) fn check(object: Json<'_>) -> Result<(), Excess> {
     check_pod(object)?;
+    if object.is_surely_within(MAX_ENTRIES, MAX_NAME) {
+        return Ok(());
+    }
     let mut entries = 0;
     for part in ["metadata", "spec"] {
         count_entries(object.get(part), false, &mut entries).map_err(|excess| within(part.into(), excess))?;

@@ -159,6 +159,7 @@ impl Shape {
                     descend(*shape, item, &|| Segment::Index(index));
                 }
             }
+            Text if value.as_str().is_some() => {}
             _ => faults.extend(self.fault(value).map(|fault| (Path::default(), fault))),
         }
     }
