@@ -1,6 +1,6 @@
 //! The `poolgate` binary.
 
-// Parsing JSON is mostly small allocations, which mimalloc makes cheaper than the system's allocator.
+// A review makes many small allocations, which mimalloc makes cheaper than the system's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

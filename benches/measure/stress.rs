@@ -67,6 +67,7 @@ fn hostile_shapes() {
             let reply = server.post(case.path, &case.body);
             let verdict = match reply.code {
                 503 => "told to try again",
+                413 if case.body.len() > 32 << 20 => "refused",
                 _ if reply.json()["response"]["allowed"] == true => "admitted",
                 _ => "refused",
             };

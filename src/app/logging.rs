@@ -12,8 +12,17 @@ use std::{
 
 use clap::ValueEnum;
 use parking_lot::Mutex;
-use tracing::{Metadata, level_filters::LevelFilter};
-use tracing_subscriber::{filter::filter_fn, fmt, prelude::*};
+use serde::{Serializer, ser::SerializeMap};
+use tracing::{Event, Metadata, Subscriber, level_filters::LevelFilter};
+use tracing_serde::SerdeMapVisitor;
+use tracing_subscriber::{
+    Layer,
+    filter::filter_fn,
+    fmt,
+    fmt::{format::Writer, time::FormatTime},
+    layer::Context,
+    prelude::*,
+};
 
 const FLUSH: Duration = Duration::from_millis(50);
 const MAX_PENDING: usize = 4 << 20;
@@ -50,10 +59,10 @@ pub(crate) fn init(format: Format, level: LevelFilter) -> Guard {
         *event.level() <= level && !LIBRARIES.contains(&source)
     };
     let filter = filter_fn(is_wanted).with_max_level_hint(level);
-    let layer = fmt::layer().with_writer(|| Batch).with_target(false);
+    let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let layer = match format {
-        Format::Text => layer.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).boxed(),
-        Format::Json => layer.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
+        Format::Text => fmt::layer().with_writer(|| Batch).with_target(false).with_ansi(has_colour).boxed(),
+        Format::Json => JsonLines.boxed(),
     };
     // An embedder's own subscriber stays.
     if tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(layer)).is_ok() {
@@ -85,6 +94,32 @@ impl Drop for Guard {
         });
         let _ = flushed.recv_timeout(Duration::from_secs(1));
     }
+}
+
+/// tracing-subscriber's own JSON goes through `fmt::Write` in tiny pieces, and checks each for UTF-8.
+struct JsonLines;
+
+impl<S: Subscriber> Layer<S> for JsonLines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        if let Ok(line) = json_line(event) {
+            let _ = Batch.write(&line);
+        }
+    }
+}
+
+fn json_line(event: &Event<'_>) -> serde_json::Result<Vec<u8>> {
+    let mut timestamp = String::with_capacity(32);
+    let _ = fmt::time::SystemTime.format_time(&mut Writer::new(&mut timestamp));
+    let mut line = Vec::with_capacity(512);
+    let mut serializer = serde_json::Serializer::new(&mut line);
+    let mut fields = serializer.serialize_map(None)?;
+    fields.serialize_entry("timestamp", &timestamp)?;
+    fields.serialize_entry("level", event.metadata().level().as_str())?;
+    let mut visitor = SerdeMapVisitor::new(fields);
+    event.record(&mut visitor);
+    visitor.finish()?;
+    line.push(b'\n');
+    Ok(line)
 }
 
 struct Batch;

@@ -1,12 +1,13 @@
 //! Reads a request's body within limits on its size, its time, and the bytes of all bodies at once.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, HttpBody},
     http::StatusCode,
 };
 use http_body_util::BodyExt;
+use memmap2::MmapMut;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
@@ -17,8 +18,6 @@ const MAX_BODY: usize = 32 << 20;
 const MAX_IN_FLIGHT: usize = 128 << 20;
 /// This much of each body is outside the budget, so that large ones cannot starve ordinary ones.
 const ALLOWANCE: usize = 64 << 10;
-/// Each buffer that a body outgrows stays resident for a while, outside the budget. So they are few and small.
-const GROWTH: usize = 8;
 const READ: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -46,11 +45,26 @@ impl BodyError {
 
 pub(super) struct Budget(Arc<Semaphore>);
 
-/// A body, which counts against the budget until it is dropped.
-#[derive(Default)]
-pub(super) struct Buffered {
-    pub bytes: Vec<u8>,
-    charge: Option<OwnedSemaphorePermit>,
+pub(super) enum Buffered {
+    Small(Vec<u8>),
+    /// The allocator keeps what is freed for a while, outside the budget. Mapped pages are taken as they are
+    /// written, and given back on drop, as the charge is.
+    Large {
+        pages: MmapMut,
+        length: usize,
+        charge: OwnedSemaphorePermit,
+    },
+}
+
+impl Deref for Buffered {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Small(bytes) => bytes,
+            Self::Large { pages, length, .. } => &pages[..*length],
+        }
+    }
 }
 
 impl Default for Budget {
@@ -75,31 +89,39 @@ impl Budget {
             .ok()
             .filter(|&size| size <= MAX_BODY)
             .ok_or(BodyError::TooLarge)?;
-        let mut buffered = Buffered { bytes: Vec::with_capacity(announced.min(ALLOWANCE)), charge: None };
+        let mut buffered = Buffered::Small(Vec::with_capacity(announced.min(ALLOWANCE)));
         while let Some(frame) = body.frame().await {
-            let Ok(data) = frame.map_err(BodyError::Broken)?.into_data() else { continue };
-            let length = buffered.bytes.len() + data.len();
-            if length > MAX_BODY {
-                return Err(BodyError::TooLarge);
+            if let Ok(data) = frame.map_err(BodyError::Broken)?.into_data() {
+                self.append(&mut buffered, &data)?;
             }
-            if length > buffered.bytes.capacity() {
-                let most = if announced >= length { announced } else { MAX_BODY };
-                self.grow(&mut buffered, (length * GROWTH).min(most))?;
-            }
-            buffered.bytes.extend_from_slice(&data);
         }
         Ok(buffered)
     }
 
-    fn grow(&self, buffered: &mut Buffered, capacity: usize) -> Result<(), BodyError> {
-        let charged = buffered.charge.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let more = capacity.saturating_sub(ALLOWANCE + charged) as u32;
-        let permit = self.0.clone().try_acquire_many_owned(more).map_err(|_| BodyError::Busy)?;
-        match &mut buffered.charge {
-            Some(charge) => charge.merge(permit),
-            None => buffered.charge = Some(permit),
+    fn append(&self, buffered: &mut Buffered, data: &[u8]) -> Result<(), BodyError> {
+        let total = buffered.len() + data.len();
+        if total > MAX_BODY {
+            return Err(BodyError::TooLarge);
         }
-        buffered.bytes.reserve_exact(capacity - buffered.bytes.len());
+        match buffered {
+            Buffered::Small(bytes) if total <= ALLOWANCE => bytes.extend_from_slice(data),
+            Buffered::Small(bytes) => {
+                let charge = self.charge(total - ALLOWANCE)?;
+                let mut pages = MmapMut::map_anon(MAX_BODY).map_err(|_| BodyError::Busy)?;
+                pages[..bytes.len()].copy_from_slice(bytes);
+                pages[bytes.len()..total].copy_from_slice(data);
+                *buffered = Buffered::Large { pages, length: total, charge };
+            }
+            Buffered::Large { pages, length, charge } => {
+                charge.merge(self.charge(data.len())?);
+                pages[*length..total].copy_from_slice(data);
+                *length = total;
+            }
+        }
         Ok(())
+    }
+
+    fn charge(&self, bytes: usize) -> Result<OwnedSemaphorePermit, BodyError> {
+        self.0.clone().try_acquire_many_owned(bytes as u32).map_err(|_| BodyError::Busy)
     }
 }

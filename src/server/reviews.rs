@@ -137,7 +137,7 @@ impl Reviews {
 
     async fn answer(&self, endpoint: &Endpoint, request: Request, deadline: Instant) -> Result<Vec<u8>, Rejection> {
         let body = self.budget.read(request.into_body()).await?;
-        let body = body.bytes.as_slice();
+        let body = &*body;
         // The rarer ways are boxed, so that an ordinary review does not carry their large futures.
         match endpoint {
             Endpoint::Hooks(phase) => {
