@@ -77,8 +77,9 @@ async fn validate(
     }
     let asked = pool.replicas();
     let floor = search::floor(chain, pool, old);
-    let sizing =
-        replica::size(chain, call, pool, old, report).await.map_err(|refusal| refusal.fitting(floor, asked))?;
+    let sizing = replica::check_and_price(chain, call, pool, old, report)
+        .await
+        .map_err(|refusal| refusal.fitting(floor, asked))?;
     let hooks = PoolHooks::validating(chain, old, Some(&sizing));
     if let Err(first) = hooks.run(call, pool, report).await {
         return Err(search::search(&hooks, call, pool, floor, first).await.refusal(asked));

@@ -70,7 +70,7 @@ pub(super) async fn probe_change(chain: &Chain, call: &Call, pool: &Pool, old: O
 pub(super) async fn probe(chain: &Chain, call: &Call, pool: &Pool, old: Option<&Pool>, floor: u32) -> Probe {
     let call = &call.as_dry_run();
     let mut report = Report::default();
-    let sizing = match replica::size(chain, call, pool, old, &mut report).await {
+    let sizing = match replica::check_and_price(chain, call, pool, old, &mut report).await {
         Ok(sizing) => Sizing { grows: true, ..sizing },
         Err(refusal) => return Probe::refused(floor, refusal, report),
     };

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Runs the pod hooks on the pods of `pool`, and prices the first of them.
-pub(super) async fn size(
+pub(super) async fn check_and_price(
     chain: &Chain,
     call: &Call,
     pool: &Pool,
@@ -45,7 +45,7 @@ pub(super) async fn size(
             Some(before) if inherits => Change::Replace(&before.pod),
             _ => Change::Create,
         };
-        after.push(judge(chain, call, pool, planned, change, report).await?);
+        after.push(admit_planned_pod(chain, call, pool, planned, change, report).await?);
     }
 
     let first = |replicas: Vec<Replica>| replicas.into_iter().next().map(Arc::new);
@@ -56,7 +56,7 @@ pub(super) async fn size(
     Ok(sizing)
 }
 
-async fn judge(
+async fn admit_planned_pod(
     chain: &Chain,
     call: &Call,
     pool: &Pool,

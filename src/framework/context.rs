@@ -83,7 +83,7 @@ impl<'a> Context<'a> {
     }
 
     /// Asks for room to be reserved once the whole chain has passed.
-    pub(crate) fn reserve(&mut self, reservation: impl Reserve + 'static) {
+    pub(crate) fn reserve_if_admitted(&mut self, reservation: impl Reserve + 'static) {
         self.output.reservation = Some(Box::new(reservation));
     }
 

@@ -7,6 +7,7 @@ mod host_path;
 mod host_ports;
 mod host_probes;
 mod host_process;
+mod pod_view;
 mod privilege_escalation;
 mod privileged;
 mod proc_mount;
@@ -14,20 +15,19 @@ mod run_as_non_root;
 mod run_as_user;
 mod se_linux;
 mod seccomp;
-mod subject;
 mod sysctls;
 mod volume_types;
 
 use async_trait::async_trait;
+use pod_view::{Findings, Level, PodView, Security};
 use serde::Deserialize;
-use subject::{Findings, Level, Security, Subject};
 
 use crate::{
     framework::{Context, Error, Hook, Hooks, Plugin},
     objects::{Pod, Pool},
 };
 
-type Check = fn(&Subject<'_>, &mut Findings);
+type Check = fn(&PodView<'_>, &mut Findings);
 
 /// Each check with its name and the level from which it applies.
 const CHECKS: &[(&str, Level, Check)] = &[
@@ -62,7 +62,7 @@ impl PodSecurity {
             .containers()
             .map(|own| (own, Security { json: own.view().get("securityContext"), owner: Some(own) }))
             .collect();
-        let subject = Subject {
+        let subject = PodView {
             pod,
             level: self.level,
             spec,

@@ -80,7 +80,7 @@ async fn check(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<
     if let Some(ledger) = cx.handle().service::<Arc<dyn Ledger>>()
         && claim.may_cost()
     {
-        cx.reserve(PendingClaim { ledger: ledger.clone(), claim });
+        cx.reserve_if_admitted(PendingClaim { ledger: ledger.clone(), claim });
     }
     Error::violations(violations)
 }

@@ -1,12 +1,12 @@
 //! `securityContext.appArmorProfile.type` of the pod and of a container: absent, RuntimeDefault or
 //! Localhost. The older annotation: empty, `runtime/default` or `localhost/NAME`.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 use crate::json::Path;
 
 const ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for security in subject.of_pod_and_containers() {
         let profile = security.json.get("appArmorProfile");
         if !profile.is_null() && !matches!(profile.get("type").text(), "RuntimeDefault" | "Localhost") {

@@ -3,7 +3,7 @@
 //! Baseline: `add` holds only what container runtimes grant by default, less NET_RAW.
 //! Restricted: `add` holds only NET_BIND_SERVICE, and `drop` holds ALL.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 use crate::json::quote;
 
 const BASELINE: &[&str] = &[
@@ -23,7 +23,7 @@ const BASELINE: &[&str] = &[
 ];
 const RESTRICTED: &[&str] = &["NET_BIND_SERVICE"];
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     let is_restricted = subject.is_restricted_linux();
     let allowed = if is_restricted { RESTRICTED } else { BASELINE };
     for security in subject.of_containers() {

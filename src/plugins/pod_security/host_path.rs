@@ -1,9 +1,9 @@
 //! `spec.volumes[*].hostPath`: absent.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 use crate::json::Path;
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for (index, volume) in subject.spec.get("volumes").items().enumerate() {
         if !volume.get("hostPath").is_null() {
             findings.add(

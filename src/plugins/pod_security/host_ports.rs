@@ -1,8 +1,8 @@
 //! `ports[*].hostPort` of a container: absent or 0.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     // On the host's network the API server copies containerPort to hostPort, which a template has
     // not been through yet.
     let on_host = subject.spec.get("hostNetwork") == true;

@@ -1,9 +1,9 @@
 //! `httpGet.host` and `tcpSocket.host` in the probes and lifecycle handlers of a container: absent
 //! or empty. The kubelet makes these requests, from the node's network.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for (container, _) in &subject.containers {
         let json = container.view();
         let handlers = [

@@ -17,7 +17,7 @@ pub(super) enum Level {
 }
 
 /// A pod, walked once for all the checks.
-pub(super) struct Subject<'a> {
+pub(super) struct PodView<'a> {
     pub pod: &'a Pod,
     pub level: Level,
     pub spec: Json<'a>,
@@ -38,7 +38,7 @@ impl Security<'_> {
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> PodView<'a> {
     pub fn of_containers(&self) -> impl Iterator<Item = Security<'a>> {
         self.containers.iter().map(|(_, security)| *security)
     }

@@ -1,8 +1,8 @@
 //! `securityContext.allowPrivilegeEscalation` of a container: false.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for security in subject.of_containers() {
         if subject.is_restricted_linux() && security.json.get("allowPrivilegeEscalation") != false {
             findings.add(security.path("allowPrivilegeEscalation"), "must be false");

@@ -1,8 +1,8 @@
 //! `securityContext.runAsNonRoot`: false nowhere, and true for every container, on itself or on the pod.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     let needs_own = subject.shared.json.get("runAsNonRoot").is_null();
     for security in subject.of_pod_and_containers() {
         match security.json.get("runAsNonRoot").as_bool() {

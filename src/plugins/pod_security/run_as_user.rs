@@ -1,8 +1,8 @@
 //! `securityContext.runAsUser` of the pod and of a container: absent, or not 0.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for security in subject.of_pod_and_containers().filter(|security| security.json.get("runAsUser") == 0) {
         findings.add(security.path("runAsUser"), "must not be 0");
     }

@@ -1,11 +1,11 @@
 //! `securityContext.seLinuxOptions` of the pod and of a container: no `user`, no `role`, and a `type`
 //! that is absent or made for containers.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 
 const TYPES: [&str; 4] = ["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for security in subject.of_pod_and_containers() {
         let options = security.json.get("seLinuxOptions");
         let kind = options.get("type").text();

@@ -3,9 +3,9 @@
 //! Baseline: absent, RuntimeDefault or Localhost. Restricted: every container has one, of its own
 //! or from the pod.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     let needs_own = subject.is_restricted_linux() && subject.shared.json.get("seccompProfile").is_null();
     for security in subject.of_pod_and_containers() {
         let profile = security.json.get("seccompProfile");

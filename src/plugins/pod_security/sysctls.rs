@@ -1,6 +1,6 @@
 //! `spec.securityContext.sysctls[*].name`: only those that cannot affect another pod.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 use crate::json::quote;
 
 const SAFE: [&str; 12] = [
@@ -18,7 +18,7 @@ const SAFE: [&str; 12] = [
     "net.ipv4.tcp_wmem",
 ];
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for (index, sysctl) in subject.shared.json.get("sysctls").items().enumerate() {
         if !SAFE.contains(&sysctl.get("name").text()) {
             findings.add(

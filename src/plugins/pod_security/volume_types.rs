@@ -1,6 +1,6 @@
 //! `spec.volumes[*]`: only the types that give no direct access to the node or its network.
 
-use super::subject::{Findings, Subject};
+use super::pod_view::{Findings, PodView};
 use crate::json::Path;
 
 const ALLOWED: [&str; 9] = [
@@ -15,7 +15,7 @@ const ALLOWED: [&str; 9] = [
     "secret",
 ];
 
-pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for (index, volume) in subject.spec.get("volumes").items().enumerate() {
         for (kind, source) in volume.entries() {
             // hostPath has a check of its own, so that one exemption covers it at both levels.

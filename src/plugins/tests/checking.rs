@@ -51,3 +51,20 @@ fn pool_spec_names_the_field_at_fault() {
         gate.create(&with(&good, &change)).invalid(expected);
     }
 }
+
+#[test]
+fn pod_security_names_the_field_and_the_check() {
+    let gate = Gate::new("[{name: pod-security, args: {level: baseline}}]");
+    for (spec, field, check) in [
+        ("hostPID: true", "spec.hostPID", "[host-namespaces]"),
+        (
+            "containers: [{name: a, securityContext: {privileged: true}}]",
+            "spec.containers[0].securityContext.privileged",
+            "[privileged]",
+        ),
+    ] {
+        let verdict = gate.create(&pod(spec));
+        verdict.invalid(field);
+        verdict.invalid(check);
+    }
+}
