@@ -18,6 +18,8 @@ const MAX_BODY: usize = 32 << 20;
 const MAX_IN_FLIGHT: usize = 128 << 20;
 /// This much of each body is outside the budget, so that large ones cannot starve ordinary ones.
 const ALLOWANCE: usize = 64 << 10;
+/// The API server sends more than this only by escaping. Parsing such a body can take as much again, twice over.
+pub(super) const HUGE: usize = 8 << 20;
 const READ: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -106,14 +108,14 @@ impl Budget {
         match buffered {
             Buffered::Small(bytes) if total <= ALLOWANCE => bytes.extend_from_slice(data),
             Buffered::Small(bytes) => {
-                let charge = self.charge(total - ALLOWANCE)?;
+                let charge = self.charge(cost(total))?;
                 let mut pages = MmapMut::map_anon(MAX_BODY).map_err(|_| BodyError::Busy)?;
                 pages[..bytes.len()].copy_from_slice(bytes);
                 pages[bytes.len()..total].copy_from_slice(data);
                 *buffered = Buffered::Large { pages, length: total, charge };
             }
             Buffered::Large { pages, length, charge } => {
-                charge.merge(self.charge(data.len())?);
+                charge.merge(self.charge(cost(total) - cost(*length))?);
                 pages[*length..total].copy_from_slice(data);
                 *length = total;
             }
@@ -124,4 +126,9 @@ impl Budget {
     fn charge(&self, bytes: usize) -> Result<OwnedSemaphorePermit, BodyError> {
         self.0.clone().try_acquire_many_owned(bytes as u32).map_err(|_| BodyError::Busy)
     }
+}
+
+/// What a body of this size takes of the budget.
+fn cost(size: usize) -> usize {
+    size.saturating_sub(ALLOWANCE) + 2 * size.saturating_sub(HUGE)
 }

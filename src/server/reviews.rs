@@ -22,7 +22,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    body::{BodyError, Budget},
+    body::{BodyError, Budget, HUGE},
     telemetry,
 };
 use crate::{
@@ -41,10 +41,8 @@ use crate::{
 
 /// Parsing more than this takes over a millisecond.
 const LARGE: usize = 256 << 10;
-/// How many large or costly reviews are judged at once. Each can take tens of MiB.
+/// How many large or costly reviews are judged at once. Each can take tens of MiB. A huge one is judged alone.
 const AT_ONCE: u32 = 2;
-/// The API server sends more than this only by escaping. Such a body is judged alone.
-const HUGE: usize = 8 << 20;
 
 const NOT_FOUND: (StatusCode, &str) = (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate\n");
 
