@@ -15,7 +15,7 @@ use crate::{
     manifest,
     manifest::{Document, FileError},
     objects::API_VERSION,
-    workloads::Workloads,
+    workloads::{WorkloadEntry, Workloads},
 };
 
 const DEFAULT: &str = include_str!("config/default.yaml");
@@ -29,6 +29,8 @@ struct File {
     kind: Option<String>,
     #[serde(default)]
     failure_policy: FailurePolicy,
+    #[serde(default)]
+    workloads: Vec<WorkloadEntry>,
     /// Required, and not null: a file that was cut short must not turn into "admit everything".
     plugins: Vec<PluginEntry>,
 }
@@ -72,6 +74,12 @@ impl Config {
         }
     }
 
+    pub fn workloads(&self) -> Result<Workloads, FileError> {
+        let file: File = self.0.parse()?;
+        Workloads::configure(&file.workloads)
+            .map_err(|(path, fault)| self.0.error(&Path::from("workloads").join(path), fault))
+    }
+
     pub fn build(&self, registry: &Registry, handle: &Handle) -> Result<Manager, FileError> {
         let file: File = self.0.parse()?;
         for (field, given, expected) in [("apiVersion", &file.api_version, API_VERSION), ("kind", &file.kind, "Config")]
@@ -80,13 +88,14 @@ impl Config {
                 return Err(self.0.error(&field.into(), format!("must be {expected}")));
             }
         }
+        let workloads = self.workloads()?;
         let entries = file.plugins.into_iter().enumerate().map(|(index, entry)| {
             entry
-                .build(registry, handle)
+                .build(registry, handle, &workloads)
                 .map_err(|(path, fault)| self.0.error(&Path::from("plugins").index(index).join(path), fault))
         });
         let entries = entries.collect::<Result<_, _>>()?;
-        Ok(Manager { chain: Chain::new(handle.clone(), entries, file.failure_policy, Workloads::default()) })
+        Ok(Manager { chain: Chain::new(handle.clone(), entries, file.failure_policy, workloads) })
     }
 
     /// The config with what it leaves to defaults written out.
@@ -95,12 +104,16 @@ impl Config {
         for (entry, (_, mode)) in plugins.iter_mut().filter_map(Value::as_object_mut).zip(manager.modes()) {
             entry.insert("mode".into(), json!(mode));
         }
-        json!({"apiVersion": API_VERSION, "kind": "Config", "failurePolicy": manager.chain.failure_policy, "plugins": plugins})
+        let mut config = json!({"apiVersion": API_VERSION, "kind": "Config", "failurePolicy": manager.chain.failure_policy, "plugins": plugins});
+        if let Some(workloads) = self.0.value.get("workloads") {
+            config["workloads"] = workloads.clone();
+        }
+        config
     }
 }
 
 impl PluginEntry {
-    fn build(self, registry: &Registry, handle: &Handle) -> Result<Entry, (Path, String)> {
+    fn build(self, registry: &Registry, handle: &Handle, workloads: &Workloads) -> Result<Entry, (Path, String)> {
         let plugin = registry.build(&self.name, handle, &self.args.into()).map_err(|error| match error {
             RegistryError::Args(error) => (Path::from("args").join(error.path), error.message),
             other => ("name".into(), other.to_string()),
@@ -121,7 +134,8 @@ impl PluginEntry {
                 }
             }
         }
-        Ok(Entry { mode: self.mode.unwrap_or_default(), scope: self.r#match, exemptions: self.exemptions, ..entry })
+        let scope = self.r#match.resolve(workloads).map_err(|(path, fault)| (Path::from("match").join(path), fault))?;
+        Ok(Entry { mode: self.mode.unwrap_or_default(), scope, exemptions: self.exemptions, ..entry })
     }
 }
 
@@ -171,6 +185,24 @@ mod tests {
             ),
             ("plugins:\n- name: capacity\n  exemptions: [{checks: [room]}]", "unknown check \"room\""),
             ("plugins:\n- name: images\n  match: {namespaces: ['*-prod']}", "may have a * only at its end"),
+            ("plugins:\n- name: images\n  match: {workloads: [kubernets]}", "match.workloads[0]: unknown workload"),
+            (
+                "plugins: []\nworkloads:\n- {name: kubernets, scope: all}",
+                "line 3: workloads[0].apiVersion: is required",
+            ),
+            ("plugins: []\nworkloads:\n- {name: kruise, scope: every}", "line 3: workloads[0].scope"),
+            (
+                "plugins: []\nworkloads:\n- {name: kruise}\n- {name: kruise}",
+                "line 4: workloads[1].name: \"kruise\" is listed twice",
+            ),
+            (
+                "plugins: []\nworkloads:\n- {name: a, apiVersion: a.io/v1, kind: A, resource: as, template: 'spec.pods[0]'}",
+                "workloads[0].template: must be field names",
+            ),
+            (
+                "plugins: []\nworkloads:\n- {name: a, apiVersion: apps/v1, kind: Deployment, resource: deployments, template: x}",
+                "workloads[0].kind: is one of kubernetes already",
+            ),
             ("kind: Config", "missing field `plugins`"),
             ("plugins:", "line 1: plugins: invalid type: null"),
             ("kind: Pod\nplugins: []", "line 1: kind: must be Config"),

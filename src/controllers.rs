@@ -11,6 +11,7 @@ pub(crate) mod pools;
 mod supervise;
 mod task_per_object;
 pub(crate) mod webhooks;
+pub(crate) mod workloads;
 
 use supervise::supervise;
 pub(crate) use supervise::supervised;

@@ -12,7 +12,7 @@ mod reserve;
 mod sizing;
 mod violation;
 
-pub(crate) use call::{Attempt, Call, DEFAULT_TIMEOUT, Purpose};
+pub(crate) use call::{Accounts, Attempt, Call, DEFAULT_TIMEOUT, Purpose};
 pub use context::Context;
 pub(crate) use context::Output;
 pub(crate) use error::Cause;

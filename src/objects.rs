@@ -4,6 +4,7 @@ pub(crate) mod duration;
 pub(crate) mod image;
 mod kind;
 mod labels;
+mod layout;
 pub(crate) mod limits;
 mod name;
 mod node;
@@ -13,17 +14,21 @@ mod pod_summary;
 mod pool;
 pub(crate) mod selector;
 pub(crate) mod shape;
+mod sources;
 mod stored;
 pub(crate) mod typed;
 
 pub use kind::Kind;
-pub(crate) use kind::{API_VERSION, is_cluster_scoped};
-pub(crate) use labels::{ENFORCE_LABEL, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, excluded_namespaces};
+pub(crate) use kind::{API_VERSION, group_of, is_cluster_scoped};
+pub(crate) use labels::{
+    ENFORCE_LABEL, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, WARM_POOL_LABEL, excluded_namespaces, name_hash,
+};
+pub(crate) use layout::{Count, Layout, Membership, SANDBOX_POOL};
 pub(crate) use name::{is_dns_label, is_dns_name, is_path_segment};
 pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT, Taint};
 pub(crate) use outline::Outline;
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_summary::PodSummary;
 pub use pool::Pool;
-pub(crate) use pool::{Layout, SANDBOX_POOL};
+pub(crate) use sources::{Elsewhere, Sources};
 pub(crate) use stored::{Key, Stored};

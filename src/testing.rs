@@ -1,6 +1,7 @@
 //! What the unit tests share: a chain over a few objects, and the API server's part of a request.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::core::{ApiResource, GroupVersionKind};
 use proptest::test_runner::{Config as Cases, RngSeed};
 use serde_json::{Value, json};
 
@@ -124,7 +125,7 @@ fn name_resource(request: &mut Value) {
     let kind = object["kind"].as_str().unwrap();
     let mut whole = json!({
         "kind": {"group": group, "version": version, "kind": kind},
-        "resource": {"group": group, "version": version, "resource": format!("{}s", kind.to_lowercase())},
+        "resource": {"group": group, "version": version, "resource": ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural},
         "name": object["metadata"]["name"],
         "namespace": object["metadata"]["namespace"],
     });

@@ -15,7 +15,7 @@ replicas: 2
 
 # The config file, without apiVersion and kind. Empty means the built-in chain, which
 # `poolgate print config` shows. Anything else replaces that chain, and must have `plugins`.
-# Running replicas reload a changed config.
+# Running replicas reload a changed config. The ClusterRole may read each kind in `workloads`.
 config: {}
 #  failurePolicy: Fail
 #  plugins:

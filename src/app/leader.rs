@@ -16,6 +16,7 @@ use crate::{
         pools::PoolController,
         supervised,
         webhooks::{WebhookController, entries::Target},
+        workloads::WorkloadAccess,
     },
     engine::Manager,
     jsonnet::Admissions,
@@ -82,6 +83,8 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
     let counter =
         QuotaController { client: client.clone(), manager: manager.clone(), reservation_ttl: settings.reservation_ttl };
     let mut all = vec![supervised("quota", counter, QuotaController::run)];
+    let access = WorkloadAccess { client: client.clone(), manager: manager.clone() };
+    all.push(supervised("workloads", access, WorkloadAccess::run));
     if let Some(target) = parts.target.clone() {
         let webhooks = WebhookController {
             client: client.clone(),

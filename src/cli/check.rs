@@ -1,6 +1,9 @@
 //! `poolgate check`: the server's engine, on files.
 
-use std::{collections::HashSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
@@ -21,14 +24,14 @@ use crate::{
     jsonnet::Admissions,
     manifest,
     manifest::{Document, FileError},
-    objects::API_VERSION,
+    objects::{API_VERSION, Stored},
     review::{Denial, Reason},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  helm template . | poolgate check --config poolgate.yaml -")]
 pub(super) struct Args {
-    /// Files or folders of YAML or JSON, or - for standard input. Admissions and quotas among them apply to the rest
+    /// Files or folders of YAML or JSON, or - for standard input. Admissions, quotas and templates among them apply to the rest
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -63,17 +66,26 @@ impl Args {
             .iter()
             .flatten()
             .filter(|document| is_admission(document) || SETTINGS.contains(&text(&document.value["kind"])));
-        // A pool that is being checked takes the place of its stored version, or it would count twice.
-        let pool = |document| {
-            offline::complete(document, namespace)
-                .ok()
-                .filter(|object| object["kind"] == "SandboxPool")
-                .map(|pool| Outcome::subject(&pool))
+        let config = Config::load(policy.config.as_deref())?;
+        let workloads = config.workloads()?;
+        let workload = |document: &Document| {
+            let workload = workloads.by_type(text(&document.value["apiVersion"]), text(&document.value["kind"]))?;
+            let object = offline::complete(document, namespace).ok()?;
+            Some((workload, (workload.kind().group(), Outcome::subject(&object))))
         };
-        let replaced: HashSet<_> = inputs.iter().flatten().filter_map(pool).collect();
-        let others = objects.iter().filter(|document| pool(document).is_none_or(|pool| !replaced.contains(&pool)));
-        let handle = offline::handle(others.chain(policies), namespace)?;
-        let manager = chain::start(&Config::load(policy.config.as_deref())?, registry, &handle).await?;
+        // A workload that is being checked takes the place of its stored version, or it would count twice.
+        let mut replaced = HashSet::new();
+        let mut referable = BTreeMap::new();
+        for document in inputs.iter().flatten() {
+            let Some((workload, id)) = workload(document) else { continue };
+            if workload.is_referable && Stored::from_value(&document.value).is_ok() {
+                referable.insert(id.clone(), document);
+            }
+            replaced.insert(id);
+        }
+        let others = objects.iter().filter(|document| workload(document).is_none_or(|(_, id)| !replaced.contains(&id)));
+        let handle = offline::handle(others.chain(policies).chain(referable.into_values()), namespace)?;
+        let manager = chain::start(&config, registry, &handle).await?;
         let admissions = Admissions::new(handle, &policy.poolgate_namespace, 2);
         let admission = OfflineAdmission {
             manager: &manager,
@@ -125,8 +137,9 @@ impl Args {
             ))?;
         }
         let mut result = outcome.json(object);
-        (result["file"], result["document"], result["line"]) =
-            (json!(document.file), json!(document.number), json!(document.line(&Path::default())));
+        result["file"] = json!(document.file);
+        result["document"] = json!(document.number);
+        result["line"] = json!(document.line(&Path::default()));
         Ok(result)
     }
 }
@@ -140,7 +153,9 @@ async fn judge(
 ) -> Result<(Value, Outcome), FileError> {
     let is_review = document.value["kind"] == "AdmissionReview"
         || (document.value["kind"].is_null() && !document.value["request"].is_null());
-    let review = if is_review { document.value.clone() } else { creation(offline::complete(document, namespace)?) };
+    let workloads = &admission.manager.chain.workloads;
+    let review =
+        if is_review { document.value.clone() } else { creation(offline::complete(document, namespace)?, workloads) };
     let request = &review["request"];
     if !request.is_object() {
         return Err(document.error(&"request".into(), "must be an object"));

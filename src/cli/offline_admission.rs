@@ -16,6 +16,7 @@ use crate::{
     json::{apply_patch, text},
     jsonnet::{Admissions, matching},
     review::{Denial, Response, Review},
+    workloads::Workloads,
 };
 
 pub(super) struct OfflineAdmission<'a> {
@@ -35,11 +36,14 @@ pub(super) struct Outcome {
 }
 
 /// The review that a dry run of creating `object` would bring.
-pub(super) fn creation(object: Value) -> Value {
+pub(super) fn creation(object: Value, workloads: &Workloads) -> Value {
     let api_version = text(&object["apiVersion"]);
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let kind = text(&object["kind"]);
-    let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
+    let plural = match workloads.by_kind(group, version, kind) {
+        Some(workload) => workload.kind().plural.to_owned(),
+        None => ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural,
+    };
     let namespace = text(&object["metadata"][if kind == "Namespace" { "name" } else { "namespace" }]);
     json!({"request": {
         "uid": "offline",

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
     controllers::Extensions,
-    exit::{DENIED, SUCCESS},
+    exit::{DENIED, SUCCESS, complain},
     offline_admission::Outcome,
     output,
     output::{Colour, Format, paint, safe},
@@ -18,8 +18,9 @@ use crate::{
     crds::policy::Mode,
     engine::Probe,
     framework::Registry,
-    json::JsonBuf,
-    objects::{Kind, Pool, is_dns_name},
+    json::{JsonBuf, Object, text},
+    objects::{Kind, Pool, Stored, is_dns_name},
+    workloads::Workload,
 };
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ use crate::{
     after_help = "Examples:\n  poolgate probe pool.yaml --objects cluster/\n  poolgate probe agents -n team-a --replicas 500"
 )]
 pub(super) struct Args {
-    /// A file that holds SandboxPools (- for standard input), or the name of a pool in the cluster
+    /// A file that holds workloads (- for standard input), or one in the cluster: KIND/NAME, or a SandboxPool's NAME
     #[arg(value_name = "FILE|NAME")]
     pool: PathBuf,
     /// How many replicas to ask for [default: the pool's own]
@@ -45,8 +46,10 @@ impl Args {
         let (targets, mut failures) = self.targets.open(registry, extensions).await?;
         let mut answers = Vec::new();
         let mut all_fit = true;
-        for pool in self.pools(&targets[0]).await? {
-            let pool = pool.with_replicas(self.replicas.unwrap_or(pool.replicas()));
+        for mut pool in self.pools(&targets).await? {
+            if let Some(replicas) = self.replicas {
+                pool = pool.with_replicas(replicas);
+            }
             let first = answers.len();
             for target in &targets {
                 answers.extend(failures.note(target.cluster.as_deref(), Answer::find(target, pool.clone()).await)?);
@@ -62,38 +65,79 @@ impl Args {
         Ok(if all_fit { SUCCESS } else { DENIED })
     }
 
-    async fn pools(&self, target: &Target) -> Result<Vec<Pool>> {
-        let namespace = target.namespace(&self.targets.policy);
-        let given = self.pool.to_string_lossy();
-        let name = ["sandboxpool/", "sandboxpools/", "sbp/"]
-            .iter()
-            .find_map(|prefix| given.strip_prefix(prefix))
-            .unwrap_or(&given);
-        if !self.pool.is_file() && is_dns_name(name) {
-            match target.manager.handle().get(Kind::POOL, namespace, name).await? {
-                Some(pool) => return Ok(vec![pool.into()]),
-                None if self.pool.is_dir() => {}
-                None => bail!("{given} is neither a file nor a SandboxPool in the namespace {namespace}"),
-            }
-        }
-        let workload = target.manager.chain.workloads.fallback();
+    /// What asks for pods. A SandboxEnv stands for its members.
+    async fn pools(&self, targets: &[Target]) -> Result<Vec<Pool>> {
+        let written = match self.stored(&targets[0]).await? {
+            Some(stored) => vec![stored],
+            None => self.read(targets)?,
+        };
         let mut pools = Vec::new();
-        for document in offline::read(std::slice::from_ref(&self.pool))?
-            .iter()
-            .filter(|document| document.value["kind"] == Kind::POOL.name)
-        {
-            let pool = JsonBuf::from(&document.value);
-            if let Some((path, fault)) = workload
-                .check_limits(pool.view())
-                .err()
-                .or_else(|| workload.check_types(pool.view()).into_iter().next())
-            {
-                return Err(document.error(&path, fault).into());
+        for pool in written {
+            if pool.replicas_path().is_some() || pool.layout().count.default > 0 {
+                pools.push(pool);
+            } else if targets[0].manager.chain.workloads.of(&pool).is_namespaced {
+                let members = targets[0].manager.members(&pool).await;
+                members.warnings.iter().for_each(|warning| complain(warning));
+                pools.extend(members.list.filter(|member| member.cluster.is_some()).map(|member| member.pool));
             }
-            pools.push(Pool::from(offline::complete(document, namespace)?));
         }
         if pools.is_empty() {
-            bail!("{given} holds no SandboxPool");
+            bail!("{} holds no SandboxPool, nor any other workload that asks for pods", self.pool.display());
+        }
+        Ok(pools)
+    }
+
+    /// `None` if the argument names a file.
+    async fn stored(&self, target: &Target) -> Result<Option<Pool>> {
+        let given = self.pool.to_string_lossy();
+        let (kind, name) = given.split_once('/').unwrap_or(("sbp", &given));
+        let is_named = |workload: &&Workload| match kind {
+            "sbp" => workload.kind() == Kind::POOL,
+            _ => workload.kind().plural == kind || workload.kind().name.eq_ignore_ascii_case(kind),
+        };
+        let versions: Vec<_> = target.manager.chain.workloads.iter().filter(is_named).collect();
+        if self.pool.is_file() || versions.is_empty() || !is_dns_name(name) {
+            return Ok(None);
+        }
+        let namespace = target.namespace(&self.targets.policy);
+        for workload in &versions {
+            if let Some(object) = target.manager.handle().get(workload.kind(), namespace, name).await? {
+                return Ok(Some(workload.pool(object)));
+            }
+        }
+        ensure!(
+            self.pool.is_dir(),
+            "{given} is neither a file nor a {} in the namespace {namespace}",
+            versions[0].kind()
+        );
+        Ok(None)
+    }
+
+    /// The templates among them take the place of those in each cluster.
+    fn read(&self, targets: &[Target]) -> Result<Vec<Pool>> {
+        let namespace = targets[0].namespace(&self.targets.policy);
+        let mut pools = Vec::new();
+        for document in offline::read(std::slice::from_ref(&self.pool))? {
+            let api_version = text(&document.value["apiVersion"]);
+            let kind = text(&document.value["kind"]);
+            let Some(workload) = targets[0].manager.chain.workloads.by_type(api_version, kind) else {
+                // This refuses a SandboxPool with a slip in its apiVersion.
+                if kind == Kind::POOL.name {
+                    offline::complete(&document, namespace)?;
+                }
+                continue;
+            };
+            let given = JsonBuf::from(&document.value);
+            let excess = workload.check_limits(given.view()).err();
+            if let Some((path, fault)) = excess.or_else(|| workload.check_types(given.view()).into_iter().next()) {
+                return Err(document.error(&path, fault).into());
+            }
+            let object = offline::complete(&document, namespace)?;
+            for target in targets.iter().filter(|_| workload.is_referable) {
+                let cache = target.manager.handle().cache();
+                cache.insert(api_version, kind, Stored::from_value(&object)?).map_err(anyhow::Error::msg)?;
+            }
+            pools.push(workload.pool(Object::new(object)));
         }
         Ok(pools)
     }
@@ -110,7 +154,8 @@ impl<'a> Answer<'a> {
     async fn find(target: &'a Target, mut pool: Pool) -> Result<Self> {
         let manager = &target.manager;
         let namespace = pool.meta("namespace");
-        let stored = manager.handle().get(Kind::POOL, namespace, pool.meta("name")).await?.map(Pool::from);
+        let stored = manager.handle().get(pool.kind(), namespace, pool.meta("name")).await?;
+        let stored = stored.map(|stored| manager.chain.workloads.of(&pool).pool(stored));
         let mut probe = manager.probe_manifest(&mut pool, stored.as_ref()).await;
         probe.report.headroom.sort_by_key(|(_, _, row)| row.fit);
         Ok(Self { target, pool, probe })
@@ -118,7 +163,8 @@ impl<'a> Answer<'a> {
 
     fn text(&self) -> String {
         let count = format!("{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
-        let mut text = format!("{}{}: ", self.target.prefix(), Outcome::subject(self.pool.json()));
+        let subject = json!({"kind": self.pool.kind().name, "metadata": self.pool.metadata()});
+        let mut text = format!("{}{}: ", self.target.prefix(), Outcome::subject(&subject));
         text += &match &self.probe.refusal {
             None => format!("{}\n", paint(Colour::Green, &count)),
             Some(refusal) if refusal.is_shortage() => {
@@ -152,12 +198,14 @@ impl<'a> Answer<'a> {
     fn json(&self) -> Value {
         let limit = |(plugin, mode, row): &(&str, Mode, _)| {
             let mut limit = json!(row);
-            (limit["plugin"], limit["mode"]) = (json!(plugin), json!(mode));
+            limit["plugin"] = json!(plugin);
+            limit["mode"] = json!(mode);
             limit
         };
         let refusal = self.probe.refusal.as_ref();
         json!({
             "cluster": self.target.cluster,
+            "kind": self.pool.kind().name,
             "namespace": self.pool.meta("namespace"),
             "name": self.pool.name(),
             "requested": self.pool.replicas(),

@@ -2,15 +2,15 @@
 
 use std::{pin::pin, time::Duration};
 
-use anyhow::{Result, anyhow};
-use futures::{StreamExt, stream};
+use anyhow::{Result, bail};
+use futures::{Stream, StreamExt, stream};
 use kube::api::ListParams;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
     controllers::Extensions,
-    exit::exit_code,
+    exit::{complain, exit_code},
     offline_admission::{OfflineAdmission, Outcome, creation},
     output,
     output::Format,
@@ -19,8 +19,9 @@ use super::{
 use crate::{
     cluster,
     framework::{Purpose, Registry},
-    objects::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
+    objects::{ENFORCE_LABEL, Kind, Stored, excluded_namespaces},
     review::{Denial, Reason},
+    workloads::{Family, Scope, Workload},
 };
 
 const PROGRESS: Duration = Duration::from_secs(2);
@@ -31,7 +32,7 @@ const PROGRESS: Duration = Duration::from_secs(2);
 pub(super) struct Args {
     #[command(flatten)]
     targets: TargetArgs,
-    /// Also judge the pods that are out of scope: those with no pool label, in namespaces that are not enforced
+    /// Also judge the pods and workloads that are out of scope, because their namespace is not enforced
     #[arg(long)]
     all_pods: bool,
     /// The form of the output
@@ -42,6 +43,8 @@ pub(super) struct Args {
 #[derive(Default)]
 struct Tally {
     pools: usize,
+    /// Of the other kinds.
+    workloads: usize,
     pods: usize,
     skipped: usize,
     refused: usize,
@@ -51,74 +54,114 @@ struct Tally {
 impl Args {
     pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
         output::note("reading the cluster...");
-        let ((targets, mut failures), mut tally) = (self.targets.open(registry, extensions).await?, Tally::default());
+        let (targets, mut failures) = self.targets.open(registry, extensions).await?;
+        let mut tally = Tally::default();
         for target in &targets {
             failures.note(target.cluster.as_deref(), self.scan(target, &mut tally).await)?;
         }
 
-        let Tally { pools, pods, skipped, refused, findings } = tally;
+        let Tally { pools, workloads, pods, skipped, refused, findings } = tally;
         match self.output {
-            Format::Json => output::emit_json(
-                &json!({"pools": pools, "pods": pods, "outOfScope": skipped, "refused": refused, "results": findings, "errors": failures}),
-            )?,
-            Format::Text if skipped == 0 => {
-                output::emit(&format!("{refused} would be refused, of {pools} pools and {pods} pods\n"))?
+            Format::Json => output::emit_json(&json!({
+                "pools": pools,
+                "workloads": workloads,
+                "pods": pods,
+                "outOfScope": skipped,
+                "refused": refused,
+                "results": findings,
+                "errors": failures,
+            }))?,
+            Format::Text => {
+                let mut summary = format!("{refused} would be refused, of {pools} pools");
+                if workloads > 0 {
+                    summary += &format!(", {workloads} other workloads");
+                }
+                summary += &format!(" and {pods} pods");
+                if skipped > 0 {
+                    summary += &format!("; {skipped} more pods are out of scope (see --all-pods)");
+                }
+                output::emit(&format!("{summary}\n"))?;
             }
-            Format::Text => output::emit(&format!(
-                "{refused} would be refused, of {pools} pools and {pods} pods; {skipped} more pods are out of scope (see --all-pods)\n"
-            ))?,
         }
         Ok(exit_code(!failures.is_empty(), refused > 0))
     }
 
     async fn scan(&self, target: &Target, tally: &mut Tally) -> Result<()> {
         let handle = target.manager.handle();
-        let namespace = self.targets.policy.namespace.as_deref();
-        let excluded = excluded_namespaces(&self.targets.policy.poolgate_namespace);
-        let mut reported = Instant::now();
         if let Some(client) = &target.client {
             handle.watch(Kind::NAMESPACE);
             cluster::load(client, handle.cache()).await.map_err(anyhow::Error::msg)?;
         }
-        for kind in [Kind::POOL, Kind::POD] {
-            let mut pages = pin!(match &target.client {
-                Some(client) => cluster::list_pages(
-                    cluster::api(client, &kind.resource(), namespace.unwrap_or_default()),
-                    ListParams::default()
-                )
-                .left_stream(),
-                None => stream::iter([Ok(handle
-                    .cache()
-                    .list(kind, namespace)
-                    .iter()
-                    .map(|stored| Stored::clone(stored))
-                    .collect())])
-                .right_stream(),
-            });
-            while let Some(page) = pages.next().await {
-                let page =
-                    page.map_err(|error| anyhow!("cannot list {}: {}", kind.plural, cluster::describe(&error)))?;
-                for stored in page.iter().filter(|stored| !excluded.contains(&stored.namespace())) {
-                    let is_enforced = handle
-                        .namespace_labels(stored.namespace())
-                        .await?
-                        .get(ENFORCE_LABEL)
-                        .is_some_and(|value| value == "true");
-                    if kind == Kind::POD && !(self.all_pods || is_enforced || stored.labels().contains_key(POOL_LABEL))
-                    {
-                        tally.skipped += 1;
-                        continue;
+        for family in target.manager.chain.workloads.families() {
+            for versions in family.versions() {
+                for workload in versions {
+                    let is_listed = self.scan_kind(target, Some((family, workload)), tally).await?;
+                    // A cluster gives the same objects in each version that it serves. Files do not.
+                    if is_listed && target.client.is_some() {
+                        break;
                     }
-                    *if kind == Kind::POD { &mut tally.pods } else { &mut tally.pools } += 1;
-                    self.judge(target, kind, stored, tally).await?;
-                }
-                if reported.elapsed() > PROGRESS {
-                    output::note(&format!("judged {} pools and {} pods...", tally.pools, tally.pods));
-                    reported = Instant::now();
                 }
             }
         }
-        Ok(())
+        self.scan_kind(target, None, tally).await.map(drop)
+    }
+
+    /// Scans one kind of workload, or else the pods. Returns whether the cluster knows the kind.
+    async fn scan_kind(&self, target: &Target, of: Option<(&Family, &Workload)>, tally: &mut Tally) -> Result<bool> {
+        let kind = of.map_or(Kind::POD, |(_, workload)| workload.kind());
+        let namespace = self.targets.policy.namespace.as_deref();
+        if namespace.is_some() && of.is_some_and(|(_, workload)| !workload.is_namespaced) {
+            return Ok(true);
+        }
+        let excluded = excluded_namespaces(&self.targets.policy.poolgate_namespace);
+        let mut reported = Instant::now();
+        let mut pages = pin!(pages(target, kind, namespace));
+        while let Some(page) = pages.next().await {
+            let page = match page {
+                Ok(page) => page,
+                Err(error) if cluster::code(&error) == Some(404) => return Ok(false),
+                Err(error) if cluster::code(&error) == Some(403) && kind != Kind::POD && kind != Kind::POOL => {
+                    complain(&format!("{}{} are not judged: you may not list them", target.prefix(), kind.plural));
+                    return Ok(true);
+                }
+                Err(error) => bail!("cannot list {}: {}", kind.plural, cluster::describe(&error)),
+            };
+            for stored in page.iter().filter(|stored| !excluded.contains(&stored.namespace())) {
+                let count = match of {
+                    None if self.is_pod_in_scope(target, stored).await? => &mut tally.pods,
+                    None => {
+                        tally.skipped += 1;
+                        continue;
+                    }
+                    Some((family, _)) if !self.is_in_scope(target, family, stored).await? => continue,
+                    Some(_) if kind == Kind::POOL => &mut tally.pools,
+                    Some(_) if has_judged_owner(target, stored) => continue,
+                    Some(_) => &mut tally.workloads,
+                };
+                *count += 1;
+                self.judge(target, kind, stored, tally).await?;
+            }
+            if reported.elapsed() > PROGRESS {
+                output::note(&format!("judged {} workloads and {} pods...", tally.pools + tally.workloads, tally.pods));
+                reported = Instant::now();
+            }
+        }
+        Ok(true)
+    }
+
+    async fn is_in_scope(&self, target: &Target, family: &Family, workload: &Stored) -> Result<bool> {
+        if family.scope == Scope::All || workload.namespace().is_empty() || self.all_pods {
+            return Ok(true);
+        }
+        is_enforced(target, workload.namespace()).await
+    }
+
+    async fn is_pod_in_scope(&self, target: &Target, pod: &Stored) -> Result<bool> {
+        let everywhere = target.manager.chain.workloads.families().filter(|family| family.scope == Scope::All);
+        if self.all_pods || everywhere.filter_map(|family| family.pod_label).any(|key| pod.labels().contains_key(key)) {
+            return Ok(true);
+        }
+        is_enforced(target, pod.namespace()).await
     }
 
     async fn judge(&self, target: &Target, kind: Kind, stored: &Stored, tally: &mut Tally) -> Result<()> {
@@ -128,7 +171,7 @@ impl Args {
                 object.set("apiVersion", kind.api_version);
                 object.set("kind", kind.name);
                 OfflineAdmission { manager: &target.manager, admissions: None, purpose: Purpose::Audit }
-                    .run(creation(object.json().clone()))
+                    .run(creation(object.json().clone(), &target.manager.chain.workloads))
                     .await?
             }
             Err(fault) => Outcome {
@@ -154,4 +197,29 @@ impl Args {
         }
         Ok(())
     }
+}
+
+fn pages(target: &Target, kind: Kind, namespace: Option<&str>) -> impl Stream<Item = kube::Result<Vec<Stored>>> {
+    match &target.client {
+        Some(client) => {
+            let api = cluster::api(client, &kind.resource(), namespace.unwrap_or_default());
+            cluster::list_pages(api, ListParams::default()).left_stream()
+        }
+        None => {
+            let objects = target.manager.handle().cache().list(kind, namespace);
+            stream::iter([Ok(objects.iter().map(|stored| Stored::clone(stored)).collect())]).right_stream()
+        }
+    }
+}
+
+async fn is_enforced(target: &Target, namespace: &str) -> Result<bool> {
+    let labels = target.manager.handle().namespace_labels(namespace).await?;
+    Ok(labels.get(ENFORCE_LABEL).is_some_and(|value| value == "true"))
+}
+
+/// A Deployment's ReplicaSets would only repeat what is said of it.
+fn has_judged_owner(target: &Target, stored: &Stored) -> bool {
+    let object = stored.unparsed();
+    let Some(owner) = object.controller() else { return false };
+    target.manager.chain.workloads.by_type(owner.get("apiVersion").text(), owner.get("kind").text()).is_some()
 }

@@ -160,7 +160,7 @@ impl Fleet {
                         Event::Update(Update::Delete(stored)) => stored.object().ok().map(Change::Deleted),
                         Event::Update(Update::Listed) => Some(Change::Listed),
                         Event::Failed(error) => Some(Change::Failed(error)),
-                        Event::Missing | Event::Resumed => None,
+                        Event::Missing | Event::Forbidden | Event::Resumed => None,
                     };
                     if let Some(change) = change {
                         let _ = sender.send((name.clone(), change));

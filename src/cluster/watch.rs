@@ -29,6 +29,8 @@ pub(crate) enum Event {
     Update(Update),
     /// The API server does not know the kind. An empty listing comes next.
     Missing,
+    /// We may not list the kind. `Failed` comes next.
+    Forbidden,
     /// The watch will try again by itself.
     Failed(String),
     /// It goes on from where it failed, and misses nothing.
@@ -76,6 +78,11 @@ pub(crate) async fn follow(
                 Err(watcher::Error::InitialListFailed(error)) if code(&error) == Some(404) => {
                     on(Event::Missing);
                     on(Event::Update(Update::Listed));
+                    break;
+                }
+                Err(watcher::Error::InitialListFailed(error)) if code(&error) == Some(403) => {
+                    on(Event::Forbidden);
+                    on(Event::Failed(describe(&watcher::Error::InitialListFailed(error))));
                     break;
                 }
                 Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => error,
@@ -138,7 +145,7 @@ pub(crate) fn watch(
 ) -> Task {
     spawn(follow(api(client, &kind.resource(), namespace), selection, Recovery::Resume, move |event| match event {
         Event::Update(update) => on(update),
-        Event::Missing | Event::Resumed => {}
+        Event::Missing | Event::Forbidden | Event::Resumed => {}
         Event::Failed(error) => report(kind, &error),
     }))
 }
@@ -170,6 +177,7 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
                             tracing::info!(%kind, "the CRD is not installed; it counts as empty until it appears");
                         }
                         Event::Missing => {}
+                        Event::Forbidden => cache.set_forbidden(kind),
                         Event::Resumed => cache.set_lost(kind, false),
                         Event::Failed(error) => {
                             cache.set_lost(kind, true);

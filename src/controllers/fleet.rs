@@ -43,8 +43,8 @@ impl OtherClusters for FleetCapacity {
             let cache = manager.handle().cache();
             if is_usable(&member, cache) && Instant::now() < call.deadline {
                 let there = cache
-                    .get(Kind::POOL, &call.namespace, pool.meta("name"))
-                    .map(|stored| Pool::from(stored.unparsed()));
+                    .get(pool.kind(), &call.namespace, pool.meta("name"))
+                    .map(|stored| manager.chain.workloads.of(pool).pool(stored.unparsed()));
                 let probe = manager.probe_change(&call, pool, there.as_ref()).await;
                 if probe.refusal.as_ref().is_none_or(|refusal| refusal.is_shortage()) {
                     room.push((name, probe.room()));

@@ -5,6 +5,7 @@
 
 mod drift;
 pub(crate) mod entries;
+mod routes;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -20,8 +21,9 @@ use crate::{
     cluster,
     cluster::{Backoff, NAME, ReconcileError, Watched, lease},
     engine::Manager,
-    objects::{ENFORCE_LABEL, Kind, POOL_LABEL, Stored, excluded_namespaces},
+    objects::{ENFORCE_LABEL, Kind, Stored, excluded_namespaces},
     pki::Serving,
+    workloads::Scope,
 };
 
 const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
@@ -65,7 +67,7 @@ impl WebhookController {
             let outcome = backoff.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await;
             if let Some(held) = outcome {
                 if said.replace(held) != Some(held) {
-                    self.announce(held);
+                    self.announce(&manager, held);
                 }
                 self.registered.send_replace(held.is_none().then_some(dynamic));
             }
@@ -143,14 +145,20 @@ impl WebhookController {
         Ok((!is_going).then(|| json!({"apiVersion": CLUSTER_ROLE.api_version, "kind": CLUSTER_ROLE.name, "name": name, "uid": role.uid()})))
     }
 
-    fn announce(&self, held: Option<&str>) {
-        match held {
-            Some(why) => tracing::warn!("the webhook configurations are not being written: {why}"),
-            None => tracing::info!(
-                "registered. In scope: every SandboxPool, every pod with the label {POOL_LABEL}, and every pod in a namespace labelled \
-                 {ENFORCE_LABEL}=true, but nothing in {}. To cover a namespace: kubectl label namespace NAME {ENFORCE_LABEL}=true",
-                excluded_namespaces(&self.target.home).join(" or "),
-            ),
+    fn announce(&self, manager: &Manager, held: Option<&str>) {
+        if let Some(why) = held {
+            return tracing::warn!("the webhook configurations are not being written: {why}");
         }
+        let names = |scope| {
+            let families = manager.chain.workloads.families().filter(|family| family.scope == scope);
+            families.map(|family| family.name).collect::<Vec<_>>().join(", ")
+        };
+        tracing::info!(
+            "registered. In scope: the workloads [{}] with their pods, and in a namespace labelled {ENFORCE_LABEL}=true also \
+             [{}] and every pod, but nothing in {}. To cover a namespace: kubectl label namespace NAME {ENFORCE_LABEL}=true",
+            names(Scope::All),
+            names(Scope::Enforced),
+            excluded_namespaces(&self.target.home).join(" or "),
+        );
     }
 }

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
+    doubt,
     entry::Entry,
     inherited::Inherited,
     pass::{Pass, Subject},
@@ -19,7 +20,7 @@ use crate::{
     crds::policy::{FailurePolicy, Mode},
     framework::{Attempt, Call, Cap, Context, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, Sizing},
     json::{Path, Segment},
-    objects::{ContainerKind, Pod},
+    objects::{ContainerKind, Pod, Pool},
     workloads::Workloads,
 };
 
@@ -74,8 +75,12 @@ impl Chain {
         let only_enforced = is_pricing || pass.call.attempt == Attempt::Again;
         let mut tightest: Option<(&'static str, Cap)> = None;
         for entry in &self.entries {
-            let is_enforced = entry.mode == Mode::Enforce;
-            if (only_enforced && !is_enforced) || !entry.applies(pass, subject) {
+            if !entry.applies(pass, subject) {
+                continue;
+            }
+            let mode = entry.mode_for(pass, subject);
+            let is_enforced = mode == Mode::Enforce;
+            if only_enforced && !is_enforced {
                 continue;
             }
             let started = Instant::now();
@@ -91,24 +96,24 @@ impl Chain {
                 return Err(Refusal::by(entry.name, replaced()));
             }
             let cap = output.cap.take();
-            report.add_output(entry, output, started.elapsed());
+            report.add_output(entry.name, mode, output, started.elapsed());
 
             if let Err(error) = result {
-                let mode = if is_pricing { Mode::Audit } else { entry.mode };
+                let mode = if is_pricing { Mode::Audit } else { mode };
                 self.apply_mode(Refusal::by(entry.name, error), mode, report)?;
             } else if let Some(cap) = cap
-                && let Some(asked) = subject.replicas()
+                && let Some(asked) = subject.pool().map(Pool::replicas)
                 && cap.replicas < asked
                 && pass.needs_room()
                 && pass.hook() != Hook::DeletePool
             {
                 if !is_enforced {
-                    report.add_unenforced_cap(entry, cap, asked);
+                    report.add_unenforced_cap(entry.name, mode, cap, asked);
                 } else if tightest.as_ref().is_none_or(|(_, known)| cap.replicas < known.replicas) {
                     tightest = Some((entry.name, cap));
                 }
             }
-            if subject.edits().len() > edits && pass.origin.is_none() && !report.edited.contains(&entry.name) {
+            if subject.edits().len() > edits && pass.planned.is_none() && !report.edited.contains(&entry.name) {
                 report.edited.push(entry.name);
             }
         }
@@ -166,9 +171,12 @@ impl Chain {
             let inherited = Box::pin(self.faults_of(old, entry, pass)).await;
             inherited.excuse(&mut error.violations, subject, subject.pod());
         }
-        if let Some(origin) = pass.origin {
-            origin.remap_paths(&mut error.violations, subject);
+        let mut doubtful = doubt::take(entry, pass, subject, &mut error.violations);
+        pass.trace(&mut doubtful, subject);
+        if let Err(doubt) = Error::violations(doubtful) {
+            answer.output.warnings.push(doubt.about(doubt::CAVEAT).to_string());
         }
+        pass.trace(&mut error.violations, subject);
         if error.violations.is_empty() {
             answer.result = Ok(());
         }
@@ -200,6 +208,7 @@ impl Chain {
             injected: &injected,
             output: Output::default(),
         };
+        let pass = &Pass { pool: pass.pool.filter(|pool| entry.takes(pool)), ..*pass };
         let hook = AssertUnwindSafe(subject.call_hook(entry.plugin.as_ref(), &mut cx, pass)).catch_unwind();
         let mut result = match timeout_at(pass.call.deadline, hook).await {
             Ok(Ok(result)) => result,
@@ -235,7 +244,7 @@ impl Chain {
     /// The containers that plugins add to this pod, or did add in the mutating phase.
     fn injected<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Vec<&str> {
         let has_run = |entry: &Entry| {
-            let operator = pass.origin.map(|_| pass.call.as_operator());
+            let operator = pass.planned.map(|_| pass.call.as_operator());
             let mutation = Pass { call: operator.as_ref().unwrap_or(pass.call), phase: Phase::Mutate, ..*pass };
             entry.applies(pass, subject) || entry.applies(&mutation, subject)
         };

@@ -6,7 +6,7 @@
 use super::{dispatch::Target, inherited::Inherited, refusal::Refusal};
 use crate::{
     framework::{Error, Violation},
-    json::{JsonBuf, Object},
+    json::{JsonBuf, Object, Segment},
     objects::{Outline, Pool, limits, shape},
     review::{Operation, Parsed, Request, Review},
     workloads::{Workload, Workloads},
@@ -28,7 +28,7 @@ pub(super) fn decode(
     let old = (request.operation == Operation::Update).then(|| within_limits(target, request.old_object.as_ref()));
     let new = match new {
         Ok(new) => new,
-        Err(_) if matches!(old, Some(Err(_))) && is_harmless(review) => return Ok(None),
+        Err(_) if matches!(old, Some(Err(_))) && is_harmless(target, review) => return Ok(None),
         Err(error) => return Err(Refusal::own(error)),
     };
     let old = old.map(|old| old.unwrap_or_else(|_| blank(workloads, &new, review)));
@@ -36,7 +36,7 @@ pub(super) fn decode(
     let mut violations = mistyped(target, &new);
     if let Some(old) = &old
         && !violations.is_empty()
-        && replicas(&new) <= replicas(old)
+        && replicas(target, &new) <= replicas(target, old)
     {
         Inherited::new(&mistyped(target, old), old, None).excuse(&mut violations, &new, None);
     }
@@ -59,23 +59,37 @@ pub(super) fn within_limits(target: Target<'_>, object: Option<&Parsed>) -> Resu
     Ok(Object::of(object.clone()))
 }
 
-/// For a pool that no review brought, and whose replicas are about to be replaced.
+/// For a pool that no review brought. Its replicas may be about to be replaced, so they are left out.
 pub(super) fn check_stored(workload: &Workload, pool: &Pool) -> Result<(), Refusal> {
-    Refusal::unless_none(workload.check_limits(pool.view()).err().map(Violation::too_large))?;
-    Refusal::unless_none(mistyped(Target::Pool(workload), &pool.with_replicas(0)))
+    let mut violations = match workload.check_limits(pool.view()) {
+        Ok(()) => mistyped(Target::Pool(workload), &pool.with_replicas(0)),
+        Err(excess) => vec![Violation::too_large(excess)],
+    };
+    for Violation { path, message, .. } in &mut violations {
+        pool.sources().trace(path, message);
+    }
+    Refusal::unless_none(violations)
 }
 
+/// With whatever else is wrong under any policy.
 fn mistyped(target: Target<'_>, object: &Object) -> Vec<Violation> {
     let faults = match target {
         Target::Pod => shape::POD.check(object.view()),
         Target::Scale(_) => shape::SCALE.check(object.view()),
         Target::Pool(workload) => workload.check_types(object.view()),
     };
-    faults.into_iter().map(|(path, fault)| Violation::new("type", path, fault)).collect()
+    let mut violations: Vec<_> = faults.into_iter().map(|(path, fault)| Violation::new("type", path, fault)).collect();
+    if let Target::Pool(workload) = target {
+        violations.extend(workload.controller.faults(&workload.pool(object.clone())));
+    }
+    violations
 }
 
-fn replicas(object: &Object) -> Option<u64> {
-    object.view().get("spec").get("replicas").as_u64()
+fn replicas(target: Target<'_>, object: &Object) -> u32 {
+    match target {
+        Target::Pool(workload) => workload.layout.count.of(object.view()),
+        Target::Pod | Target::Scale(_) => object.view().get("spec").get("replicas").as_count(),
+    }
 }
 
 /// Stands in for an old object that is past a limit. It excuses nothing and has paid for nothing, but
@@ -92,9 +106,14 @@ fn blank(workloads: &Workloads, new: &Object, review: &Review<'_, Parsed>) -> Ob
     Object::of(JsonBuf::object([("metadata", metadata)]))
 }
 
-fn is_harmless(review: &Review<'_, Parsed>) -> bool {
+fn is_harmless(target: Target<'_>, review: &Review<'_, Parsed>) -> bool {
+    let path = if let Target::Pool(workload) = target { workload.layout.count.path.as_ref() } else { None };
+    let count = match path.map(|path| path.0.as_slice()) {
+        Some([_, Segment::Key(field)]) => field,
+        _ => "replicas",
+    };
     match review.object_texts().map(|text| text.and_then(Outline::of)) {
-        [Some(new), Some(old)] => new.adds_nothing_to(&old),
+        [Some(new), Some(old)] => new.adds_nothing_to(&old, count),
         _ => false,
     }
 }

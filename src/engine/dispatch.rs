@@ -27,10 +27,12 @@ pub(super) fn dispatch<'a>(
     let resource = &request.resource;
     let target = match (&*resource.resource, &*request.kind.kind) {
         ("", "") => by_object(workloads, review)?,
-        ("", kind) => by_kind(workloads, &request.kind.group, kind)?,
+        ("", kind) => by_kind(workloads, &request.kind.group, &request.kind.version, kind)?,
         ("pods", _) if resource.group.is_empty() => Target::Pod,
-        (plural, "Scale") => return workloads.by_resource(&resource.group, plural).map(Target::Scale),
-        (plural, _) => Target::Pool(workloads.by_resource(&resource.group, plural)?),
+        (plural, "Scale") => {
+            return workloads.by_resource(&resource.group, &resource.version, plural).map(Target::Scale);
+        }
+        (plural, _) => Target::Pool(workloads.by_resource(&resource.group, &resource.version, plural)?),
     };
     match (target, request.sub_resource.as_str()) {
         (Target::Pod, "" | "status" | "resize" | "ephemeralcontainers") | (Target::Pool(_), "") => Some(target),
@@ -39,11 +41,11 @@ pub(super) fn dispatch<'a>(
     }
 }
 
-fn by_kind<'a>(workloads: &'a Workloads, group: &str, kind: &str) -> Option<Target<'a>> {
+fn by_kind<'a>(workloads: &'a Workloads, group: &str, version: &str, kind: &str) -> Option<Target<'a>> {
     if group.is_empty() && kind == "Pod" {
         return Some(Target::Pod);
     }
-    workloads.by_kind(group, kind).map(Target::Pool)
+    workloads.by_kind(group, version, kind).map(Target::Pool)
 }
 
 /// A review typed by hand may say what it is about only in the object. Whatever has no kind at all is
@@ -59,8 +61,8 @@ fn by_object<'a>(workloads: &'a Workloads, review: &Review<'_, Parsed>) -> Optio
     let text = object.or(old_object);
     let head: Head = text.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default();
     if !head.kind.is_empty() {
-        let group = head.api_version.split_once('/').map_or("", |(group, _)| group);
-        return by_kind(workloads, group, &head.kind);
+        let (group, version) = head.api_version.split_once('/').unwrap_or(("", &head.api_version));
+        return by_kind(workloads, group, version, &head.kind);
     }
     let is_pool = text.and_then(Outline::of).is_some_and(|object| object.looks_like_pool());
     Some(if is_pool { Target::Pool(workloads.fallback()) } else { Target::Pod })

@@ -8,7 +8,8 @@ use crate::{
     crds::policy::Mode,
     framework::{Call, Hooks, MISSING_EDIT, Phase, Plugin, Violation},
     json::Edit,
-    objects::Pod,
+    objects::{Pod, Pool},
+    workloads::Family,
 };
 
 pub(crate) struct Entry {
@@ -42,8 +43,47 @@ impl Entry {
     pub(super) fn applies<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
         let old = pass.change.old().map(|old| &**old);
         self.hooks.has(pass.phase, pass.hook())
+            && self.is_for(pass, subject)
             && self.scope.covers(&pass.call.namespace, subject, old)
             && !self.exemptions.iter().any(|exemption| exemption.skips(pass.call, pass.pod_of(subject)))
+    }
+
+    /// Whether the plugin can be given this pool.
+    pub(super) fn takes(&self, pool: &Pool) -> bool {
+        pool.is_native() || self.hooks.takes_any_workload()
+    }
+
+    /// Whether its pool hooks can refuse the kinds of `family` that are not the native one.
+    pub fn enforces(&self, family: &Family) -> bool {
+        self.mode == Mode::Enforce
+            && self.hooks.takes_any_workload()
+            && self.scope.has_family(|named| named.name == family.name)
+            && !self.is_advice()
+    }
+
+    /// An enforced entry only warns where its verdict is an estimate, or may never be asked for.
+    pub(super) fn mode_for<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Mode {
+        let is_advice = self.is_advice() && subject.pool().is_some_and(|pool| !pool.is_native());
+        let may_be_skipped = pass.call.controller.is_some_and(|accounts| {
+            self.exemptions.iter().any(|exemption| exemption.may_skip(accounts, pass.call, pass.pod_of(subject)))
+        });
+        if self.mode == Mode::Enforce && (is_advice || (may_be_skipped && pass.phase == Phase::Validate)) {
+            return Mode::Warn;
+        }
+        self.mode
+    }
+
+    fn is_advice(&self) -> bool {
+        self.hooks.is_estimate() && !self.scope.names_families()
+    }
+
+    /// Either version of a pod will do, so that the update that takes it out of its family is judged too.
+    fn is_for<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
+        if let Some(pool) = subject.pool() {
+            return self.takes(pool) && self.scope.has_family_of(pool);
+        }
+        let versions = [subject.pod(), pass.change.old().and_then(S::pod)];
+        self.scope.has_family(|family| versions.iter().flatten().any(|pod| family.has_pod(pod)))
     }
 
     /// Edits that were undone, as violations. One that was only held back is reported once: in the

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// On a pool, `"true"` asks for this.
-const FIT_ANNOTATION: &str = "poolgate.dev/fit";
+pub(crate) const FIT_ANNOTATION: &str = "poolgate.dev/fit";
 
 /// If no more fit than the pool has, it is left for `/validate` to refuse.
 pub(super) async fn lower_replicas(
@@ -22,6 +22,7 @@ pub(super) async fn lower_replicas(
     if pool.annotation(FIT_ANNOTATION) != Some("true") || asked <= had || call.purpose == Purpose::Audit {
         return;
     }
+    let Some(path) = pool.replicas_path().cloned() else { return };
     // A controller would put its own count back, and the two would fight.
     if pool.has_controller() {
         return;
@@ -36,6 +37,5 @@ pub(super) async fn lower_replicas(
     let refusal = refusal.fitting(accepted, asked);
     pool.set_replicas(accepted);
     report.edited.push("fit");
-    report
-        .warn(format!("{} was lowered to {accepted}, as {FIT_ANNOTATION} asks. {refusal}{hint}", pool.replicas_path()));
+    report.warn(format!("{path} was lowered to {accepted}, as {FIT_ANNOTATION} asks. {refusal}{hint}"));
 }

@@ -10,14 +10,15 @@ use super::{
     refusal::Refusal,
     report::Report,
     respond::respond,
-    scale,
+    scale, workload,
 };
 use crate::{
     crds::policy::Mode,
     framework::{Attempt, Call, ENGINE, Hook, Phase, Purpose},
-    json::{Edit, Object},
+    json::{Edit, JsonBuf, Object},
     objects::limits,
     review::{Operation, Parsed, Reason, Request, Response, Review},
+    workloads::Workload,
 };
 
 pub(super) async fn judge(
@@ -33,10 +34,16 @@ pub(super) async fn judge(
         Err(problem) => return (Response::denied(Reason::InvalidSpec, format!("{ENGINE}: {problem}")), report),
     };
     let Some(target) = dispatch(&chain.workloads, review, request) else { return (Response::default(), report) };
-    let call = call_of(request, purpose, deadline);
+    let mut call = call_of(request, purpose, deadline);
+    // No namespace's policy applies to it, so nothing may refuse it.
+    let mut mode = Mode::Enforce;
+    if matches!(target, Target::Pool(workload) if !workload.is_namespaced) {
+        call.namespace.clear();
+        mode = Mode::Warn;
+    }
     let verdict = match admit(chain, &call, phase, target, review, request, &mut report).await {
-        Err(refusal) if refusal.plugin == ENGINE => {
-            chain.apply_mode(refusal, Mode::Enforce, &mut report).map(|()| Vec::new())
+        Err(refusal) if refusal.plugin == ENGINE || mode == Mode::Warn => {
+            chain.apply_mode(refusal, mode, &mut report).map(|()| Vec::new())
         }
         verdict => verdict,
     };
@@ -49,9 +56,21 @@ pub(super) fn is_costly(chain: &Chain, review: &Review<'_, Parsed>) -> bool {
     let mut objects = [&request.object, &request.old_object].into_iter().flatten().flatten();
     match dispatch(&chain.workloads, review, request) {
         Some(Target::Pod) => objects.any(|pod| limits::is_costly(pod, pod.view())),
-        Some(Target::Pool(workload)) => objects.any(|pool| workload.is_costly(pool)),
+        Some(Target::Pool(workload)) => objects.any(|pool| workload.is_costly(pool)) || reads_others(workload, request),
         Some(Target::Scale(workload)) => scale::is_costly(chain, workload, request),
         None => false,
+    }
+}
+
+/// What it refers to may be of any size.
+fn reads_others(workload: &Workload, request: &Request<'_, Parsed>) -> bool {
+    if !workload.controller.has_references() {
+        return false;
+    }
+    let pool = |object: &JsonBuf| workload.pool(Object::of(object.clone()));
+    match (&request.object, &request.old_object) {
+        (Some(Ok(new)), Some(Ok(old))) => !workload.is_routine(&pool(new), &pool(old)),
+        (new, _) => new.is_some(),
     }
 }
 
@@ -66,6 +85,7 @@ fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -
     Call {
         namespace: namespace.to_owned(),
         user: request.user_info.clone(),
+        controller: None,
         purpose: if request.dry_run && purpose == Purpose::Admit { Purpose::DryRun } else { purpose },
         attempt: Attempt::First,
         deadline,
@@ -99,10 +119,9 @@ async fn admit(
     match target {
         Target::Pod => pod::admit(chain, call, phase, objects, report).await,
         Target::Pool(workload) => {
-            let mut pool = workload.pool(objects.new);
+            let pool = workload.pool(objects.new);
             let old = objects.old.map(|old| workload.pool(old));
-            Box::pin(pool::admit(chain, call, phase, &mut pool, old.as_ref(), report)).await?;
-            Ok(pool.take_edits())
+            Box::pin(workload::admit(chain, call, phase, pool, old.as_ref(), report)).await
         }
         Target::Scale(workload) => {
             Box::pin(scale::admit(chain, call, phase, workload, &request.name, objects, report)).await

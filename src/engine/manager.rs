@@ -7,14 +7,14 @@ use tokio::time::Instant;
 
 use super::{
     chain::Chain, decode, entry::Entry, judge, pool_hooks::PoolHooks, price, price::Price, probe, probe::Probe,
-    report::Report,
+    report::Report, workload,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
     framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, Purpose},
     objects::{Kind, Pool},
     review::{Parsed, Response, Review},
-    workloads::{Workload, Workloads},
+    workloads::{Members, Reader, Workloads},
 };
 
 /// Runs plugins in order. Each sees the edits of those before it, and the first error stops the
@@ -62,9 +62,10 @@ impl Manager {
     /// Starts the plugins in order, and stops at the first that fails.
     pub async fn start(&self) -> Result<(), StartError> {
         let handle = self.handle();
-        for kind in self.chain.workloads.iter().map(Workload::kind).chain([Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS]) {
-            handle.watch(kind);
-        }
+        // Each of its pods looks its pool up. The other kinds are read only when a review needs them.
+        handle.cache().want_if_allowed(self.chain.workloads.fallback().kind());
+        handle.watch(Kind::LIMIT_RANGE);
+        handle.watch(Kind::RUNTIME_CLASS);
         for entry in &self.chain.entries {
             entry.plugin.start(handle).await.map_err(|source| StartError { plugin: entry.name, source })?;
         }
@@ -123,14 +124,33 @@ impl Manager {
         probe::probe_change(&self.chain, call, pool, old).await
     }
 
-    /// As [`Self::probe_change`], for a pool that the mutating hooks have yet to edit.
+    /// As [`Self::probe_change`], for a pool as it was written: its references unread, and not yet edited.
     pub(crate) async fn probe_manifest(&self, pool: &mut Pool, old: Option<&Pool>) -> Probe {
         // Room is for the probe to find, so the edits are made as if the pool needed none.
         let call = Call::new(Purpose::Audit, pool.namespace(), DEFAULT_TIMEOUT);
-        match PoolHooks::mutating(&self.chain, old).run(&call, pool, &mut Report::default()).await {
-            Ok(()) => self.probe_change(&Call { purpose: Purpose::DryRun, ..call }, pool, old).await,
-            Err(refusal) => Probe::refused(0, refusal, Report::default()),
+        let (resolved, warning) = match workload::resolve(&self.chain, &call, pool).await {
+            Ok(resolved) => resolved,
+            Err(refusal) => return Probe::refused(0, refusal, Report::default()),
+        };
+        *pool = resolved;
+        let old = match old {
+            Some(old) => workload::resolve(&self.chain, &call, old).await.ok().map(|(old, _)| old),
+            None => None,
+        };
+        if let Err(refusal) =
+            PoolHooks::mutating(&self.chain, old.as_ref()).run(&call, pool, &mut Report::default()).await
+        {
+            return Probe::refused(0, refusal, Report::default());
         }
+        let mut probe = self.probe_change(&Call { purpose: Purpose::DryRun, ..call }, pool, old.as_ref()).await;
+        probe.report.warnings.extend(warning);
+        probe
+    }
+
+    /// The pools that a controller would write for `pool`.
+    pub(crate) async fn members(&self, pool: &Pool) -> Members {
+        let reader = Reader { handle: self.handle(), namespace: pool.namespace() };
+        self.chain.workloads.of(pool).controller.members(reader, pool, None).await
     }
 
     /// What one replica of a stored pool costs.

@@ -5,10 +5,10 @@ use std::ops::DerefMut;
 use futures::future::BoxFuture;
 
 use crate::{
-    framework::{Call, Context, Error, Hook, Phase, Plugin, Purpose, Sizing},
+    framework::{Call, Context, Error, Hook, Phase, Plugin, Purpose, Sizing, Violation},
     json::Object,
     objects::{Pod, Pool},
-    workloads::Origin,
+    workloads::PlannedPod,
 };
 
 /// What a request does to an object, which decides its hook and what it must answer for.
@@ -59,13 +59,13 @@ pub(super) struct Pass<'a, S> {
     pub pool: Option<&'a Pool>,
     /// For a pool, its priced pods.
     pub sizing: Option<&'a Sizing>,
-    /// For a pod that a pool would make, where its fields were written.
-    pub origin: Option<&'a Origin>,
+    /// For a pod that a pool would make, that pod before any hook, and where its fields were written.
+    pub planned: Option<&'a PlannedPod>,
 }
 
 impl<'a, S: Subject> Pass<'a, S> {
     pub fn new(call: &'a Call, phase: Phase, change: Change<'a, S>) -> Self {
-        Self { call, phase, change, pool: None, sizing: None, origin: None }
+        Self { call, phase, change, pool: None, sizing: None, planned: None }
     }
 
     pub fn hook(&self) -> Hook {
@@ -77,6 +77,20 @@ impl<'a, S: Subject> Pass<'a, S> {
         self.call.purpose != Purpose::Audit && !matches!(self.change, Change::Routine(_))
     }
 
+    /// Rewrites paths in `subject` as paths in the object that the user wrote.
+    pub fn trace(&self, violations: &mut [Violation], subject: &S) {
+        let mut pool = subject.pool();
+        if let Some(planned) = self.planned {
+            planned.trace(violations, subject);
+            pool = self.pool;
+        }
+        if let Some(pool) = pool {
+            for Violation { path, message, .. } in violations {
+                pool.sources().trace(path, message);
+            }
+        }
+    }
+
     /// The pod that exemptions look at: the subject, or the one that it would make.
     pub fn pod_of(&self, subject: &'a S) -> Option<&'a Pod> {
         subject.pod().or_else(|| Some(&self.sizing?.new.as_ref()?.pod))
@@ -86,7 +100,7 @@ impl<'a, S: Subject> Pass<'a, S> {
 /// A pod or a pool.
 pub(super) trait Subject: Clone + DerefMut<Target = Object> + Send + Sync {
     fn pod(&self) -> Option<&Pod>;
-    fn replicas(&self) -> Option<u32>;
+    fn pool(&self) -> Option<&Pool>;
     fn hook(change: Change<'_, Self>) -> Hook;
     fn call_hook<'a>(
         &'a mut self,
@@ -101,7 +115,7 @@ impl Subject for Pod {
         Some(self)
     }
 
-    fn replicas(&self) -> Option<u32> {
+    fn pool(&self) -> Option<&Pool> {
         None
     }
 
@@ -127,8 +141,8 @@ impl Subject for Pool {
         None
     }
 
-    fn replicas(&self) -> Option<u32> {
-        Some(Pool::replicas(self))
+    fn pool(&self) -> Option<&Pool> {
+        Some(self)
     }
 
     fn hook(change: Change<'_, Self>) -> Hook {

@@ -72,8 +72,11 @@ async fn validate(
     old: Option<&Pool>,
     report: &mut Report,
 ) -> Result<(), Refusal> {
-    if old.is_some_and(|old| chain.workloads.of(pool).is_routine(pool, old)) {
-        return PoolHooks::validating(chain, old, None).run(call, pool, report).await;
+    if let Some(old) = old
+        && chain.workloads.of(pool).is_routine(pool, old)
+    {
+        replica::check_annotations(chain, call, pool, old).await?;
+        return PoolHooks::validating(chain, Some(old), None).run(call, pool, report).await;
     }
     let asked = pool.replicas();
     let floor = search::floor(chain, pool, old);

@@ -39,6 +39,10 @@ impl Refusal {
         Self { error: Error::insufficient_resources(format!("{fit} of {asked} replicas fit. {}", self.error)), ..self }
     }
 
+    pub fn about(self, title: &str) -> Self {
+        Self { error: self.error.about(title), ..self }
+    }
+
     /// A cause is for the log alone.
     pub(super) fn log_cause(&self) {
         let Some(cause) = std::error::Error::source(&self.error) else { return };

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     crds::policy::Mode,
     framework::{Call, Phase, Replica, Sizing, Violation},
+    json::Path,
     objects::{Kind, Pod, Pool, limits},
     workloads::PlannedPod,
 };
@@ -28,8 +29,11 @@ pub(super) async fn check_and_price(
     old: Option<&Pool>,
     report: &mut Report,
 ) -> Result<Sizing, Refusal> {
-    let call = &call.as_dry_run();
     let workload = chain.workloads.of(pool);
+    let call = &match workload.creator {
+        Some(accounts) => call.as_dry_run().by_controller(accounts),
+        None => call.as_dry_run(),
+    };
     let inherits = old.is_some_and(|old| pool.replicas() <= old.replicas());
 
     let mut before = Vec::new();
@@ -45,7 +49,7 @@ pub(super) async fn check_and_price(
             Some(before) if inherits => Change::Replace(&before.pod),
             _ => Change::Create,
         };
-        after.push(admit_planned_pod(chain, call, pool, planned, change, report).await?);
+        after.push(admit_planned_pod(chain, call, pool, &planned, change, report).await?);
     }
 
     let first = |replicas: Vec<Replica>| replicas.into_iter().next().map(Arc::new);
@@ -56,23 +60,39 @@ pub(super) async fn check_and_price(
     Ok(sizing)
 }
 
+/// An update that changes no pod but for the annotations that it inherits answers only for those.
+pub(super) async fn check_annotations(chain: &Chain, call: &Call, pool: &Pool, old: &Pool) -> Result<(), Refusal> {
+    let annotations = Path::from("metadata.annotations");
+    if !chain.workloads.of(pool).controller.copies_annotations(pool) || pool.at(&annotations) == old.at(&annotations) {
+        return Ok(());
+    }
+    let Err(mut refusal) = check_and_price(chain, call, pool, Some(old), &mut Report::default()).await else {
+        return Ok(());
+    };
+    refusal.error.violations.retain(|violation| violation.path.starts_with(&annotations));
+    if refusal.error.violations.is_empty() { Ok(()) } else { Err(refusal) }
+}
+
 async fn admit_planned_pod(
     chain: &Chain,
     call: &Call,
     pool: &Pool,
-    PlannedPod { mut pod, origin }: PlannedPod,
+    planned: &PlannedPod,
     change: Change<'_, Pod>,
     report: &mut Report,
 ) -> Result<Replica, Refusal> {
-    let pass = Pass { pool: Some(pool), origin: Some(&origin), ..Pass::new(call, Phase::Mutate, change) };
+    let mut pod = planned.pod.clone();
+    pod.take_edits();
+    let pass = Pass { pool: Some(pool), planned: Some(planned), ..Pass::new(call, Phase::Mutate, change) };
     defaulting::before_webhooks(&chain.handle, &call.namespace, &mut pod);
     chain.converge(&Pass { call: &call.as_operator(), ..pass }, &mut pod, report).await?;
     // What the plugins add can take a pod past a limit that its template is within.
     if let Err((path, limit)) = limits::check(pod.view())
         && change.inherits_from().is_none_or(|before| limits::check(before.view()).is_ok())
     {
-        let excess = (origin.path_of(path), format!("{limit}, with what poolgate's config adds"));
-        Refusal::unless_none([Violation::too_large(excess)])?;
+        let mut excess = [Violation::too_large((path, format!("{limit}, with what poolgate's config adds")))];
+        pass.trace(&mut excess, &pod);
+        Refusal::unless_none(excess)?;
     }
     if let Err(error) = defaulting::after_webhooks(&chain.handle, &call.namespace, &mut pod).await {
         chain.apply_mode(Refusal::own(error), Mode::Enforce, report)?;

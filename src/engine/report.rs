@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{entry::Entry, refusal::Refusal};
+use super::refusal::Refusal;
 use crate::{
     crds::policy::Mode,
     framework::{Cap, Headroom, Output, Reserve},
@@ -40,27 +40,38 @@ impl Report {
         }
     }
 
-    pub(super) fn add_output(&mut self, entry: &Entry, output: Output, time: Duration) {
-        self.timings.push((entry.name, time));
-        if entry.mode != Mode::Audit {
+    pub(super) fn add_output(&mut self, plugin: &'static str, mode: Mode, output: Output, time: Duration) {
+        self.timings.push((plugin, time));
+        if mode != Mode::Audit {
             for warning in output.warnings {
-                self.warn(format!("{}: {warning}", entry.name));
+                self.warn(format!("{plugin}: {warning}"));
             }
         }
-        self.headroom.extend(output.headroom.into_iter().map(|row| (entry.name, entry.mode, row)));
+        self.headroom.extend(output.headroom.into_iter().map(|row| (plugin, mode, row)));
         if let Some(reservation) = output.reservation
-            && entry.mode == Mode::Enforce
+            && mode == Mode::Enforce
         {
-            self.reservation = Some((entry.name, reservation));
+            self.reservation = Some((plugin, reservation));
         }
     }
 
-    pub(super) fn add_unenforced_cap(&mut self, entry: &Entry, cap: Cap, asked: u32) {
+    pub(super) fn add_unenforced_cap(&mut self, plugin: &'static str, mode: Mode, cap: Cap, asked: u32) {
         let fit = cap.replicas;
-        if entry.mode == Mode::Warn {
+        if mode == Mode::Warn {
             self.warned_cap = Some(self.warned_cap.map_or(fit, |known| known.min(fit)));
         }
-        self.record(&Refusal::capped(entry.name, cap).fitting(fit, asked), entry.mode);
+        self.record(&Refusal::capped(plugin, cap).fitting(fit, asked), mode);
+    }
+
+    /// Takes in the report of a part of the object, which `title` names. It holds no reservation.
+    pub(super) fn add_part(&mut self, part: Self, title: &str) {
+        self.timings.extend(part.timings);
+        for warning in part.warnings {
+            self.warn(format!("{title}: {warning}"));
+        }
+        for objection in part.objections {
+            self.objections.push(Objection { message: format!("{title}: {}", objection.message), ..objection });
+        }
     }
 
     pub(super) fn record(&mut self, refusal: &Refusal, mode: Mode) {

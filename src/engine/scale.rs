@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{chain::Chain, decode, decode::Objects, dispatch::Target, pool, refusal::Refusal, report::Report};
+use super::{chain::Chain, decode, decode::Objects, dispatch::Target, refusal::Refusal, report::Report, workload};
 use crate::{
     framework::{Call, Error, Phase},
     json,
     json::{Edit, Object},
     objects::{Pool, Stored},
     review::{Parsed, Request},
-    workloads::Workload,
+    workloads::{Reader, Workload},
 };
 
 pub(super) async fn admit(
@@ -29,16 +29,23 @@ pub(super) async fn admit(
     let name = if name.is_empty() { scale.meta("name") } else { name };
     let parent = match parent(chain, workload, &call.namespace, name, &old_scale).await {
         Ok(parent) => parent,
-        Err(error) if asked > had => return Err(Refusal::own(error)),
-        Err(_) => return Ok(Vec::new()),
+        Err(_) if asked <= had => return Ok(Vec::new()),
+        // Its pods are still judged, and a right that we lack must not stop an autoscaler.
+        Err(error) if error.kind().is_internal() && workload.kind() != chain.workloads.fallback().kind() => {
+            Reader::report(workload.kind(), &error);
+            report.warn(format!("the new pods are not judged until they are created: {error}"));
+            return Ok(Vec::new());
+        }
+        Err(error) => return Err(Refusal::own(error)),
     };
     if asked > had {
         decode::check_stored(workload, &parent)?;
     }
-    let mut pool = parent.with_replicas(asked);
-    pool::admit(chain, call, phase, &mut pool, Some(&parent.with_replicas(had)), report).await?;
-    if pool.replicas() != asked {
-        scale.set("spec.replicas", pool.replicas());
+    let old = parent.with_replicas(had);
+    let edits = workload::admit(chain, call, phase, parent.with_replicas(asked), Some(&old), report).await?;
+    let lowered = edits.into_iter().rfind(|edit| Some(&edit.path) == parent.replicas_path());
+    if let Some(replicas) = lowered.and_then(|edit| edit.after) {
+        scale.set("spec.replicas", replicas.view().as_count());
     }
     Ok(scale.take_edits())
 }

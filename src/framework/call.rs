@@ -13,11 +13,27 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Call {
     pub namespace: String,
     pub user: User,
+    /// Set when the object is one that a controller will send. Then `user` is empty, and one of these will be it.
+    pub controller: Option<&'static Accounts>,
     pub purpose: Purpose,
     pub attempt: Attempt,
     pub deadline: Instant,
     /// What the plugins that are not enforced may take of the time, all together.
     pub unenforced_share: Duration,
+}
+
+/// The accounts that a controller may run as. A name that ends in a colon stands for all that begin with it.
+#[derive(Debug)]
+pub(crate) struct Accounts {
+    pub users: &'static [&'static str],
+    pub groups: &'static [&'static str],
+}
+
+impl Accounts {
+    pub const ANY_SERVICE_ACCOUNT: Self = Self {
+        users: &["system:serviceaccount:"],
+        groups: &["system:serviceaccounts", "system:serviceaccounts:", "system:authenticated"],
+    };
 }
 
 /// What is being asked.
@@ -50,6 +66,7 @@ impl Call {
         Self {
             namespace: namespace.to_owned(),
             user: User::default(),
+            controller: None,
             purpose,
             attempt: Attempt::First,
             deadline: Instant::now() + timeout,
@@ -70,6 +87,10 @@ impl Call {
     /// A pool's author does not create its pods, so what they are exempt from changes no pod's price.
     pub fn as_operator(&self) -> Self {
         Self { user: User::default(), ..self.clone() }
+    }
+
+    pub fn by_controller(&self, accounts: &'static Accounts) -> Self {
+        Self { controller: Some(accounts), ..self.as_operator() }
     }
 
     pub fn again(&self) -> Self {

@@ -107,6 +107,11 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// Says which part of a larger object it is about.
+    pub(crate) fn about(self, title: &str) -> Self {
+        Self { message: format!("{title}: {}", self.message), ..self }
+    }
 }
 
 impl fmt::Display for Error {

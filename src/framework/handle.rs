@@ -11,8 +11,8 @@ use super::error::{Cause, Error};
 use crate::{
     json::{Object, text},
     objects::{
-        Kind, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name, is_path_segment,
-        selector::Labels,
+        Kind, Membership, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name,
+        is_path_segment, selector::Labels,
     },
     store::Cache,
 };
@@ -82,23 +82,37 @@ impl Handle {
     /// The objects in one namespace, or in all. A kind that is not watched is listed live, as pods
     /// and nodes always are.
     pub async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Object>, Error> {
-        if self.cache().holds(kind) {
-            return self.cache().list(kind, namespace).iter().map(|stored| parse(kind, stored)).collect();
-        }
-        self.list_live(kind, namespace, "").await?.iter().map(|stored| parse(kind, stored)).collect()
+        self.select(kind, namespace, "").await?.iter().map(|stored| parse(kind, stored)).collect()
     }
 
     /// The pool's pods that have not finished. They are listed live unless pods are watched.
     pub async fn pods_of(&self, pool: &Pool) -> Result<Vec<Arc<PodSummary>>, Error> {
-        let Some(name) = pool.name().filter(|name| name.len() <= 63 && is_dns_name(name)) else {
-            return Ok(Vec::new());
-        };
+        let Some(name) = pool.name().filter(|name| is_dns_name(name)) else { return Ok(Vec::new()) };
         let namespace = pool.namespace();
         if self.cache().is_synced(Kind::POD) {
-            return Ok(self.cache().pods().of_pool(namespace, name));
+            return Ok(self.cache().pods().of_workload(namespace, pool));
         }
-        let pods = self.list_live(Kind::POD, Some(namespace), &format!("{POOL_LABEL}={name}")).await?;
-        Ok(pods.iter().filter_map(|pod| PodSummary::of(pod).ok()?.map(Arc::new)).collect())
+        let labels = match pool.layout().membership {
+            Membership::PoolLabel if name.len() > 63 => return Ok(Vec::new()),
+            Membership::PoolLabel => format!("{POOL_LABEL}={name}"),
+            Membership::WarmPoolLabel | Membership::Owner => String::new(),
+        };
+        let pods = self.list_live(Kind::POD, Some(namespace), &labels).await?;
+        let summaries = pods.iter().filter_map(|pod| PodSummary::of(pod).ok()?);
+        Ok(summaries.filter(PodSummary::belonging_to(pool)).map(Arc::new).collect())
+    }
+
+    /// The objects with these labels, unparsed. `labels` may be ignored, so check what comes back.
+    pub(crate) async fn select(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        labels: &str,
+    ) -> Result<Vec<Arc<Stored>>, Error> {
+        if self.cache().holds(kind) {
+            return Ok(self.cache().list(kind, namespace));
+        }
+        Ok(self.list_live(kind, namespace, labels).await?.into_iter().map(Arc::new).collect())
     }
 
     pub(crate) fn cache(&self) -> &Arc<Cache> {

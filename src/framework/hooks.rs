@@ -37,6 +37,10 @@ pub enum Hook {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hooks(u32);
 
+/// The bits above those of the hooks.
+const ANY_WORKLOAD: u32 = 1 << 31;
+const ESTIMATE: u32 = 1 << 30;
+
 impl Hooks {
     /// These hooks, in the mutating phase.
     pub fn mutate(hooks: &[Hook]) -> Self {
@@ -46,6 +50,28 @@ impl Hooks {
     /// These hooks, in the validating phase.
     pub fn validate(hooks: &[Hook]) -> Self {
         Self::during(Phase::Validate, hooks)
+    }
+
+    /// Declares that the plugin takes a [`Pool`](crate::Pool) of any kind: a Deployment, a SandboxWarmPool, one
+    /// that the config names. Without this, it is given only SandboxPools.
+    ///
+    /// Read such a pool through `kind`, `template` and `replicas`. An edit of its template does not land.
+    #[must_use]
+    pub fn for_any_workload(self) -> Self {
+        Self(self.0 | ANY_WORKLOAD)
+    }
+
+    /// For any workload, but only to warn, unless it is a SandboxPool or the entry's `match` names its family.
+    pub(crate) fn estimating(self) -> Self {
+        Self(self.0 | ANY_WORKLOAD | ESTIMATE)
+    }
+
+    pub(crate) fn takes_any_workload(self) -> bool {
+        self.0 & ANY_WORKLOAD != 0
+    }
+
+    pub(crate) fn is_estimate(self) -> bool {
+        self.0 & ESTIMATE != 0
     }
 
     pub(crate) fn has(self, phase: Phase, hook: Hook) -> bool {

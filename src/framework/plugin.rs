@@ -36,7 +36,7 @@ pub trait Plugin: Send + Sync + 'static {
         Ok(())
     }
 
-    /// A pod is being created. This also runs, as a dry run, on the pod that a pool would make.
+    /// A pod is being created. This also runs, as a dry run, on the pod that any workload would make.
     async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, pool: Option<&Pool>) -> Result<(), Error> {
         Ok(())
     }

@@ -157,6 +157,11 @@ impl Object {
         Some(self.meta("namespace")).filter(|own| !own.is_empty()).unwrap_or("default")
     }
 
+    /// The owner reference of the object that manages it.
+    pub(crate) fn controller(&self) -> Option<Json<'_>> {
+        self.metadata().get("ownerReferences").items().find(|owner| owner.get("controller") == true)
+    }
+
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         let labels = self.metadata().get("labels").entries();
         labels.map(|(key, value)| (key.to_owned(), value.text().to_owned())).collect()

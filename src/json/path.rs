@@ -72,6 +72,10 @@ impl Path {
         })
     }
 
+    pub(crate) fn starts_with(&self, prefix: &Self) -> bool {
+        self.0.starts_with(&prefix.0)
+    }
+
     pub(crate) fn is_root(&self) -> bool {
         self.0.is_empty()
     }

@@ -45,8 +45,9 @@ impl Kind {
         self.api_version == api_version && self.name == name
     }
 
-    pub(crate) fn group(&self) -> &'static str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    /// Its API group, which is empty for the core kinds. Its name is what it displays as.
+    pub fn group(&self) -> &'static str {
+        group_of(self.api_version)
     }
 
     pub(crate) fn version(&self) -> &'static str {
@@ -70,13 +71,17 @@ impl fmt::Display for Kind {
     }
 }
 
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 /// For manifests in files, where there is no API server to ask.
 pub(crate) fn is_cluster_scoped(api_version: &str, kind: &str) -> bool {
     const KINDS: &str = "APIService CertificateSigningRequest CSIDriver CSINode CustomResourceDefinition DeviceClass FlowSchema \
         IngressClass IPAddress MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass PriorityLevelConfiguration \
         ResourceSlice RuntimeClass ServiceCIDR StorageClass ValidatingAdmissionPolicy \
         ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
-    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let group = group_of(api_version);
     let is_built_in = group.is_empty() || group.ends_with(".k8s.io");
     match kind {
         "SandboxQuota" => group == Kind::QUOTA.group(),

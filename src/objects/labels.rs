@@ -18,3 +18,12 @@ pub(crate) const POOL_LABEL: &str = "agentbox.navix.sh/sandbox-pool";
 
 /// On a pod: idle, starting, running, stopping or failed.
 pub(crate) const PHASE_LABEL: &str = "agentbox.navix.sh/sandbox-phase";
+
+/// On an agent-sandbox pod that no claim has adopted, the [`name_hash`] of its SandboxWarmPool.
+pub(crate) const WARM_POOL_LABEL: &str = "agents.x-k8s.io/warm-pool-sandbox";
+
+/// How agent-sandbox puts a name in a label: 32-bit FNV-1a, in eight hex digits.
+pub(crate) fn name_hash(name: &str) -> String {
+    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("{hash:08x}")
+}

@@ -9,7 +9,7 @@ use super::pod::ContainerKind;
 use crate::json::{Json, JsonBuf, Path, Segment};
 
 pub(crate) const MAX_CONTAINERS: usize = 1000;
-const MAX_VOLUMES: usize = 1000;
+pub(crate) const MAX_VOLUMES: usize = 1000;
 const MAX_MOUNTS: usize = 1000;
 /// Each is tried on each node.
 const MAX_AFFINITY: usize = 1000;

@@ -50,20 +50,20 @@ impl<'a> Outline<'a> {
         serde_json::Deserializer::from_str(self.metadata.labels?.get()).deserialize_map(Label(key)).ok()?
     }
 
-    /// Whether the labels and the spec are the same text as those of `old`, but for fewer replicas.
-    pub fn adds_nothing_to(&self, old: &Self) -> bool {
-        let (Some(replicas), Some(old_replicas)) = (self.replicas(), old.replicas()) else { return false };
+    /// Whether the labels and the spec are the same text as those of `old`, but for less in the field `count`.
+    pub fn adds_nothing_to(&self, old: &Self, count: &str) -> bool {
+        let (Some(replicas), Some(old_replicas)) = (self.count(count), old.count(count)) else { return false };
         replicas <= old_replicas
             && self.metadata.labels.map(RawValue::get) == old.metadata.labels.map(RawValue::get)
-            && self.other_fields().eq(old.other_fields())
+            && self.fields_but(count).eq(old.fields_but(count))
     }
 
-    fn replicas(&self) -> Option<u64> {
-        self.spec.0.get("replicas").map_or(Some(0), |replicas| replicas.parse().ok())
+    fn count(&self, field: &str) -> Option<u64> {
+        self.spec.0.get(field).map_or(Some(0), |count| count.parse().ok())
     }
 
-    fn other_fields(&self) -> impl Iterator<Item = (&String, &&'a str)> {
-        self.spec.0.iter().filter(|(key, _)| *key != "replicas")
+    fn fields_but(&self, field: &str) -> impl Iterator<Item = (&String, &&'a str)> {
+        self.spec.0.iter().filter(move |(key, _)| *key != field)
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    labels::{PHASE_LABEL, POOL_LABEL},
+    labels::{PHASE_LABEL, POOL_LABEL, WARM_POOL_LABEL, name_hash},
+    layout::Membership,
+    pool::Pool,
     stored::Stored,
 };
 use crate::resources::{PodCost, PodResources};
@@ -15,10 +17,20 @@ use crate::resources::{PodCost, PodResources};
 pub struct PodSummary {
     name: Box<str>,
     pub(crate) pool: Option<Box<str>>,
+    warm_pool: Option<Box<str>>,
+    owner: Option<Owner>,
     phase: Option<Box<str>>,
     node: Option<Box<str>>,
     /// Larger than all the rest, and the same for most pods of a pool, which share it.
     pub(crate) cost: Arc<PodCost>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: Box<str>,
+    name: Box<str>,
+    controller: Option<bool>,
 }
 
 impl PodSummary {
@@ -37,24 +49,48 @@ impl PodSummary {
         self.node.as_deref()
     }
 
+    /// Tells the pods of `pool` from the others in its namespace.
+    pub(crate) fn belonging_to(pool: &Pool) -> impl Fn(&Self) -> bool {
+        let name = pool.meta("name");
+        let hash = name_hash(name);
+        move |pod| match (pool.layout().membership, &pod.owner) {
+            (Membership::PoolLabel, _) => pod.pool.as_deref() == Some(name),
+            (Membership::WarmPoolLabel, _) => pod.warm_pool.as_deref() == Some(&hash),
+            (Membership::Owner, Some(owner)) if *owner.kind == *pool.kind().name => *owner.name == *name,
+            // A ReplicaSet is named for its owner, and a hash.
+            (Membership::Owner, Some(owner)) if &*owner.kind == "ReplicaSet" => {
+                owner.name.rsplit_once('-').is_some_and(|(stem, _)| stem == name)
+            }
+            (Membership::Owner, _) => false,
+        }
+    }
+
     /// `None` for a pod that has finished, and so holds no resources.
     pub(crate) fn of(pod: &Stored) -> Result<Option<Self>, String> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Fields {
+            metadata: Metadata,
             spec: PodResources,
             status: Status,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Metadata {
+            owner_references: Option<Vec<Owner>>,
         }
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Status {
             phase: String,
         }
-        let Fields { spec, status } = pod.parse()?;
+        let Fields { metadata, spec, status } = pod.parse()?;
         let label = |key| pod.labels().get(key).map(|value| value.as_str().into());
         Ok((status.phase != "Succeeded" && status.phase != "Failed").then(|| Self {
             name: pod.name().into(),
             pool: label(POOL_LABEL),
+            warm_pool: label(WARM_POOL_LABEL),
+            owner: metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true)),
             phase: label(PHASE_LABEL),
             cost: spec.cost().into(),
             node: spec.node_name.filter(|node| !node.is_empty()),

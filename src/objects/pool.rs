@@ -2,33 +2,28 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::{Arc, LazyLock},
+    sync::Arc,
 };
 
 use serde_json::{Value, json};
 
-use super::kind::Kind;
+use super::{
+    kind::Kind,
+    layout::{Layout, SANDBOX_POOL},
+    sources::Sources,
+};
 use crate::json::{Json, Object, Path};
 
-/// A SandboxPool. It dereferences to [`Object`], which reads and edits its JSON.
+/// An object that makes pods. It dereferences to [`Object`], which reads and edits its JSON.
+///
+/// It is a SandboxPool, unless the plugin's hooks are [for any workload](crate::Hooks::for_any_workload).
 #[derive(Clone, Debug)]
 pub struct Pool {
     object: Object,
     layout: Arc<Layout>,
+    /// For the fields that its author did not write in it.
+    sources: Sources,
 }
-
-/// Where a kind keeps its pod template and its count of replicas.
-#[derive(Debug)]
-pub(crate) struct Layout {
-    pub kind: Kind,
-    pub template: Path,
-    pub replicas: Path,
-}
-
-/// That of a `Pool` which a plugin's author makes from JSON.
-pub(crate) static SANDBOX_POOL: LazyLock<Arc<Layout>> = LazyLock::new(|| {
-    Arc::new(Layout { kind: Kind::POOL, template: "spec.template".into(), replicas: "spec.replicas".into() })
-});
 
 impl Pool {
     /// The pool's `spec`.
@@ -36,44 +31,75 @@ impl Pool {
         &self.json()["spec"]
     }
 
-    /// `spec.replicas`, or 0 when that is absent or negative.
+    /// How many pods it asks for. For a SandboxPool that is `spec.replicas`, or 0 when that is absent or negative.
     pub fn replicas(&self) -> u32 {
-        self.at(&self.layout.replicas).as_count()
+        self.layout.count.of(self.view())
     }
 
-    pub(crate) fn new(object: Object, layout: Arc<Layout>) -> Self {
-        Self { object, layout }
-    }
-
-    pub(crate) fn kind(&self) -> Kind {
+    /// What it is, such as [`Kind::POOL`].
+    pub fn kind(&self) -> Kind {
         self.layout.kind
     }
 
-    pub(crate) fn replicas_path(&self) -> &Path {
-        &self.layout.replicas
+    /// Its pod template, with `metadata` and `spec`, or null if it has none.
+    ///
+    /// A template that it refers to is read for it, except in a deletion, and in an update that changes no pod
+    /// and adds none.
+    pub fn template(&self) -> &Value {
+        self.get(&self.layout.template)
     }
 
+    pub(crate) fn new(object: Object, layout: Arc<Layout>) -> Self {
+        Self { object, layout, sources: Sources::default() }
+    }
+
+    /// One that was put together from what people wrote. The edits that did so are part of no patch.
+    pub(crate) fn derived(mut object: Object, layout: Arc<Layout>, sources: Sources) -> Self {
+        object.take_edits();
+        Self { object, layout, sources }
+    }
+
+    pub(crate) fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    pub(crate) fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    /// Whether it is of the kind that every pool hook takes.
+    pub(crate) fn is_native(&self) -> bool {
+        self.kind() == Kind::POOL
+    }
+
+    pub(crate) fn replicas_path(&self) -> Option<&Path> {
+        self.layout.count.path.as_ref()
+    }
+
+    /// A kind with no count stays as it is.
     pub(crate) fn set_replicas(&mut self, replicas: u32) {
-        self.object.set(self.layout.replicas.clone(), replicas);
+        if let Some(path) = self.layout.count.path.clone() {
+            self.object.set(path, replicas);
+        }
     }
 
     pub(crate) fn spec_view(&self) -> Json<'_> {
         self.view().get("spec")
     }
 
-    pub(crate) fn template(&self) -> Json<'_> {
+    pub(crate) fn template_view(&self) -> Json<'_> {
         self.at(&self.layout.template)
     }
 
     pub(crate) fn with_replicas(&self, replicas: u32) -> Self {
-        let mut pool = Self::new(Object::of(self.view().to_buf()), self.layout.clone());
+        let mut pool = Self::derived(Object::of(self.view().to_buf()), self.layout.clone(), self.sources.clone());
         pool.set_replicas(replicas);
         pool.take_edits();
         pool
     }
 
     pub(crate) fn has_controller(&self) -> bool {
-        self.metadata().get("ownerReferences").items().any(|owner| owner.get("controller") == true)
+        self.controller().is_some()
     }
 
     /// The name, or the start of one that is still to be generated.

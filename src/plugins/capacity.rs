@@ -83,7 +83,7 @@ impl Capacity {
 
         let mut needs: ResourceList = replica.cost.requests.iter().filter(|(_, each)| !each.is_zero()).collect();
         needs.set("pods", 1.into());
-        let own_pods = if is_stored { pods.of_pool(cx.namespace(), pool.meta("name")) } else { Vec::new() };
+        let own_pods = if is_stored { pods.of_workload(cx.namespace(), pool) } else { Vec::new() };
         let mut own = HashMap::<&str, NodeUsage>::new();
         for (pod, node) in own_pods.iter().filter_map(|pod| Some((pod, pod.node()?))) {
             own.entry(node).or_default().add(pod);
@@ -128,7 +128,7 @@ impl Plugin for Capacity {
     }
 
     fn hooks(&self) -> Hooks {
-        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool])
+        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool]).estimating()
     }
 
     async fn start(&self, handle: &Handle) -> Result<(), Error> {

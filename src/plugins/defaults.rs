@@ -192,7 +192,7 @@ impl Plugin for Defaults {
             let keys = keys(path);
             // An owner would patch its spec back, and half a template is no template.
             let is_off_limits = (is_owned && keys.starts_with(&["spec"]))
-                || (keys.starts_with(&["spec", "template"]) && pool.template().is_null());
+                || (keys.starts_with(&["spec", "template"]) && pool.template_view().is_null());
             if !is_off_limits {
                 pool.fill(path.clone(), value.view());
             }

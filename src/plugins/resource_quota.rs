@@ -125,7 +125,7 @@ impl ResourceQuota {
             return Ok(());
         };
         let cache = cx.handle().cache();
-        let own = if is_stored { cache.pods().of_pool(cx.namespace(), pool.meta("name")) } else { Vec::new() };
+        let own = if is_stored { cache.pods().of_workload(cx.namespace(), pool) } else { Vec::new() };
         let mut violations = Vec::new();
         for stored in cache.list(Kind::RESOURCE_QUOTA, Some(cx.namespace())) {
             let limit = format!("ResourceQuota {}", stored.name());
@@ -180,7 +180,7 @@ impl Plugin for ResourceQuota {
     }
 
     fn hooks(&self) -> Hooks {
-        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool])
+        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool]).estimating()
     }
 
     fn checks(&self) -> Vec<&'static str> {

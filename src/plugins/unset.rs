@@ -5,7 +5,6 @@ use std::collections::HashMap;
 
 use crate::{
     framework::Violation,
-    json::Path,
     objects::{ContainerKind, Pod, Pool},
 };
 
@@ -22,7 +21,7 @@ pub(crate) fn violations<'a>(
     let mut violations = Vec::new();
     let pod_level = pod.spec_view().get("resources");
     let has_pod_level = pod_level.get("requests").entries().chain(pod_level.get("limits").entries()).next().is_some();
-    let template = pool.spec_view().get("template").get("spec");
+    let template = pool.template_view().get("spec");
     let listed = |kind: &ContainerKind| {
         template.get(kind.field()).items().enumerate().map(|(index, own)| (own.get("name").text(), index))
     };
@@ -44,7 +43,7 @@ pub(crate) fn violations<'a>(
             .filter(|own| kinds.contains(&own.kind()) && own.view().get("resources").get(list).get(name).is_null())
         {
             let field = container.kind().field();
-            let at = Path::from("spec.template.spec").key(field);
+            let at = pool.layout().template.clone().key("spec").key(field);
             let at = match positions.get(container.name()) {
                 Some(&index) => at.index(index),
                 None => at.key(format!("name={}", container.name())),

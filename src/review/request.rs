@@ -98,6 +98,8 @@ pub(crate) struct GroupKind<'a> {
     #[serde(borrow)]
     pub group: Cow<'a, str>,
     #[serde(borrow)]
+    pub version: Cow<'a, str>,
+    #[serde(borrow)]
     pub kind: Cow<'a, str>,
 }
 

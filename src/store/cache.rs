@@ -53,6 +53,19 @@ impl Cache {
         self.wanted.send_if_modified(|wanted| wanted.insert(kind));
     }
 
+    /// As [`Self::want`], but nothing waits for a kind that may not be listed.
+    pub fn want_if_allowed(&self, kind: Kind) {
+        self.kinds.write().entry(kind_key(kind)).or_default().is_optional = true;
+        self.want(kind);
+    }
+
+    pub fn set_forbidden(&self, kind: Kind) {
+        let mut kinds = self.kinds.write();
+        let store = kinds.entry(kind_key(kind)).or_default();
+        store.is_forbidden = true;
+        store.changes.send_replace(());
+    }
+
     /// Gives up on the kinds that have not been listed, so that nothing waits for them any more.
     pub fn forget_pending(&self) {
         let pending = self.pending();
@@ -82,7 +95,11 @@ impl Cache {
     /// The wanted kinds that have not been listed yet.
     pub fn pending(&self) -> Vec<Kind> {
         let wanted = self.wanted.borrow().clone();
-        wanted.into_iter().filter(|&kind| !self.is_synced(kind)).collect()
+        wanted.into_iter().filter(|&kind| self.is_pending(kind)).collect()
+    }
+
+    fn is_pending(&self, kind: Kind) -> bool {
+        !self.is_synced(kind) && !self.read(kind, |store| store.is_optional && store.is_forbidden)
     }
 
     /// Whether every wanted kind has been listed, and is still being watched.
@@ -95,7 +112,7 @@ impl Cache {
     pub async fn synced(&self) {
         while let Some(&kind) = self.pending().first() {
             let mut changes = self.changes(kind);
-            while !self.is_synced(kind) && changes.changed().await.is_ok() {}
+            while self.is_pending(kind) && changes.changed().await.is_ok() {}
         }
     }
 

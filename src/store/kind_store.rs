@@ -30,6 +30,9 @@ pub(super) struct KindStore {
     pub listed: Option<HashSet<Key>>,
     pub synced: bool,
     pub is_lost: bool,
+    /// Nothing waits for it once it `is_forbidden`.
+    pub is_optional: bool,
+    pub is_forbidden: bool,
     /// The largest resourceVersion seen.
     pub version: u64,
     pub tombstones: VecDeque<String>,

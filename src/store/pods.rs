@@ -6,13 +6,13 @@ use std::{
 };
 
 use crate::{
-    objects::{Key, PodSummary},
+    objects::{Key, Membership, PodSummary, Pool},
     resources::ResourceList,
 };
 
 #[derive(Debug, Default)]
 pub(crate) struct PodIndex {
-    pods: HashMap<Key, Arc<PodSummary>>,
+    pods: BTreeMap<Key, Arc<PodSummary>>,
     by_pool: HashMap<Key, BTreeMap<Box<str>, Arc<PodSummary>>>,
     by_node: HashMap<Box<str>, NodeUsage>,
 }
@@ -38,6 +38,16 @@ impl PodIndex {
     pub fn of_pool(&self, namespace: &str, pool: &str) -> Vec<Arc<PodSummary>> {
         let pods = self.by_pool.get(&(namespace.to_owned(), pool.to_owned()));
         pods.into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub fn of_workload(&self, namespace: &str, pool: &Pool) -> Vec<Arc<PodSummary>> {
+        if pool.layout().membership == Membership::PoolLabel {
+            return self.of_pool(namespace, pool.meta("name"));
+        }
+        let belongs = PodSummary::belonging_to(pool);
+        let neighbours =
+            self.pods.range((namespace.to_owned(), String::new())..).take_while(|(key, _)| key.0 == namespace);
+        neighbours.map(|(_, pod)| pod).filter(|pod| belongs(pod)).cloned().collect()
     }
 
     pub fn on_node(&self, node: &str) -> Option<&NodeUsage> {

@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
+use serde_json::json;
+
+use super::additions::{add_claim_volumes, overlay, positions_by_name};
 use crate::{
     framework::Violation,
-    json::{Json, JsonBuf, Object, Path, Segment},
-    objects::Pod,
+    json::{JsonBuf, Object, Path, Segment},
+    objects::{Kind, Pod, Pool, Sources},
 };
 
+#[derive(Clone)]
 pub(crate) struct PlannedPod {
     pub pod: Pod,
     pub origin: Origin,
@@ -15,46 +19,54 @@ pub(crate) struct PlannedPod {
 
 #[derive(Clone)]
 pub(crate) struct Origin {
-    template_path: Path,
-    template: JsonBuf,
-    /// Fields of the pod that do not come from the template, and where they do come from.
-    overrides: Vec<(Path, Path)>,
+    pub sources: Sources,
+    /// The containers that the controller adds, of which we know some fields and not the image.
+    pub assumed: &'static [&'static str],
+    /// Whether it is even in doubt that it adds them.
+    pub is_guess: bool,
 }
 
-impl Origin {
-    pub fn new(template_path: Path, template: Json<'_>) -> Self {
-        Self { template_path, template: template.to_buf(), overrides: Vec::new() }
-    }
-
-    pub fn with_override(mut self, in_pod: Path, written_at: Path) -> Self {
-        self.overrides.push((in_pod, written_at));
-        self
-    }
-
-    /// Where a field of the pod was written.
-    pub fn path_of(&self, path: Path) -> Path {
-        match self.overrides.iter().find(|(in_pod, _)| *in_pod == path) {
-            Some((_, written_at)) => written_at.clone(),
-            None => self.template_path.clone().join(path),
+impl PlannedPod {
+    /// The template as it is, with the object as its owner. `None` if it has no template.
+    pub(super) fn of(pool: &Pool, namespace: &str) -> Option<Self> {
+        let template = pool.template_view();
+        if !template.is_object() {
+            return None;
         }
-    }
-
-    /// Rewrites paths in `pod` as paths in the workload. Hooks add and remove containers and volumes,
-    /// so those are found again by name.
-    pub fn remap_paths(&self, violations: &mut [Violation], pod: &Object) {
-        let template = self.template.view().get("spec");
-        let mut positions = HashMap::new();
-        for list in ["initContainers", "containers", "ephemeralContainers", "volumes"] {
-            for (index, item) in template.get(list).items().enumerate().rev() {
-                positions.insert((list, item.get("name").text()), index);
+        let mut metadata = vec![
+            ("generateName", format!("{}-", pool.own_name()).as_str().into()),
+            ("namespace", namespace.into()),
+            ("ownerReferences", JsonBuf::from(&json!([pool.owner_reference()]))),
+        ];
+        for field in ["labels", "annotations", "finalizers"] {
+            let given = template.get("metadata").get(field);
+            if !given.is_null() {
+                metadata.push((field, given.to_buf()));
             }
         }
+        let pod = JsonBuf::object([
+            ("apiVersion", "v1".into()),
+            ("kind", "Pod".into()),
+            ("metadata", JsonBuf::object(metadata)),
+            ("spec", template.get("spec").to_buf()),
+        ]);
+        let mut sources = Sources::default();
+        sources.add(Path::default(), pool.layout().template.clone());
+        Some(Self { pod: Object::of(pod).into(), origin: Origin { sources, assumed: &[], is_guess: false } })
+    }
+
+    /// Rewrites paths in `judged` as paths in the workload. Hooks add and remove containers and volumes,
+    /// so those are found again by name.
+    pub fn trace(&self, violations: &mut [Violation], judged: &Object) {
+        let planned = self.pod.spec_view();
+        let lists = ["initContainers", "containers", "ephemeralContainers", "volumes"];
+        let positions = HashMap::from(lists.map(|list| (list, positions_by_name(planned.get(list)))));
         for Violation { path, message, .. } in violations {
             if let [Segment::Key(_), Segment::Key(list), Segment::Index(index), ..] = path.0.as_mut_slice()
-                && let Some(name) = pod.view().get("spec").get(list).item(*index).get("name").as_str()
-                && template.get(list).item(*index).get("name") != name
+                && let Some(name) = judged.view().get("spec").get(list).item(*index).get("name").as_str()
+                && planned.get(list).item(*index).get("name") != name
             {
-                match positions.get(&(list.as_ref(), name)) {
+                match positions.get(list.as_ref()).and_then(|positions| positions.get(name)) {
                     Some(position) => *index = *position,
                     None => {
                         message.push_str(" (poolgate's config adds this; it is not in the template)");
@@ -62,7 +74,32 @@ impl Origin {
                     }
                 }
             }
-            *path = self.path_of(std::mem::take(path));
+            self.origin.sources.trace(path, message);
+        }
+    }
+
+    pub(super) fn label(&mut self, key: &'static str, value: &str) {
+        self.pod.set(Path::from("metadata.labels").key(key), value);
+    }
+
+    /// For a pod that the object makes through another.
+    pub(super) fn owned_by(&mut self, kind: Kind, name: &str) {
+        let owner =
+            json!({"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": "", "controller": true});
+        self.pod.set("metadata.ownerReferences", json!([owner]));
+        self.pod.set("metadata.generateName", format!("{name}-"));
+    }
+
+    /// Lays the object's own `labels` or `annotations` over those of the template.
+    pub(super) fn inherit(&mut self, pool: &Pool, field: &'static str) {
+        let map = Path::from("metadata").key(field);
+        overlay(&mut self.pod, &mut self.origin.sources, &map, pool.at(&map), &map);
+    }
+
+    pub(super) fn add_claim_volumes(&mut self, pool: &Pool) {
+        let claims = pool.spec_view().get("volumeClaimTemplates");
+        for (volume, claim) in add_claim_volumes(&mut self.pod, &"spec.volumes".into(), claims, pool.own_name()) {
+            self.origin.sources.add(volume, Path::from("spec.volumeClaimTemplates").index(claim));
         }
     }
 }

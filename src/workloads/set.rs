@@ -1,22 +1,75 @@
 //! The workloads that a chain judges.
 
-use super::{scitix, workload::Workload};
-use crate::objects::{Pod, Pool};
+use std::sync::Arc;
+
+use super::{
+    agent_sandbox,
+    configured::WorkloadEntry,
+    family::{Family, Scope},
+    kruise, kubernetes,
+    reader::Reader,
+    scitix,
+    workload::Workload,
+};
+use crate::{
+    json::Path,
+    objects::{Pod, Pool, group_of},
+};
 
 pub(crate) struct Workloads {
+    /// With those that are switched off.
+    families: Vec<Arc<Family>>,
     /// The kind of a pool that does not say what it is.
     fallback: Workload,
 }
 
+fn built_in() -> Vec<Family> {
+    vec![scitix::family(), agent_sandbox::family(), kubernetes::family(), kruise::family()]
+}
+
 impl Default for Workloads {
     fn default() -> Self {
-        Self { fallback: scitix::sandbox_pool() }
+        Self::of_families(built_in())
     }
 }
 
 impl Workloads {
+    /// The built-in families, as `entries` change and extend them. An error has its path in that list.
+    pub fn configure(entries: &[WorkloadEntry]) -> Result<Self, (Path, String)> {
+        let mut families = built_in();
+        let at = |index, field: Path| Path::default().index(index).join(field);
+        for (index, entry) in entries.iter().enumerate() {
+            if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
+                return Err((at(index, "name".into()), format!("{:?} is listed twice", entry.name)));
+            }
+            entry.apply(&mut families).map_err(|(field, fault)| (at(index, field), fault))?;
+        }
+        for (index, entry) in entries.iter().enumerate() {
+            if let Some(other) = entry.rival(&families) {
+                return Err((at(index, "kind".into()), format!("is one of {other} already; give that scope none")));
+            }
+        }
+        Ok(Self::of_families(families))
+    }
+
+    fn of_families(families: Vec<Family>) -> Self {
+        Self { families: families.into_iter().map(Arc::new).collect(), fallback: scitix::sandbox_pool() }
+    }
+
+    /// Those that are switched on.
+    pub fn families(&self) -> impl Iterator<Item = &Family> {
+        self.families.iter().map(Arc::as_ref).filter(|family| family.scope != Scope::None)
+    }
+
+    pub fn named(&self, name: &str) -> Result<Arc<Family>, String> {
+        self.families.iter().find(|family| family.name == name).cloned().ok_or_else(|| {
+            let names: Vec<_> = self.families.iter().map(|family| family.name).collect();
+            format!("unknown workload {name:?}; there are: {}", names.join(", "))
+        })
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Workload> {
-        std::iter::once(&self.fallback)
+        self.families().flat_map(|family| &family.workloads)
     }
 
     pub fn fallback(&self) -> &Workload {
@@ -27,13 +80,18 @@ impl Workloads {
         self.iter().find(|workload| workload.kind() == pool.kind()).unwrap_or(&self.fallback)
     }
 
-    /// A review typed by hand may leave the group out.
-    pub fn by_resource(&self, group: &str, plural: &str) -> Option<&Workload> {
-        self.in_group(group).find(|workload| workload.kind().plural == plural)
+    pub fn by_resource(&self, group: &str, version: &str, plural: &str) -> Option<&Workload> {
+        self.closest(group, version, |workload| workload.kind().plural == plural)
     }
 
-    pub fn by_kind(&self, group: &str, kind: &str) -> Option<&Workload> {
-        self.in_group(group).find(|workload| workload.kind().name == kind)
+    pub fn by_kind(&self, group: &str, version: &str, kind: &str) -> Option<&Workload> {
+        self.closest(group, version, |workload| workload.kind().name == kind)
+    }
+
+    /// By the `apiVersion` and the `kind` of an object, or of a reference to one.
+    pub fn by_type(&self, api_version: &str, kind: &str) -> Option<&Workload> {
+        let version = api_version.rsplit('/').next().unwrap_or_default();
+        self.by_kind(group_of(api_version), version, kind)
     }
 
     /// The kind and the name of the pool that a pod says it belongs to.
@@ -41,7 +99,35 @@ impl Workloads {
         self.iter().find_map(|workload| Some((workload, pod.label(workload.pool_label?)?)))
     }
 
-    fn in_group<'s>(&'s self, group: &str) -> impl Iterator<Item = &'s Workload> {
-        self.iter().filter(move |workload| group.is_empty() || workload.kind().group() == group)
+    /// Why an object must be stored even though new pods of it would be refused. Those are still judged.
+    pub async fn excuse(&self, reader: Reader<'_>, pool: &Pool, old: Option<&Pool>) -> Option<&'static str> {
+        if pool.is_native() {
+            return None;
+        }
+        if self.has_judged_owner(reader, pool).await {
+            return Some("its owner is what is judged");
+        }
+        self.of(pool).controller.excuse(reader, pool, old).await
+    }
+
+    /// Anyone can write an owner reference, so the owner must be there.
+    async fn has_judged_owner(&self, reader: Reader<'_>, pool: &Pool) -> bool {
+        let Some(owner) = pool.controller() else { return false };
+        let Some(workload) = self.by_type(owner.get("apiVersion").text(), owner.get("kind").text()) else {
+            return false;
+        };
+        match reader.get(workload.kind(), owner.get("name").text()).await {
+            Ok(stored) => stored.is_some_and(|stored| owner.get("uid") == stored.uid()),
+            // A right that we lack must not stop its controller.
+            Err(_) => true,
+        }
+    }
+
+    /// A review typed by hand may leave the group out. A version that we do not know reads as the preferred one.
+    fn closest(&self, group: &str, version: &str, is_named: impl Fn(&Workload) -> bool) -> Option<&Workload> {
+        let named = self.iter().filter(|workload| is_named(workload));
+        named
+            .filter(|workload| group.is_empty() || workload.kind().group() == group)
+            .min_by_key(|workload| (workload.kind().group() != group, workload.kind().version() != version))
     }
 }

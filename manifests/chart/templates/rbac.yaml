@@ -9,6 +9,46 @@ rules:
   - apiGroups: [agents.navix.sh]
     resources: [sandboxpools]
     verbs: [get, list, watch]
+  {{- /* Workloads are read for a scale, a reference, an owner or a rollback. */}}
+  {{- $off := dict }}
+  {{- range (.Values.config | default dict).workloads }}
+  {{- if eq (.scope | default "") "none" }}
+  {{- $_ := set $off .name true }}
+  {{- else if and .apiVersion .resource }}
+  - apiGroups: [{{ regexReplaceAll "/?[^/]*$" .apiVersion "" | quote }}]
+    resources: [{{ .resource | quote }}]
+    verbs: [get, list]
+  {{- end }}
+  {{- end }}
+  {{- if not (hasKey $off "scitix") }}
+  - apiGroups: [agents.navix.sh]
+    resources: [sandboxenvs, sandboxtemplates]
+    verbs: [get, list]
+  {{- end }}
+  {{- if not (hasKey $off "agent-sandbox") }}
+  - apiGroups: [agents.x-k8s.io]
+    resources: [sandboxes]
+    verbs: [get, list]
+  - apiGroups: [extensions.agents.x-k8s.io]
+    resources: [sandboxtemplates, sandboxwarmpools, sandboxclaims]
+    verbs: [get, list]
+  {{- end }}
+  {{- if not (hasKey $off "kubernetes") }}
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets, daemonsets, controllerrevisions]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list]
+  {{- end }}
+  {{- if not (hasKey $off "kruise") }}
+  - apiGroups: [apps.kruise.io]
+    resources: [clonesets]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list]
+  {{- end }}
   - apiGroups: [poolgate.dev]
     resources: [sandboxquotas, admissions, clusteradmissions, jsonnetlibraries]
     verbs: [get, list, watch]

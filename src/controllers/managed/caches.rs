@@ -117,6 +117,7 @@ impl State {
             _ if self.is_overfull => {}
             Event::Failed(error) => (self.is_synced, self.problem) = (false, Some(error)),
             Event::Resumed => (self.is_synced, self.problem) = (true, None),
+            Event::Forbidden => {}
             Event::Missing => {
                 (self.is_missing, self.problem) =
                     (true, Some(format!("the cluster no longer has the kind {}", selection.kind)))

@@ -11,14 +11,15 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
+use super::routes;
 use crate::{
     cluster::NAME,
-    crds::admission::AdmissionSpec,
+    crds::{admission::AdmissionSpec, policy::FailurePolicy},
     engine::Manager,
-    framework::{DEFAULT_TIMEOUT, Hook, Phase},
+    framework::{DEFAULT_TIMEOUT, Phase},
     jsonnet::matching,
     objects::{
-        ENFORCE_LABEL, Kind, NAMESPACE_LABEL, POOL_LABEL, excluded_namespaces,
+        Kind, NAMESPACE_LABEL, excluded_namespaces,
         selector::{Operator, Selector},
     },
     quota,
@@ -121,60 +122,20 @@ impl Target {
     }
 
     fn built_in(&self, phase: Phase, manager: &Manager) -> Vec<Webhook> {
-        let has = |hook| manager.chain.hooks.has(phase, hook);
-        let has_ever = |hook| PHASES.iter().any(|&phase| manager.chain.hooks.has(phase, hook));
-        let validates = phase == Phase::Validate;
-        // A template goes through the pod hooks in /validate. `fit` lowers replicas in /mutate,
-        // whichever phase finds the shortage.
-        let sees = |hook| has(hook) || if validates { has_ever(Hook::CreatePod) } else { has_ever(hook) };
-        // Even with no hook on updates, a pod must not drop its pool label and leave the scope.
-        let guards_label = validates && (has_ever(Hook::CreatePod) || has_ever(Hook::UpdatePod));
-        let pools = rules(
-            Kind::POOL,
-            &[
-                (sees(Hook::CreatePool), "CREATE", &["sandboxpools"]),
-                (sees(Hook::UpdatePool), "UPDATE", &["sandboxpools", "sandboxpools/scale"]),
-                (has(Hook::DeletePool), "DELETE", &["sandboxpools"]),
-            ],
-        );
-        let pods = rules(
-            Kind::POD,
-            &[
-                (has(Hook::CreatePod), "CREATE", &["pods"]),
-                (has(Hook::UpdatePod), "UPDATE", &["pods", "pods/ephemeralcontainers", "pods/resize"]),
-                (guards_label && !has(Hook::UpdatePod), "UPDATE", &["pods"]),
-            ],
-        );
-        let status = rules(Kind::POD, &[(guards_label, "UPDATE", &["pods/status"])]);
-
-        let all = Selector::default;
-        let labelled = || all().and(POOL_LABEL, Operator::Exists, &[]);
-        let enforced = |operator| all().and(ENFORCE_LABEL, operator, &["true"]);
-        let scopes = [
-            ("pools", pools, all(), all()),
-            ("pool-pods", pods.clone(), enforced(Operator::NotIn), labelled()),
-            ("namespace-pods", pods, enforced(Operator::In), all()),
-            ("pool-label", status, all(), labelled()),
-        ];
         let mut webhooks = Vec::new();
-        for (name, rules, namespaces, objects) in scopes {
-            if rules.is_empty() {
-                continue;
-            }
-            let mut webhook = self.webhook(format!("{name}.poolgate.dev"), rules, namespaces, objects);
-            webhook.failure_policy = Some(format!("{:?}", manager.chain.failure_policy));
+        for route in routes::all(phase, &manager.chain) {
+            let name = format!("{}.poolgate.dev", route.name);
+            let mut webhook = self.webhook(name, route.rules, route.namespaces, route.objects);
+            let policy = if route.only_warns { FailurePolicy::Ignore } else { manager.chain.failure_policy };
+            webhook.failure_policy = Some(format!("{policy:?}"));
             webhook.timeout_seconds = Some(DEFAULT_TIMEOUT.as_secs() as i32);
-            if validates && name == "pools" && quota::reserves(manager) {
-                webhook.side_effects = "NoneOnDryRun".into();
-            }
-            if name == "pool-label" {
-                // The kubelet's own status updates never wait for us.
-                let label = |of| format!("{of}.metadata.?labels[?'{POOL_LABEL}']");
-                let expression = format!("{} != {}", label("object"), label("oldObject"));
-                webhook.match_conditions = Some(vec![MatchCondition { name: "label-changes".into(), expression }]);
-            }
-            if !validates {
-                webhook.reinvocation_policy = Some("IfNeeded".into());
+            webhook.match_conditions = route.condition.map(|condition| vec![condition]);
+            match phase {
+                Phase::Mutate => webhook.reinvocation_policy = Some("IfNeeded".into()),
+                Phase::Validate if route.is_counted && quota::reserves(manager) => {
+                    webhook.side_effects = "NoneOnDryRun".into();
+                }
+                Phase::Validate => {}
             }
             webhooks.push(webhook);
         }
@@ -216,18 +177,6 @@ pub(crate) fn dynamic_name(namespace: &str, name: &str) -> String {
 
 pub(crate) fn dynamic_path(namespace: &str, name: &str) -> String {
     if namespace.is_empty() { format!("/dynamic-cluster/{name}") } else { format!("/dynamic/{namespace}/{name}") }
-}
-
-fn rules(kind: Kind, candidates: &[(bool, &str, &[&str])]) -> Vec<RuleWithOperations> {
-    let wanted = candidates.iter().filter(|(is_wanted, ..)| *is_wanted);
-    let rule = |&(_, operation, resources): &(bool, &str, &[&str])| RuleWithOperations {
-        api_groups: Some(vec![kind.group().into()]),
-        api_versions: Some(vec![kind.version().into()]),
-        operations: Some(vec![operation.into()]),
-        resources: Some(resources.iter().map(|&resource| resource.into()).collect()),
-        scope: Some("Namespaced".into()),
-    };
-    wanted.map(rule).collect()
 }
 
 /// The webhook of one Jsonnet admission.

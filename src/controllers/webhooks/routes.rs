@@ -1,0 +1,188 @@
+//! Which requests the API server is to send to the plugin chain. It sends none that no hook is for.
+
+use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
+
+use crate::{
+    engine::{Chain, FIT_ANNOTATION},
+    framework::{Hook, Hooks, Phase},
+    objects::{
+        ENFORCE_LABEL, Kind, POOL_LABEL,
+        selector::{Operator, Selector},
+    },
+    workloads::{Family, Scope, Workload},
+};
+
+/// What one webhook entry takes.
+#[derive(Default)]
+pub(super) struct Route {
+    pub name: String,
+    pub rules: Vec<RuleWithOperations>,
+    pub namespaces: Selector,
+    pub objects: Selector,
+    pub condition: Option<MatchCondition>,
+    /// Whether a SandboxQuota may be charged for it.
+    pub is_counted: bool,
+    /// Then an outage must not refuse it either.
+    pub only_warns: bool,
+}
+
+pub(super) fn all(phase: Phase, chain: &Chain) -> Vec<Route> {
+    let mut routes = Vec::from_iter(pools(phase, chain));
+    routes.extend(pods(phase, chain));
+    routes.extend(pool_label(phase, chain));
+    for family in chain.workloads.families() {
+        routes.extend(other_kinds(phase, chain, family));
+    }
+    routes.retain(|route| !route.rules.is_empty());
+    routes
+}
+
+fn scitix(chain: &Chain) -> Option<&Family> {
+    chain.workloads.families().find(|family| family.pod_label == Some(POOL_LABEL))
+}
+
+fn has_ever(hooks: Hooks, hook: Hook) -> bool {
+    hooks.has(Phase::Mutate, hook) || hooks.has(Phase::Validate, hook)
+}
+
+fn enforced(operator: Operator) -> Selector {
+    Selector::default().and(ENFORCE_LABEL, operator, &["true"])
+}
+
+fn namespaces(family: &Family) -> Selector {
+    if family.scope == Scope::All { Selector::default() } else { enforced(Operator::In) }
+}
+
+fn pools(phase: Phase, chain: &Chain) -> Option<Route> {
+    let sees = |hook| match phase {
+        // `fit` lowers replicas here, whichever phase finds the shortage.
+        Phase::Mutate => has_ever(chain.hooks, hook),
+        // A template goes through the pod hooks here.
+        Phase::Validate => chain.hooks.has(phase, hook) || has_ever(chain.hooks, Hook::CreatePod),
+    };
+    let operations = [sees(Hook::CreatePool), sees(Hook::UpdatePool), chain.hooks.has(phase, Hook::DeletePool)];
+    Some(Route {
+        name: "pools".into(),
+        rules: workload_rules(chain.workloads.fallback(), operations),
+        namespaces: namespaces(scitix(chain)?),
+        is_counted: true,
+        ..Route::default()
+    })
+}
+
+/// Even with no hook on updates, a pod must not drop its pool label and leave the scope.
+fn guards_label(phase: Phase, chain: &Chain) -> bool {
+    let judges_pods = has_ever(chain.hooks, Hook::CreatePod) || has_ever(chain.hooks, Hook::UpdatePod);
+    phase == Phase::Validate && judges_pods && scitix(chain).is_some()
+}
+
+/// Every pod of an enforced namespace, and elsewhere those that a label ties to a family with the scope `all`.
+fn pods(phase: Phase, chain: &Chain) -> Vec<Route> {
+    let mut rules = Vec::new();
+    if chain.hooks.has(phase, Hook::CreatePod) {
+        rules.push(pod_rule("CREATE", &["pods"]));
+    }
+    if chain.hooks.has(phase, Hook::UpdatePod) {
+        rules.push(pod_rule("UPDATE", &["pods", "pods/ephemeralcontainers", "pods/resize"]));
+    } else if guards_label(phase, chain) {
+        rules.push(pod_rule("UPDATE", &["pods"]));
+    }
+
+    let mut routes = Vec::new();
+    // A pod with two of the labels is sent once.
+    let mut not_sent_yet = Selector::default();
+    for family in chain.workloads.families().filter(|family| family.scope == Scope::All) {
+        let Some(label) = family.pod_label else { continue };
+        routes.push(Route {
+            name: if label == POOL_LABEL { "pool-pods".into() } else { format!("{}.pods", family.name) },
+            rules: rules.clone(),
+            namespaces: enforced(Operator::NotIn),
+            objects: not_sent_yet.clone().and(label, Operator::Exists, &[]),
+            ..Route::default()
+        });
+        not_sent_yet = not_sent_yet.and(label, Operator::DoesNotExist, &[]);
+    }
+    routes.push(Route { name: "namespace-pods".into(), rules, namespaces: enforced(Operator::In), ..Route::default() });
+    routes
+}
+
+/// A write of the status can change labels too. The kubelet's own never wait for us.
+fn pool_label(phase: Phase, chain: &Chain) -> Option<Route> {
+    if !guards_label(phase, chain) {
+        return None;
+    }
+    let label = |of| format!("{of}.metadata.?labels[?'{POOL_LABEL}']");
+    let expression = format!("{} != {}", label("object"), label("oldObject"));
+    Some(Route {
+        name: "pool-label".into(),
+        rules: vec![pod_rule("UPDATE", &["pods/status"])],
+        namespaces: namespaces(scitix(chain)?),
+        objects: Selector::default().and(POOL_LABEL, Operator::Exists, &[]),
+        condition: Some(MatchCondition { name: "label-changes".into(), expression }),
+        ..Route::default()
+    })
+}
+
+/// The kinds of a family, but for SandboxPool.
+fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
+    let declared = chain.entries.iter().filter(|entry| entry.hooks.takes_any_workload());
+    let hooks = declared.fold(Hooks::default(), |all, entry| all | entry.hooks);
+    let mut operations = [Hook::CreatePool, Hook::UpdatePool, Hook::DeletePool].map(|hook| hooks.has(phase, hook));
+    let mut workloads: Vec<_> = family.workloads.iter().filter(|workload| workload.kind() != Kind::POOL).collect();
+    let mut condition = None;
+    if phase == Phase::Validate {
+        // The members of a SandboxEnv go through every pool hook.
+        let has_members = family.pod_label == Some(POOL_LABEL)
+            && (has_ever(chain.hooks, Hook::CreatePool) || has_ever(chain.hooks, Hook::UpdatePool));
+        if has_members || has_ever(chain.hooks, Hook::CreatePod) {
+            operations[..2].fill(true);
+        }
+    } else if operations == [false; 3] && chain.entries.iter().any(|entry| entry.enforces(family)) {
+        operations[..2].fill(true);
+        workloads.retain(|workload| workload.layout.count.path.is_some());
+        let expression =
+            format!("request.kind.kind == 'Scale' || object.metadata.?annotations[?'{FIT_ANNOTATION}'].hasValue()");
+        condition = Some(MatchCondition { name: "may-ask-to-fit".into(), expression });
+    }
+
+    let rules = |is_namespaced| {
+        let workloads = workloads.iter().filter(|workload| workload.is_namespaced == is_namespaced);
+        workloads.flat_map(|workload| workload_rules(workload, operations)).collect()
+    };
+    let name = family.name;
+    [
+        Route {
+            name: format!("{name}.workloads"),
+            rules: rules(true),
+            namespaces: namespaces(family),
+            condition,
+            ..Route::default()
+        },
+        Route { name: format!("{name}.templates"), rules: rules(false), only_warns: true, ..Route::default() },
+    ]
+}
+
+fn workload_rules(workload: &Workload, [create, update, delete]: [bool; 3]) -> Vec<RuleWithOperations> {
+    let kind = workload.kind();
+    let scale = format!("{}/scale", kind.plural);
+    let updated = if workload.has_scale { vec![kind.plural, &scale] } else { vec![kind.plural] };
+    let scope = if workload.is_namespaced { "Namespaced" } else { "Cluster" };
+    let candidates =
+        [(create, "CREATE", vec![kind.plural]), (update, "UPDATE", updated), (delete, "DELETE", vec![kind.plural])];
+    let wanted = candidates.into_iter().filter(|(is_wanted, ..)| *is_wanted);
+    wanted.map(|(_, operation, resources)| rule(kind, scope, operation, &resources)).collect()
+}
+
+fn pod_rule(operation: &str, resources: &[&str]) -> RuleWithOperations {
+    rule(Kind::POD, "Namespaced", operation, resources)
+}
+
+fn rule(kind: Kind, scope: &str, operation: &str, resources: &[&str]) -> RuleWithOperations {
+    RuleWithOperations {
+        api_groups: Some(vec![kind.group().into()]),
+        api_versions: Some(vec![kind.version().into()]),
+        operations: Some(vec![operation.into()]),
+        resources: Some(resources.iter().map(|&resource| resource.into()).collect()),
+        scope: Some(scope.into()),
+    }
+}

@@ -1,0 +1,89 @@
+//! Judges the pools that a controller will write for a workload, as dry runs of those writes.
+
+use std::{collections::HashSet, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{chain::Chain, decode, pool, probe, refusal::Refusal, report::Report};
+use crate::{
+    crds::policy::Mode,
+    framework::{Accounts, Call, Phase, Purpose},
+    objects::Pool,
+    workloads::{Member, Members},
+};
+
+/// Each pool is judged again when it is written, so those that this leaves no time for get only a warning.
+const TIME: Duration = Duration::from_secs(2);
+
+/// Refuses only if the members of every cluster that this one may be have a fault. Each fault is told.
+pub(super) async fn admit(chain: &Chain, call: &Call, members: Members, report: &mut Report) -> Result<(), Refusal> {
+    let end = Instant::now() + TIME.min(call.unenforced_share);
+    members.warnings.into_iter().for_each(|warning| report.warn(warning));
+    let mut refusals = Vec::new();
+    for mut member in members.list {
+        if Instant::now() > end {
+            report.warn(format!("{}, and the members after it, are not judged: time ran out", member.title));
+            break;
+        }
+        let call = Call {
+            namespace: member.pool.namespace().to_owned(),
+            ..call.as_dry_run().by_controller(&Accounts::ANY_SERVICE_ACCOUNT)
+        };
+        let mut own = Report::default();
+        if let Err(refusal) = judge(chain, &call, &mut member, &mut own).await {
+            refusals.push((member.cluster, refusal.about(&member.title)));
+        }
+        report.add_part(own, &member.title);
+    }
+
+    let refused: HashSet<_> = refusals.iter().filter_map(|(cluster, _)| *cluster).collect();
+    let mut verdict = Ok(());
+    for (cluster, refusal) in refusals {
+        if cluster.is_some() && refused.len() == members.clusters && verdict.is_ok() {
+            verdict = Err(refusal);
+        } else {
+            report.record(&refusal, Mode::Warn);
+        }
+    }
+    verdict
+}
+
+async fn judge(chain: &Chain, call: &Call, member: &mut Member, report: &mut Report) -> Result<(), Refusal> {
+    let workload = chain.workloads.of(&member.pool);
+    let is_routine = member.before.as_ref().is_some_and(|before| workload.is_routine(&member.pool, before));
+    if is_routine && !member.is_maximum_new {
+        return Ok(());
+    }
+    decode::check_stored(workload, &member.pool)?;
+    let stored = stored_version(chain, call, &member.pool).await;
+    let mut verdict = Ok(());
+    if !is_routine {
+        pool::admit(chain, call, Phase::Mutate, &mut member.pool, stored.as_ref(), report).await?;
+        verdict = pool::admit(chain, call, Phase::Validate, &mut member.pool, stored.as_ref(), report).await;
+    }
+
+    if let Some(maximum) = member.maximum
+        && maximum > member.pool.replicas()
+        && call.purpose != Purpose::Audit
+        && verdict.as_ref().err().is_none_or(Refusal::is_shortage)
+    {
+        let probe = probe::probe_change(chain, call, &member.pool.with_replicas(maximum), stored.as_ref()).await;
+        let reason = probe.refusal.as_ref().map(|refusal| format!(". {refusal}")).unwrap_or_default();
+        if probe.room() < maximum {
+            report.warn(format!("at its autoscaler's maximum, {} of {maximum} replicas fit{reason}", probe.room()));
+        }
+    }
+    verdict
+}
+
+/// What it uses now is counted already, and its old faults are excused.
+async fn stored_version(chain: &Chain, call: &Call, pool: &Pool) -> Option<Pool> {
+    if call.purpose == Purpose::Audit {
+        return None;
+    }
+    let stored = chain.handle.stored(pool.kind(), &call.namespace, pool.meta("name")).await.ok()??;
+    let workload = chain.workloads.of(pool);
+    let stored = workload.pool(stored.object().ok()?);
+    workload.check_limits(stored.view()).ok()?;
+    Some(stored)
+}

@@ -1,0 +1,109 @@
+//! kubernetes-sigs/agent-sandbox, in both of its versions.
+//!
+//! A SandboxWarmPool or a SandboxClaim owns a Sandbox, which is made from a SandboxTemplate and owns one pod.
+
+mod claim;
+mod kinds;
+mod template;
+
+use async_trait::async_trait;
+
+use self::{
+    claim::Claim,
+    kinds::{CLAIMS, SANDBOXES, TEMPLATES, WARM_POOLS},
+    template::{NAME_LABEL, POD_TEMPLATE, TEMPLATE_LABEL},
+};
+use super::{
+    family::{Family, Scope},
+    planned::PlannedPod,
+    reader::{Reader, Unresolved},
+    workload::{Controller, Workload, same_fields},
+};
+use crate::{
+    json::{Json, Path},
+    objects::{Count, Layout, Membership, Pool, WARM_POOL_LABEL, name_hash},
+};
+
+pub(super) fn family() -> Family {
+    let [sandbox, first_sandbox] = SANDBOXES;
+    let most = |sandbox: Json<'_>| u32::from(sandbox.get("spec").get("operatingMode") != "Suspended");
+    let mut workloads = vec![
+        Workload::new(Layout::new(sandbox, POD_TEMPLATE, Count { most, ..Count::fixed(1) }), Sandbox),
+        Workload::new(Layout::new(first_sandbox, POD_TEMPLATE, Count::at("spec.replicas")), Sandbox),
+    ];
+    workloads.extend(TEMPLATES.map(|kind| {
+        let layout = Layout::new(kind, POD_TEMPLATE, Count::fixed(0));
+        Workload { is_referable: true, ..Workload::new(layout, Template) }
+    }));
+    workloads.extend(WARM_POOLS.map(|kind| {
+        let layout = Layout::new(kind, POD_TEMPLATE, Count::at("spec.replicas"));
+        let layout = Layout { membership: Membership::WarmPoolLabel, ..layout };
+        Workload { is_referable: true, ..Workload::new(layout, WarmPool) }
+    }));
+    workloads.extend(CLAIMS.map(|kind| Workload::new(Layout::new(kind, POD_TEMPLATE, Count::fixed(1)), Claim)));
+    Family { name: "agent-sandbox", scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
+}
+
+struct Sandbox;
+
+impl Controller for Sandbox {
+    fn pods(&self, sandbox: &Pool, namespace: &str) -> Vec<PlannedPod> {
+        let Some(mut planned) = template::sandbox_pod(sandbox, namespace) else { return Vec::new() };
+        planned.pod.set("metadata.name", sandbox.name());
+        for key in [WARM_POOL_LABEL, TEMPLATE_LABEL, claim::UID_LABEL] {
+            if let Some(value) = sandbox.label(key) {
+                planned.label(key, value);
+            }
+        }
+        planned.add_claim_volumes(sandbox);
+        vec![planned]
+    }
+
+    fn same_pods(&self, sandbox: &Pool, other: &Pool) -> bool {
+        same_fields(sandbox, other, &["podTemplate", "volumeClaimTemplates"])
+    }
+}
+
+struct Template;
+
+impl Controller for Template {
+    fn pods(&self, template: &Pool, namespace: &str) -> Vec<PlannedPod> {
+        let Some(mut planned) = template::sandbox_pod(template, namespace) else { return Vec::new() };
+        planned.label(TEMPLATE_LABEL, &name_hash(template.own_name()));
+        template::add_defaults(&mut planned.pod, &"spec".into(), template.spec_view());
+        planned.add_claim_volumes(template);
+        vec![planned]
+    }
+
+    fn same_pods(&self, template: &Pool, other: &Pool) -> bool {
+        same_fields(template, other, &["podTemplate", "volumeClaimTemplates"])
+    }
+}
+
+struct WarmPool;
+
+#[async_trait]
+impl Controller for WarmPool {
+    fn pods(&self, pool: &Pool, namespace: &str) -> Vec<PlannedPod> {
+        let Some(mut planned) = template::sandbox_pod(pool, namespace) else { return Vec::new() };
+        planned.label(WARM_POOL_LABEL, &name_hash(pool.own_name()));
+        planned.label(TEMPLATE_LABEL, &name_hash(pool.at(&template::REFERENCE.into()).text()));
+        vec![planned]
+    }
+
+    fn same_pods(&self, pool: &Pool, other: &Pool) -> bool {
+        same_fields(pool, other, &["sandboxTemplateRef"])
+    }
+
+    fn has_references(&self) -> bool {
+        true
+    }
+
+    async fn resolve(&self, reader: Reader<'_>, pool: &Pool) -> Result<Pool, Unresolved> {
+        let field = Path::from(template::REFERENCE);
+        let versions = kinds::own_version_first(TEMPLATES, pool);
+        let found = reader.follow(&field, &versions, pool.at(&field).text()).await?;
+        let (object, sources) = template::adopt(pool, &found, field);
+        Ok(Pool::derived(object, pool.layout().clone(), sources))
+    }
+}

@@ -1,0 +1,60 @@
+//! From a SandboxTemplate to a Sandbox, and from a Sandbox to its pod.
+
+use serde_json::json;
+
+use super::kinds::{SANDBOXES, TEMPLATES};
+use crate::{
+    json::{Json, JsonBuf, Object, Path},
+    objects::{Elsewhere, Pool, Sources, name_hash},
+    workloads::{additions::add_claim_volumes, planned::PlannedPod, reader::title},
+};
+
+pub(super) const POD_TEMPLATE: &str = "spec.podTemplate";
+pub(super) const REFERENCE: &str = "spec.sandboxTemplateRef.name";
+
+/// Every pod has this one.
+pub(super) const NAME_LABEL: &str = "agents.x-k8s.io/sandbox-name-hash";
+pub(super) const TEMPLATE_LABEL: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
+const RESERVED: &str = "agents.x-k8s.io/";
+
+/// The pod of a Sandbox that has the template of `pool`.
+pub(super) fn sandbox_pod(pool: &Pool, namespace: &str) -> Option<PlannedPod> {
+    let mut planned = PlannedPod::of(pool, namespace)?;
+    if !SANDBOXES.contains(&pool.kind()) {
+        planned.owned_by(SANDBOXES[0], pool.own_name());
+    }
+    let given = pool.template_view().get("metadata").get("labels").entries();
+    let labels = given.filter(|(key, _)| !key.starts_with(RESERVED)).map(|(key, value)| (key, value.to_buf()));
+    planned.pod.set_json("metadata.labels".into(), JsonBuf::object(labels));
+    planned.label(NAME_LABEL, &name_hash(pool.own_name()));
+    Some(planned)
+}
+
+/// What a Sandbox gets only if it is made from a template. `pod_spec` is a path in `object`.
+pub(super) fn add_defaults(object: &mut Object, pod_spec: &Path, template_spec: Json<'_>) {
+    let field = |name| pod_spec.clone().key(name);
+    object.fill(field("automountServiceAccountToken"), false);
+    let has_default_policy =
+        template_spec.get("networkPolicy").is_null() && template_spec.get("networkPolicyManagement") != "Unmanaged";
+    if has_default_policy && object.fill(field("dnsPolicy"), "None") {
+        object.fill(field("dnsConfig"), json!({"nameservers": ["8.8.8.8", "1.1.1.1"]}));
+    }
+}
+
+/// `pool`, with the pod template that its Sandboxes get from `template`, to which its `field` leads.
+pub(super) fn adopt(pool: &Pool, template: &Object, field: Path) -> (Object, Sources) {
+    let spec = template.view().get("spec");
+    let mut object = Object::of(pool.view().to_buf());
+    object.set_json(POD_TEMPLATE.into(), spec.get("podTemplate").to_buf());
+    let pod_spec = Path::from(POD_TEMPLATE).key("spec");
+    add_defaults(&mut object, &pod_spec, spec);
+
+    let elsewhere = Elsewhere { field, title: title(TEMPLATES[0], template.meta("name")) };
+    let mut sources = Sources::default();
+    sources.add_in(Some(&elsewhere), POD_TEMPLATE, POD_TEMPLATE);
+    let claims = spec.get("volumeClaimTemplates");
+    for (volume, claim) in add_claim_volumes(&mut object, &pod_spec.key("volumes"), claims, pool.own_name()) {
+        sources.add_in(Some(&elsewhere), volume, Path::from("spec.volumeClaimTemplates").index(claim));
+    }
+    (object, sources)
+}

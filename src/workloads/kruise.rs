@@ -1,0 +1,27 @@
+//! The CloneSet of OpenKruise.
+
+use super::{
+    family::{Family, Scope},
+    kubernetes::{HASH, Templated},
+    planned::PlannedPod,
+    rollback::History,
+    workload::Workload,
+};
+use crate::objects::{Count, Kind, Layout, Pool};
+
+pub(super) fn family() -> Family {
+    let clone_set = |api_version| {
+        let kind = Kind::new(api_version, "CloneSet", "clonesets");
+        let controller = Templated { add: clone_set_pod, history: Some(History::REVISIONS) };
+        Workload::new(Layout::new(kind, "spec.template", Count::at("spec.replicas")), controller)
+    };
+    let workloads = ["apps.kruise.io/v1beta1", "apps.kruise.io/v1alpha1"].map(clone_set).into();
+    Family { name: "kruise", scope: Scope::Enforced, pod_label: None, workloads }
+}
+
+fn clone_set_pod(planned: &mut PlannedPod, set: &Pool) {
+    planned.label("controller-revision-hash", HASH);
+    planned.label("pod-template-hash", HASH);
+    planned.label("apps.kruise.io/cloneset-instance-id", HASH);
+    planned.add_claim_volumes(set);
+}

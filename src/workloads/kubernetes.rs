@@ -1,0 +1,151 @@
+//! Deployments, ReplicaSets, StatefulSets, DaemonSets, Jobs and CronJobs.
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::{
+    family::{Family, Scope},
+    planned::PlannedPod,
+    reader::Reader,
+    rollback::{History, REPLICA_SET},
+    workload::{Controller, Workload},
+};
+use crate::{
+    framework::Accounts,
+    json::{Json, Path},
+    objects::{Count, Kind, Layout, Pool},
+};
+
+const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
+const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
+const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
+const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
+const CRON_JOB: Kind = Kind::new("batch/v1", "CronJob", "cronjobs");
+
+const CONTROLLER_MANAGER: Accounts = Accounts {
+    users: &["system:serviceaccount:kube-system:", "system:kube-controller-manager"],
+    groups: &["system:serviceaccounts:kube-system", "system:serviceaccounts", "system:authenticated"],
+};
+
+/// Stands for a value that the controller derives from the template.
+pub(super) const HASH: &str = "0000000000";
+
+/// A controller that makes pods from one template, with additions of its own.
+pub(super) struct Templated {
+    pub add: fn(&mut PlannedPod, &Pool),
+    pub history: Option<History>,
+}
+
+#[async_trait]
+impl Controller for Templated {
+    fn pods(&self, pool: &Pool, namespace: &str) -> Vec<PlannedPod> {
+        let Some(mut planned) = PlannedPod::of(pool, namespace) else { return Vec::new() };
+        (self.add)(&mut planned, pool);
+        vec![planned]
+    }
+
+    async fn excuse(&self, reader: Reader<'_>, pool: &Pool, old: Option<&Pool>) -> Option<&'static str> {
+        self.history?.excuse(reader, pool, old).await
+    }
+}
+
+pub(super) fn family() -> Family {
+    let workload = |layout, add, history| Workload {
+        creator: Some(&CONTROLLER_MANAGER),
+        ..Workload::new(layout, Templated { add, history })
+    };
+    let replicated = |kind| Layout::new(kind, "spec.template", Count::at("spec.replicas"));
+    // How many nodes will take its pod is the scheduler's business. One is judged.
+    let daemon_set = Layout::new(DAEMON_SET, "spec.template", Count::fixed(1));
+    let job = Layout::new(JOB, "spec.template", Count { most: job_limit, ..Count::at("spec.parallelism") });
+    let cron_count = Count { most: cron_job_limit, ..Count::at("spec.jobTemplate.spec.parallelism") };
+    let cron_job = Layout::new(CRON_JOB, "spec.jobTemplate.spec.template", cron_count);
+    let workloads = vec![
+        workload(replicated(DEPLOYMENT), deployment_pod, Some(History::REPLICA_SETS)),
+        workload(replicated(REPLICA_SET), |_, _| {}, None),
+        workload(replicated(STATEFUL_SET), stateful_set_pod, Some(History::REVISIONS)),
+        workload(daemon_set, daemon_set_pod, Some(History::REVISIONS)),
+        Workload { has_scale: false, ..workload(job, job_pod, None) },
+        Workload { has_scale: false, ..workload(cron_job, cron_job_pod, None) },
+    ];
+    Family { name: "kubernetes", scope: Scope::Enforced, pod_label: None, workloads }
+}
+
+fn job_limit(job: Json<'_>) -> u32 {
+    let has_ended = |condition: Json<'_>| {
+        condition.get("status") == "True" && matches!(condition.get("type").text(), "Complete" | "Failed")
+    };
+    if job.get("spec").get("suspend") == true || job.get("status").get("conditions").items().any(has_ended) {
+        return 0;
+    }
+    let completions = job.get("spec").get("completions");
+    if completions.is_null() { u32::MAX } else { completions.as_count() }
+}
+
+fn cron_job_limit(cron_job: Json<'_>) -> u32 {
+    let spec = cron_job.get("spec");
+    if spec.get("suspend") == true { 0 } else { job_limit(spec.get("jobTemplate")) }
+}
+
+fn deployment_pod(planned: &mut PlannedPod, deployment: &Pool) {
+    planned.owned_by(REPLICA_SET, &format!("{}-{HASH}", deployment.own_name()));
+    planned.label("pod-template-hash", HASH);
+}
+
+fn stateful_set_pod(planned: &mut PlannedPod, set: &Pool) {
+    let ordinal = set.spec_view().get("ordinals").get("start").as_count().to_string();
+    let name = format!("{}-{ordinal}", set.own_name());
+    planned.label("controller-revision-hash", &format!("{}-{HASH}", set.own_name()));
+    planned.label("statefulset.kubernetes.io/pod-name", &name);
+    planned.label("apps.kubernetes.io/pod-index", &ordinal);
+    planned.pod.set("metadata.name", name.as_str());
+    planned.pod.set("spec.hostname", name);
+    planned.pod.set("spec.subdomain", set.spec_view().get("serviceName"));
+    planned.add_claim_volumes(set);
+}
+
+fn daemon_set_pod(planned: &mut PlannedPod, _: &Pool) {
+    planned.label("controller-revision-hash", HASH);
+    planned.label("pod-template-generation", "1");
+    let mut taints = vec![
+        ("not-ready", "NoExecute"),
+        ("unreachable", "NoExecute"),
+        ("disk-pressure", "NoSchedule"),
+        ("memory-pressure", "NoSchedule"),
+        ("pid-pressure", "NoSchedule"),
+        ("unschedulable", "NoSchedule"),
+    ];
+    if planned.pod.spec_view().get("hostNetwork") == true {
+        taints.push(("network-unavailable", "NoSchedule"));
+    }
+    for (taint, effect) in taints {
+        let toleration = json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists", "effect": effect});
+        planned.pod.push("spec.tolerations", toleration);
+    }
+}
+
+fn job_pod(planned: &mut PlannedPod, job: &Pool) {
+    add_job_metadata(planned, job.own_name(), job.spec_view());
+}
+
+fn cron_job_pod(planned: &mut PlannedPod, cron_job: &Pool) {
+    let name = format!("{}-{HASH}", cron_job.own_name());
+    planned.owned_by(JOB, &name);
+    add_job_metadata(planned, &name, cron_job.spec_view().get("jobTemplate").get("spec"));
+}
+
+/// The API server puts the labels in a Job's template. A file, or a CronJob, does not have them yet.
+fn add_job_metadata(planned: &mut PlannedPod, name: &str, spec: Json<'_>) {
+    if spec.get("manualSelector") != true {
+        for prefix in ["", "batch.kubernetes.io/"] {
+            let label = |key| Path::from("metadata.labels").key(format!("{prefix}{key}"));
+            planned.pod.fill(label("job-name"), name);
+            planned.pod.fill(label("controller-uid"), HASH);
+        }
+    }
+    if spec.get("completionMode") == "Indexed" {
+        const INDEX: &str = "batch.kubernetes.io/job-completion-index";
+        planned.label(INDEX, "0");
+        planned.pod.set(Path::from("metadata.annotations").key(INDEX), "0");
+    }
+}
