@@ -73,7 +73,8 @@ fn the_docs_name_every_metric_and_every_key_of_the_config() {
 
 #[test]
 fn the_docs_commands_print_what_they_say() {
-    let pages: String = files(&repo("docs")).iter().map(|page| fs::read_to_string(page).unwrap()).collect();
+    let pages = [files(&repo("docs")), vec![repo("README.md")]].concat();
+    let pages: String = pages.iter().map(|page| fs::read_to_string(page).unwrap()).collect();
     let blocks = pages.split("```console\n$ poolgate ").skip(1).filter_map(|block| block.split("```").next());
     let steps: Vec<_> = blocks.filter_map(|block| block.split_once('\n')).collect();
     assert!(steps.len() >= 2);
