@@ -95,9 +95,9 @@ impl Args {
         for family in target.manager.chain.workloads.families() {
             for versions in family.versions() {
                 for workload in versions {
-                    let is_listed = self.scan_kind(target, Some((family, workload)), tally).await?;
+                    let is_done = self.scan_kind(target, Some((family, workload)), tally).await?;
                     // A cluster gives the same objects in each version that it serves. Files do not.
-                    if is_listed && target.client.is_some() {
+                    if is_done && target.client.is_some() {
                         break;
                     }
                 }
@@ -106,7 +106,7 @@ impl Args {
         self.scan_kind(target, None, tally).await.map(drop)
     }
 
-    /// Scans one kind of workload, or else the pods. Returns whether the cluster knows the kind.
+    /// Scans one kind of workload, or else the pods. Returns whether another version of it would only repeat this.
     async fn scan_kind(&self, target: &Target, of: Option<(&Family, &Workload)>, tally: &mut Tally) -> Result<bool> {
         let kind = of.map_or(Kind::POD, |(_, workload)| workload.kind());
         let namespace = self.targets.policy.namespace.as_deref();
@@ -115,17 +115,18 @@ impl Args {
         }
         let excluded = excluded_namespaces(&self.targets.policy.poolgate_namespace);
         let mut reported = Instant::now();
+        let mut has_objects = false;
         let mut pages = pin!(pages(target, kind, namespace));
         while let Some(page) = pages.next().await {
             let page = match page {
                 Ok(page) => page,
-                Err(error) if cluster::code(&error) == Some(404) => return Ok(false),
                 Err(error) if cluster::code(&error) == Some(403) && kind != Kind::POD && kind != Kind::POOL => {
                     complain(&format!("{}{} are not judged: you may not list them", target.prefix(), kind.plural));
                     return Ok(true);
                 }
                 Err(error) => bail!("cannot list {}: {}", kind.plural, cluster::describe(&error)),
             };
+            has_objects |= !page.is_empty();
             for stored in page.iter().filter(|stored| !excluded.contains(&stored.namespace())) {
                 let count = match of {
                     None if self.is_pod_in_scope(target, stored).await? => &mut tally.pods,
@@ -146,7 +147,7 @@ impl Args {
                 reported = Instant::now();
             }
         }
-        Ok(true)
+        Ok(has_objects)
     }
 
     async fn is_in_scope(&self, target: &Target, family: &Family, workload: &Stored) -> Result<bool> {
