@@ -12,13 +12,15 @@ use super::{
     doubt,
     entry::Entry,
     inherited::Inherited,
-    pass::{Pass, Subject},
+    pass::{Change, Pass, Subject},
     refusal::Refusal,
     report::Report,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
-    framework::{Attempt, Call, Cap, Context, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, Sizing},
+    framework::{
+        Attempt, Call, Cap, Context, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, Sizing, Violation,
+    },
     json::{Path, Segment},
     objects::{ContainerKind, Pod, Pool},
     workloads::Workloads,
@@ -169,7 +171,8 @@ impl Chain {
         }
         if let Some(old) = pass.change.inherits_from() {
             let inherited = Box::pin(self.faults_of(old, entry, pass)).await;
-            inherited.excuse(&mut error.violations, subject, subject.pod());
+            let kept = inherited.excuse(&mut error.violations, subject, subject.pod());
+            answer.output.warnings.extend(warning_of_old_faults(kept, entry, pass, subject));
         }
         let mut doubtful = doubt::take(entry, pass, subject, &mut error.violations);
         pass.trace(&mut doubtful, subject);
@@ -251,6 +254,22 @@ impl Chain {
         let injectors = self.entries.iter().filter(|entry| !entry.injects.is_empty() && entry.mode == Mode::Enforce);
         injectors.filter(|entry| has_run(entry)).flat_map(|entry| &entry.injects).map(String::as_str).collect()
     }
+}
+
+/// A new template may keep the faults of the old one, but the pods that it makes are new, and may not.
+fn warning_of_old_faults<S: Subject>(
+    mut faults: Vec<Violation>,
+    entry: &Entry,
+    pass: &Pass<'_, S>,
+    subject: &S,
+) -> Option<String> {
+    if !matches!(pass.change, Change::Replace(_)) || entry.mode_for(pass, subject) != Mode::Enforce {
+        return None;
+    }
+    doubt::take(entry, pass, subject, &mut faults);
+    pass.trace(&mut faults, subject);
+    let error = Error::violations(faults).err()?;
+    Some(error.about("admitted as the fault is an old one, but new pods would be refused").to_string())
 }
 
 /// Whether `path` is a whole container, or a whole list of them.

@@ -46,6 +46,18 @@ impl Entry {
             && self.is_for(pass, subject)
             && self.scope.covers(&pass.call.namespace, subject, old)
             && !self.exemptions.iter().any(|exemption| exemption.skips(pass.call, pass.pod_of(subject)))
+            && !(pass.is_controller_exempt && self.may_skip_edits(pass, subject))
+    }
+
+    /// Whether it edits objects, but perhaps not those that the controller sends.
+    pub(super) fn may_skip_edits<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
+        self.mode == Mode::Enforce && self.hooks.has(Phase::Mutate, pass.hook()) && self.may_be_skipped(pass, subject)
+    }
+
+    fn may_be_skipped<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
+        pass.call.controller.is_some_and(|accounts| {
+            self.exemptions.iter().any(|exemption| exemption.may_skip(accounts, pass.call, pass.pod_of(subject)))
+        })
     }
 
     /// Whether the plugin can be given this pool.
@@ -64,10 +76,8 @@ impl Entry {
     /// An enforced entry only warns where its verdict is an estimate, or may never be asked for.
     pub(super) fn mode_for<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Mode {
         let is_advice = self.is_advice() && subject.pool().is_some_and(|pool| !pool.is_native());
-        let may_be_skipped = pass.call.controller.is_some_and(|accounts| {
-            self.exemptions.iter().any(|exemption| exemption.may_skip(accounts, pass.call, pass.pod_of(subject)))
-        });
-        if self.mode == Mode::Enforce && (is_advice || (may_be_skipped && pass.phase == Phase::Validate)) {
+        let is_in_doubt = pass.phase == Phase::Validate && self.may_be_skipped(pass, subject);
+        if self.mode == Mode::Enforce && (is_advice || is_in_doubt) {
             return Mode::Warn;
         }
         self.mode

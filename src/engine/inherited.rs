@@ -43,14 +43,16 @@ impl Inherited {
         Self(counts)
     }
 
-    /// Each old violation excuses one new one, so a copy of an old fault is still new.
-    pub fn excuse(mut self, violations: &mut Vec<Violation>, new: &Object, pod: Option<&Pod>) {
-        violations.retain(|violation| match self.0.get_mut(&Identity::of(violation, new, pod)) {
+    /// Takes out, and returns, those that are excused. Each old violation excuses one new one, so a copy of an old
+    /// fault is still new.
+    pub fn excuse(mut self, violations: &mut Vec<Violation>, new: &Object, pod: Option<&Pod>) -> Vec<Violation> {
+        let is_old = |violation: &mut Violation| match self.0.get_mut(&Identity::of(violation, new, pod)) {
             Some(left @ 1..) => {
                 *left -= 1;
-                false
+                true
             }
-            _ => true,
-        });
+            _ => false,
+        };
+        violations.extract_if(.., is_old).collect()
     }
 }

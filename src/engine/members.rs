@@ -50,20 +50,26 @@ pub(super) async fn admit(chain: &Chain, call: &Call, members: Members, report: 
 
 async fn judge(chain: &Chain, call: &Call, member: &mut Member, report: &mut Report) -> Result<(), Refusal> {
     let workload = chain.workloads.of(&member.pool);
-    let is_routine = member.before.as_ref().is_some_and(|before| workload.is_routine(&member.pool, before));
-    if is_routine && !member.is_maximum_new {
-        return Ok(());
+    let mut routine_from = None;
+    if let Some(before) = &member.before
+        && workload.is_routine(&member.pool, before)
+    {
+        let is_unchanged = before.view() == member.pool.view() && !member.is_maximum_new;
+        // One that was mistyped or too large can still be scaled down.
+        if is_unchanged || decode::check_stored(workload, before).is_err() {
+            return Ok(());
+        }
+        routine_from = Some(before);
     }
     decode::check_stored(workload, &member.pool)?;
     let stored = stored_version(chain, call, &member.pool).await;
-    let mut verdict = Ok(());
-    if !is_routine {
-        pool::admit(chain, call, Phase::Mutate, &mut member.pool, stored.as_ref(), report).await?;
-        verdict = pool::admit(chain, call, Phase::Validate, &mut member.pool, stored.as_ref(), report).await;
-    }
+    let old = routine_from.or(stored.as_ref());
+    pool::admit(chain, call, Phase::Mutate, &mut member.pool, old, report).await?;
+    let verdict = pool::admit(chain, call, Phase::Validate, &mut member.pool, old, report).await;
 
     if let Some(maximum) = member.maximum
         && maximum > member.pool.replicas()
+        && (routine_from.is_none() || member.is_maximum_new)
         && call.purpose != Purpose::Audit
         && verdict.as_ref().err().is_none_or(Refusal::is_shortage)
     {

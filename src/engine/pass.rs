@@ -61,11 +61,13 @@ pub(super) struct Pass<'a, S> {
     pub sizing: Option<&'a Sizing>,
     /// For a pod that a pool would make, that pod before any hook, and where its fields were written.
     pub planned: Option<&'a PlannedPod>,
+    /// Takes it that the controller is exempt from each editing plugin that it may be exempt from.
+    pub is_controller_exempt: bool,
 }
 
 impl<'a, S: Subject> Pass<'a, S> {
     pub fn new(call: &'a Call, phase: Phase, change: Change<'a, S>) -> Self {
-        Self { call, phase, change, pool: None, sizing: None, planned: None }
+        Self { call, phase, change, pool: None, sizing: None, planned: None, is_controller_exempt: false }
     }
 
     pub fn hook(&self) -> Hook {

@@ -3,11 +3,12 @@
 //! Each takes the API server's own path: defaults, our mutating hooks, defaults again, and our validating
 //! hooks. No edit of it reaches the pool.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     chain::Chain,
-    defaulting,
+    defaulting, doubt,
+    entry::Entry,
     pass::{Change, Pass},
     price,
     refusal::Refusal,
@@ -18,7 +19,6 @@ use crate::{
     framework::{Call, Phase, Replica, Sizing, Violation},
     json::Path,
     objects::{Kind, Pod, Pool, limits},
-    workloads::PlannedPod,
 };
 
 /// Runs the pod hooks on the pods of `pool`, and prices the first of them.
@@ -49,7 +49,8 @@ pub(super) async fn check_and_price(
             Some(before) if inherits => Change::Replace(&before.pod),
             _ => Change::Create,
         };
-        after.push(admit_planned_pod(chain, call, pool, &planned, change, report).await?);
+        let pass = Pass { pool: Some(pool), planned: Some(&planned), ..Pass::new(call, Phase::Mutate, change) };
+        after.push(admit_for_any_account(chain, &pass, &planned.pod, report).await?);
     }
 
     let first = |replicas: Vec<Replica>| replicas.into_iter().next().map(Arc::new);
@@ -69,23 +70,49 @@ pub(super) async fn check_annotations(chain: &Chain, call: &Call, pool: &Pool, o
     let Err(mut refusal) = check_and_price(chain, call, pool, Some(old), &mut Report::default()).await else {
         return Ok(());
     };
-    refusal.error.violations.retain(|violation| violation.path.starts_with(&annotations));
+    let written_at = |(key, _): (&str, _)| {
+        let mut path = annotations.clone().key(key.to_owned());
+        pool.sources().trace(&mut path, &mut String::new());
+        path
+    };
+    let written: HashSet<_> = pool.at(&annotations).entries().map(written_at).collect();
+    refusal.error.violations.retain(|fault| fault.path.starts_with(&annotations) || written.contains(&fault.path));
     if refusal.error.violations.is_empty() { Ok(()) } else { Err(refusal) }
+}
+
+/// If the controller may be exempt from a plugin that edits pods, the pod has two forms. Both must be at fault.
+async fn admit_for_any_account(
+    chain: &Chain,
+    pass: &Pass<'_, Pod>,
+    pod: &Pod,
+    report: &mut Report,
+) -> Result<Replica, Refusal> {
+    let edited = admit_planned_pod(chain, pass, pod.clone(), report).await;
+    let may_be_skipped = |entry: &Entry| entry.applies(pass, pod) && entry.may_skip_edits(pass, pod);
+    if !chain.entries.iter().any(may_be_skipped) {
+        return edited;
+    }
+    let exempt = Pass { is_controller_exempt: true, ..*pass };
+    let unedited = Box::pin(admit_planned_pod(chain, &exempt, pod.clone(), &mut Report::default())).await;
+    match (edited, unedited) {
+        (Ok(replica), Err(refusal)) | (Err(refusal), Ok(replica)) => {
+            report.record(&refusal.about(doubt::CAVEAT), Mode::Warn);
+            Ok(replica)
+        }
+        (edited, _) => edited,
+    }
 }
 
 async fn admit_planned_pod(
     chain: &Chain,
-    call: &Call,
-    pool: &Pool,
-    planned: &PlannedPod,
-    change: Change<'_, Pod>,
+    pass: &Pass<'_, Pod>,
+    mut pod: Pod,
     report: &mut Report,
 ) -> Result<Replica, Refusal> {
-    let mut pod = planned.pod.clone();
+    let Pass { call, change, .. } = *pass;
     pod.take_edits();
-    let pass = Pass { pool: Some(pool), planned: Some(planned), ..Pass::new(call, Phase::Mutate, change) };
     defaulting::before_webhooks(&chain.handle, &call.namespace, &mut pod);
-    chain.converge(&Pass { call: &call.as_operator(), ..pass }, &mut pod, report).await?;
+    chain.converge(&Pass { call: &call.as_operator(), ..*pass }, &mut pod, report).await?;
     // What the plugins add can take a pod past a limit that its template is within.
     if let Err((path, limit)) = limits::check(pod.view())
         && change.inherits_from().is_none_or(|before| limits::check(before.view()).is_ok())
@@ -99,7 +126,7 @@ async fn admit_planned_pod(
     }
 
     let mut replica = Replica::of(pod);
-    chain.run(&Pass { phase: Phase::Validate, ..pass }, &mut replica.pod, report).await?;
+    chain.run(&Pass { phase: Phase::Validate, ..*pass }, &mut replica.pod, report).await?;
     if let Some(class) = replica.pod.runtime_class()
         && chain.handle.backend().is_some()
         && let Ok(None) = chain.handle.stored(Kind::RUNTIME_CLASS, "", class).await

@@ -28,7 +28,8 @@ pub(super) async fn admit(
     let edits = match verdict {
         Ok(edits) => edits,
         Err(refusal) if workload.is_namespaced => {
-            let Some(excuse) = chain.workloads.excuse(reader, &pool, old).await else { return Err(refusal) };
+            let excuse = chain.workloads.excuse(reader, &pool, old, &refusal.error.violations).await;
+            let Some(excuse) = excuse else { return Err(refusal) };
             let title = format!("admitted as {excuse}, but new pods would be refused");
             report.record(&refusal.about(&title), Mode::Warn);
             Vec::new()

@@ -103,7 +103,7 @@ impl Controller for WarmPool {
         let field = Path::from(template::REFERENCE);
         let versions = kinds::own_version_first(TEMPLATES, pool);
         let found = reader.follow(&field, &versions, pool.at(&field).text()).await?;
-        let (object, sources) = template::adopt(pool, &found, field);
+        let (object, sources) = template::adopt(pool, &found, field)?;
         Ok(Pool::derived(object, pool.layout().clone(), sources))
     }
 }

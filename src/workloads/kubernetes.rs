@@ -11,7 +11,7 @@ use super::{
     workload::{Controller, Workload},
 };
 use crate::{
-    framework::Accounts,
+    framework::{Accounts, Violation},
     json::{Json, Path},
     objects::{Count, Kind, Layout, Pool},
 };
@@ -44,7 +44,13 @@ impl Controller for Templated {
         vec![planned]
     }
 
-    async fn excuse(&self, reader: Reader<'_>, pool: &Pool, old: Option<&Pool>) -> Option<&'static str> {
+    async fn excuse(
+        &self,
+        reader: Reader<'_>,
+        pool: &Pool,
+        old: Option<&Pool>,
+        _: &[Violation],
+    ) -> Option<&'static str> {
         self.history?.excuse(reader, pool, old).await
     }
 }

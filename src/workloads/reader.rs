@@ -26,6 +26,8 @@ pub(crate) enum Unresolved {
     Missing { field: Path, title: String },
     #[error("{field}: {title} cannot be read, so the pods are not judged until they are created; see poolgate's log")]
     Unreadable { field: Path, title: String },
+    #[error("{field}: {title} has no pod template, so the pods are not judged until they are created")]
+    Empty { field: Path, title: String },
 }
 
 pub(super) fn title(kind: Kind, name: &str) -> String {

@@ -12,6 +12,7 @@ use super::{
     workload::Workload,
 };
 use crate::{
+    framework::Violation,
     json::Path,
     objects::{Pod, Pool, group_of},
 };
@@ -100,14 +101,20 @@ impl Workloads {
     }
 
     /// Why an object must be stored even though new pods of it would be refused. Those are still judged.
-    pub async fn excuse(&self, reader: Reader<'_>, pool: &Pool, old: Option<&Pool>) -> Option<&'static str> {
+    pub async fn excuse(
+        &self,
+        reader: Reader<'_>,
+        pool: &Pool,
+        old: Option<&Pool>,
+        faults: &[Violation],
+    ) -> Option<&'static str> {
         if pool.is_native() {
             return None;
         }
         if self.has_judged_owner(reader, pool).await {
             return Some("its owner is what is judged");
         }
-        self.of(pool).controller.excuse(reader, pool, old).await
+        self.of(pool).controller.excuse(reader, pool, old, faults).await
     }
 
     /// Anyone can write an owner reference, so the owner must be there.

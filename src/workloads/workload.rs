@@ -66,8 +66,14 @@ pub(crate) trait Controller: Send + Sync {
         Members::default()
     }
 
-    /// Why the object must be stored even though new pods of it would be refused.
-    async fn excuse(&self, _reader: Reader<'_>, _pool: &Pool, _old: Option<&Pool>) -> Option<&'static str> {
+    /// Why the object must be stored even though new pods of it would be refused, for these faults.
+    async fn excuse(
+        &self,
+        _reader: Reader<'_>,
+        _pool: &Pool,
+        _old: Option<&Pool>,
+        _faults: &[Violation],
+    ) -> Option<&'static str> {
         None
     }
 }

@@ -9,6 +9,7 @@ use super::{
     template::{POD_TEMPLATE, TEMPLATE_LABEL},
 };
 use crate::{
+    framework::Violation,
     json::{Json, Object, Path},
     objects::{Pool, Sources, name_hash},
     workloads::{
@@ -20,6 +21,7 @@ use crate::{
 };
 
 pub(super) const UID_LABEL: &str = "agents.x-k8s.io/claim-uid";
+const ADDED_METADATA: &str = "spec.additionalPodMetadata";
 const POOL_REFERENCE: &str = "spec.warmPoolRef.name";
 /// A v1alpha1 claim that names no pool is stored as naming this one, which need not exist.
 const SHADOW_POOL: &str = "shadow-pool-";
@@ -47,7 +49,7 @@ impl Controller for Claim {
     async fn resolve(&self, reader: Reader<'_>, claim: &Pool) -> Result<Pool, Unresolved> {
         let (field, name) = template_name(reader, claim).await?;
         let found = reader.follow(&field, &own_version_first(TEMPLATES, claim), &name).await?;
-        let (mut object, mut sources) = template::adopt(claim, &found, field);
+        let (mut object, mut sources) = template::adopt(claim, &found, field)?;
         add_metadata(&mut object, &mut sources, claim);
         object.set(Path::from(POD_TEMPLATE).join("metadata.labels").key(TEMPLATE_LABEL), name_hash(&name));
         let allows = |policy| matches!(found.view().get("spec").get(policy).text(), "Allowed" | "Overrides");
@@ -66,13 +68,17 @@ impl Controller for Claim {
 
     /// A pool from before the policy may have pods running, and adopting one creates none. What the claim
     /// adds to a pod is new, and has no such excuse.
-    async fn excuse(&self, reader: Reader<'_>, claim: &Pool, _: Option<&Pool>) -> Option<&'static str> {
+    async fn excuse(
+        &self,
+        reader: Reader<'_>,
+        claim: &Pool,
+        _: Option<&Pool>,
+        faults: &[Violation],
+    ) -> Option<&'static str> {
         let spec = claim.spec_view();
         let starts_cold = !spec.get("env").is_empty() || !spec.get("volumeClaimTemplates").is_empty();
-        if starts_cold
-            || spec.get("warmpool") == "none"
-            || !spec.get("additionalPodMetadata").get("annotations").is_empty()
-        {
+        let adds_a_fault = faults.iter().any(|fault| fault.path.starts_with(&ADDED_METADATA.into()));
+        if starts_cold || spec.get("warmpool") == "none" || adds_a_fault {
             return None;
         }
         let is_usable = |pool: &Object| match spec.get("sandboxTemplateRef").get("name").as_str() {
@@ -103,7 +109,7 @@ async fn template_name(reader: Reader<'_>, claim: &Pool) -> Result<(Path, String
 
 fn add_metadata(object: &mut Object, sources: &mut Sources, claim: &Pool) {
     for map in ["labels", "annotations"] {
-        let written_at = Path::from("spec.additionalPodMetadata").key(map);
+        let written_at = Path::from(ADDED_METADATA).key(map);
         overlay(
             object,
             sources,

@@ -6,7 +6,11 @@ use super::kinds::{SANDBOXES, TEMPLATES};
 use crate::{
     json::{Json, JsonBuf, Object, Path},
     objects::{Elsewhere, Pool, Sources, name_hash},
-    workloads::{additions::add_claim_volumes, planned::PlannedPod, reader::title},
+    workloads::{
+        additions::add_claim_volumes,
+        planned::PlannedPod,
+        reader::{Unresolved, title},
+    },
 };
 
 pub(super) const POD_TEMPLATE: &str = "spec.podTemplate";
@@ -42,19 +46,23 @@ pub(super) fn add_defaults(object: &mut Object, pod_spec: &Path, template_spec: 
 }
 
 /// `pool`, with the pod template that its Sandboxes get from `template`, to which its `field` leads.
-pub(super) fn adopt(pool: &Pool, template: &Object, field: Path) -> (Object, Sources) {
+pub(super) fn adopt(pool: &Pool, template: &Object, field: Path) -> Result<(Object, Sources), Unresolved> {
     let spec = template.view().get("spec");
+    let title = title(TEMPLATES[0], template.meta("name"));
+    if spec.get("podTemplate").is_null() {
+        return Err(Unresolved::Empty { field, title });
+    }
     let mut object = Object::of(pool.view().to_buf());
     object.set_json(POD_TEMPLATE.into(), spec.get("podTemplate").to_buf());
     let pod_spec = Path::from(POD_TEMPLATE).key("spec");
     add_defaults(&mut object, &pod_spec, spec);
 
-    let elsewhere = Elsewhere { field, title: title(TEMPLATES[0], template.meta("name")) };
+    let elsewhere = Elsewhere { field, title };
     let mut sources = Sources::default();
     sources.add_in(Some(&elsewhere), POD_TEMPLATE, POD_TEMPLATE);
     let claims = spec.get("volumeClaimTemplates");
     for (volume, claim) in add_claim_volumes(&mut object, &pod_spec.key("volumes"), claims, pool.own_name()) {
         sources.add_in(Some(&elsewhere), volume, Path::from("spec.volumeClaimTemplates").index(claim));
     }
-    (object, sources)
+    Ok((object, sources))
 }

@@ -14,7 +14,7 @@ use crate::{
     workloads::{
         members::{Member, Members},
         planned::PlannedPod,
-        reader::Reader,
+        reader::{Reader, Unresolved, title},
         workload::{Controller, same_fields},
     },
 };
@@ -39,19 +39,25 @@ impl Controller for Env {
         let field = Path::from(REFERENCE);
         let templates = Reader { namespace: "", ..reader };
         let mut warnings = Vec::new();
-        let template = match templates.follow(&field, &[TEMPLATE], env.at(&field).text()).await {
-            Ok(template) => Some(template),
+        let template = match template_of(templates, env).await {
+            Ok(template) => template,
             Err(unresolved) => {
                 warnings.push(unresolved.to_string());
                 None
             }
         };
+        if let Some(template) = &template
+            && !has_own_template(template.view())
+        {
+            let title = title(TEMPLATE, template.meta("name"));
+            warnings.push(Unresolved::Empty { field: field.clone(), title }.to_string());
+        }
         let mut before = None;
         if let Some(old) = old {
             let template = if old.at(&field) == env.at(&field) {
                 template.clone()
             } else {
-                templates.follow(&field, &[TEMPLATE], old.at(&field).text()).await.ok()
+                template_of(templates, old).await.ok().flatten()
             };
             before = Some(Version { env: Object::clone(old), template });
         }
@@ -60,6 +66,16 @@ impl Controller for Env {
         let clusters = candidate_clusters(env).len();
         Members { list: Box::new(change.members()), clusters, warnings }
     }
+}
+
+/// `None` if it names none and needs none.
+async fn template_of(templates: Reader<'_>, env: &Pool) -> Result<Option<Object>, Unresolved> {
+    let field = Path::from(REFERENCE);
+    let name = env.at(&field).text();
+    if name.is_empty() && places(env).iter().all(|(_, _, member)| has_own_template(env.at(member))) {
+        return Ok(None);
+    }
+    templates.follow(&field, &[TEMPLATE], name).await.map(Some)
 }
 
 pub(super) struct Template;

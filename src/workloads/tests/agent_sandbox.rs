@@ -92,3 +92,17 @@ fn resuming_a_sandbox_is_judged_afresh() {
         gate.update(&suspended, &running).invalid(&format!("spec.podTemplate.{FAULT}"));
     }
 }
+
+#[test]
+fn a_harmless_annotation_does_not_keep_a_claim_from_a_running_pod() {
+    let gate = Gate::over(BASELINE, [template(BAD), with(&warm_pool(1), "status: {readyReplicas: 1}")]);
+    gate.create(&with(&claim("warm"), "spec: {additionalPodMetadata: {annotations: {user: a}}}")).admitted();
+}
+
+#[test]
+fn a_template_with_no_pod_is_a_warning_at_what_refers_to_it() {
+    let gate = Gate::over(BASELINE, [template("null"), warm_pool(1)]);
+    for object in [warm_pool(1), claim("warm")] {
+        warns(&gate.create(&object).warnings, "the SandboxTemplate \"t\" has no pod template");
+    }
+}

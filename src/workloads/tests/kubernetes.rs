@@ -68,6 +68,42 @@ fn a_rollback_passes_and_the_same_template_as_a_new_one_does_not() {
 }
 
 #[test]
+fn a_rollback_may_differ_in_its_metadata_alone() {
+    let unconfined = "{container.apparmor.security.beta.kubernetes.io/a: unconfined}";
+    let annotated = |object: &Value, annotations: &str| {
+        with(object, &format!("spec: {{template: {{metadata: {{annotations: {annotations}}}}}}}"))
+    };
+    let current = annotated(&deployment(2, GOOD), "{restartedAt: now}");
+    let change = |earlier: Value| Gate::over(BASELINE, [earlier]).update(&current, &annotated(&current, unconfined));
+    change(annotated(&replica_set(GOOD, "web"), unconfined)).admitted();
+    change(replica_set(GOOD, "web")).invalid("apparmor");
+}
+
+#[test]
+fn a_new_template_that_keeps_an_old_fault_is_told_that_its_pods_will_be_refused() {
+    let old = deployment(2, BAD);
+    let restarted = with(&old, "spec: {template: {metadata: {annotations: {restartedAt: now}}}}");
+    let verdict = Gate::new(BASELINE).update(&old, &restarted);
+    verdict.admitted();
+    warns(&verdict.warnings, &format!("new pods would be refused: spec.template.{FAULT}"));
+    assert_eq!(Gate::new("[{name: pod-security, mode: warn}]").update(&old, &restarted).warnings, "");
+}
+
+#[test]
+fn a_verdict_that_hangs_on_edits_from_which_the_controller_may_be_exempt_is_a_warning() {
+    let create = |pod: &str, template: &str| {
+        let exempt = "exemptions: [{users: ['system:serviceaccount:kube-system:*']}]";
+        let plugins = format!("[{{{pod}, {exempt}}}, {{name: images, args: {{forbidLatest: true}}}}]");
+        Gate::new(&plugins).create(&deployment(1, template))
+    };
+    let sidecar = "name: sidecar, args: {containers: [{name: log, image: 'log:latest'}]}";
+    let doubtful = create(sidecar, GOOD);
+    doubtful.admitted();
+    warns(&doubtful.warnings, "depends on the controller's account");
+    create(sidecar, "{spec: {containers: [{name: a, image: a}]}}").invalid("spec.template.spec.containers[0].image");
+}
+
+#[test]
 fn only_an_exemption_that_the_controller_may_have_counts() {
     let create = |exemption: &str| {
         let gate = Gate::new(&format!("[{{name: pod-security, exemptions: [{exemption}]}}]"));

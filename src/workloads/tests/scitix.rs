@@ -84,8 +84,11 @@ fn an_old_env_can_be_scaled_down_and_gain_a_good_member() {
     let gate = Gate::over(BASELINE, [template(BAD)]);
     let old = env("[{name: m, spec: {replicas: 3}}]");
     gate.update(&old, &env("[{name: m, spec: {replicas: 2}}]")).admitted();
-    gate.update(&old, &env(&format!("[{{name: new, spec: {{template: {GOOD}}}}}, {{name: m, spec: {{replicas: 3}}}}]")))
-        .admitted();
+    gate.update(
+        &old,
+        &env(&format!("[{{name: new, spec: {{template: {GOOD}}}}}, {{name: m, spec: {{replicas: 3}}}}]")),
+    )
+    .admitted();
     gate.update(&old, &env("[{name: m, spec: {replicas: 4}}]")).invalid(FAULT);
 }
 
@@ -174,4 +177,24 @@ fn a_pool_with_no_template_is_told_that_its_pods_are_not_judged() {
     let verdict = Gate::new(BASELINE).create(&with(&pool(5000, "{}"), "spec: {template: null, templateName: t}"));
     verdict.admitted();
     warns(&verdict.warnings, "spec.template is not set, so the pods are neither judged nor priced");
+}
+
+#[test]
+fn an_env_update_that_changes_no_pod_answers_for_what_it_changes_in_the_pools() {
+    let gate = Gate::over("[{name: pod-security}, {name: pool-spec}]", [template(GOOD)]);
+    let plain = env("[{name: m}]");
+    gate.update(&plain, &with(&plain, "spec: {overrides: {defaultIdleTimeout: soon}}"))
+        .invalid("spec.overrides.defaultIdleTimeout");
+    let unconfined =
+        env("[{name: m, config: {annotations: {container.apparmor.security.beta.kubernetes.io/a: unconfined}}}]");
+    gate.update(&plain, &unconfined).invalid("spec.clusters[0].members[0].config.annotations");
+    gate.update(&unconfined, &with(&unconfined, "spec: {overrides: {defaultIdleTimeout: 5m}}")).admitted();
+}
+
+#[test]
+fn an_env_is_told_of_a_template_that_it_needs_and_lacks() {
+    let empty = Gate::over(BASELINE, [template("null")]).create(&env("[{name: m}]"));
+    warns(&empty.warnings, "the SandboxTemplate \"t\" has no pod template");
+    let own = with(&env(&format!("[{{name: m, spec: {{template: {GOOD}}}}}]")), "spec: {templateRef: null}");
+    assert_eq!(Gate::new(BASELINE).create(&own).warnings, "");
 }
