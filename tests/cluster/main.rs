@@ -22,3 +22,4 @@ mod release;
 mod restarts;
 #[path = "../support/mod.rs"]
 mod support;
+mod workloads;

@@ -218,7 +218,7 @@ pub fn collection(object: &Value) -> String {
     let kind = object["kind"].as_str().unwrap().to_lowercase();
     let plural = kind
         .strip_suffix('y')
-        .map_or(format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" }), |stem| format!("{stem}ies"));
+        .map_or(format!("{kind}{}", if kind.ends_with(['s', 'x']) { "es" } else { "s" }), |stem| format!("{stem}ies"));
     let namespace = object["metadata"]["namespace"]
         .as_str()
         .map(|namespace| format!("/namespaces/{namespace}"))
