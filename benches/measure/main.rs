@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark whose answers are wrong must stop")]
 
 mod cluster;
+mod document;
 mod load;
 mod opa;
 mod sample;
@@ -10,8 +11,9 @@ mod stress;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("opa", opa::compare),
+    ("document", document::weigh),
     ("scaling", scaling::tenfold),
     ("abuse", stress::abuse),
     ("soak", stress::soak),
