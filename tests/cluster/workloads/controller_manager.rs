@@ -52,11 +52,11 @@ fn generated(seed: usize) -> Value {
         json!({"initContainers": [{"name": "init", "image": "other.example/init"}]}),
     ];
     let container = with(pick(&images), json!({"securityContext": pick(&security)}));
-    let spec = with(json!({"securityContext": {"runAsNonRoot": seed % 5 != 0}}), pick(&specs));
+    let spec = with(json!({"securityContext": {"runAsNonRoot": !seed.is_multiple_of(5)}}), pick(&specs));
     let pod = with(template(&name, container), json!({"spec": spec}));
     match KINDS[seed % KINDS.len()] {
         "Job" => workload("batch/v1", "Job", &name, job_spec(pod)),
-        "StatefulSet" if seed % 2 == 0 => {
+        "StatefulSet" if seed.is_multiple_of(2) => {
             let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
             let claims = json!([{"metadata": {"name": "data"}, "spec": storage}]);
             with(app("StatefulSet", &name, pod), json!({"spec": {"volumeClaimTemplates": claims}}))
