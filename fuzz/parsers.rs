@@ -118,7 +118,9 @@ fn import(text: &str) {
         let full = resolve(importer, text);
         if let Some(file) = File::parse(&full) {
             assert!(
-                api::is_dns_name(file.library) && !file.key.contains('/') && (file.is_shared || importer != "lib/a/k")
+                objects::is_dns_name(file.library)
+                    && !file.key.contains('/')
+                    && (file.is_shared || importer != "lib/a/k")
             );
         }
     }
