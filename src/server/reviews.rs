@@ -15,6 +15,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{any, post},
 };
+use futures::FutureExt;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
@@ -146,6 +147,11 @@ impl Reviews {
                     if !manager.is_costly(&review) {
                         return Ok(run_hooks(&manager, *phase, &review, deadline).await);
                     }
+                    // With no wait for a turn, it need not be parsed again.
+                    if let Some(_turn) = self.turns.take(namespace_of(&review), 1).now_or_never() {
+                        let answer = Box::pin(run_hooks(&manager, *phase, &review, deadline));
+                        return Ok(turns::blocking_future(answer).await);
+                    }
                 }
                 turns::blocking_future(Box::pin(self.run_hooks_in_turn(&manager, *phase, body, deadline))).await
             }
@@ -166,7 +172,7 @@ impl Reviews {
     ) -> Result<Vec<u8>, Rejection> {
         let text = manifest::decode(body)?;
         let review = Review::parse(&text)?;
-        let namespace = review.request.as_ref().map_or("", |request| clip(&request.namespace, 63));
+        let namespace = namespace_of(&review);
         let weight = if body.len() > HUGE { AT_ONCE } else { 1 };
         let _turn = timeout_at(deadline, self.turns.take(namespace, weight)).await.map_err(|_| Rejection::Busy)?;
         Ok(run_hooks(manager, phase, &review.with_parsed_objects(), deadline).await)
@@ -192,6 +198,10 @@ async fn run_hooks(manager: &Manager, phase: Phase, review: &Review<'_, Parsed>,
     let (response, report) = manager.judge(Purpose::Admit, phase, review, deadline).await;
     telemetry::record(Endpoint::Hooks(phase).label(), review, &response, &report);
     response.to_json(&review.envelope)
+}
+
+fn namespace_of<'a, O>(review: &'a Review<'_, O>) -> &'a str {
+    review.request.as_ref().map_or("", |request| clip(&request.namespace, 63))
 }
 
 /// A little less than the API server's timeout, so that our answer arrives before it gives up.
