@@ -12,7 +12,7 @@ use std::{
 use serde_json::{Number, Value};
 
 use super::{
-    flat::{Flat, Node, Slot, compare, is_same},
+    flat::{Flat, Node, Slot, Span, compare},
     path::{Path, Segment},
 };
 
@@ -45,6 +45,8 @@ struct Fields {
 #[derive(Clone)]
 enum Field {
     Untouched(Node),
+    /// It was parsed, and is on the path of an edit.
+    Opened(Span, JsonBuf),
     Set(Arc<str>, JsonBuf),
 }
 
@@ -210,13 +212,13 @@ impl<'a> Json<'a> {
             View::Parsed(flat, &Slot::Object(span)) => {
                 let fields = flat.children(span);
                 let index = if fields.len() <= SCAN {
-                    fields.iter().position(|field| is_same(flat.bytes(field.key), key.as_bytes()))?
+                    fields.iter().position(|field| flat.is(field.key, key.as_bytes()))?
                 } else {
                     fields.binary_search_by(|field| compare(flat.bytes(field.key), key.as_bytes())).ok()?
                 };
                 Some(Self(View::Parsed(flat, &fields[index].value)))
             }
-            View::Owned(Owned::Object(fields)) => fields.position(key).ok().map(|index| fields.entry(index).1),
+            View::Owned(Owned::Object(fields)) => fields.find(key).map(|index| fields.value(index)),
             _ => None,
         }
     }
@@ -230,7 +232,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(self, index: usize) -> (&'a str, Self) {
         match self.0 {
             View::Parsed(flat, &Slot::Object(span)) => Self::of_node(flat, &flat.children(span)[index]),
@@ -319,7 +321,10 @@ impl JsonBuf {
         match &self.0 {
             Owned::Parsed(_, Slot::List(_)) => self.0 = Owned::List(self.view().items().map(Json::to_buf).collect()),
             Owned::Parsed(flat, Slot::Object(span)) => {
-                let list = flat.children(*span).iter().copied().map(Field::Untouched).collect();
+                let fields = flat.children(*span);
+                // Most edits add a field.
+                let mut list = Vec::with_capacity(fields.len() + 1);
+                list.extend(fields.iter().copied().map(Field::Untouched));
                 self.0 = Owned::Object(Fields { flat: flat.clone(), list });
             }
             _ => {}
@@ -332,23 +337,43 @@ impl Fields {
     fn entry(&self, index: usize) -> (&str, Json<'_>) {
         match &self.list[index] {
             Field::Untouched(node) => Json::of_node(&self.flat, node),
+            Field::Opened(key, value) => (self.flat.str(*key), value.view()),
             Field::Set(key, value) => (key, value.view()),
         }
     }
 
+    fn value(&self, index: usize) -> Json<'_> {
+        match &self.list[index] {
+            Field::Untouched(node) => Json(View::Parsed(&self.flat, &node.value)),
+            Field::Opened(_, value) | Field::Set(_, value) => value.view(),
+        }
+    }
+
+    fn find(&self, key: &str) -> Option<usize> {
+        if self.list.len() > SCAN {
+            return self.position(key).ok();
+        }
+        self.list.iter().position(|field| match field {
+            Field::Untouched(Node { key: own, .. }) | Field::Opened(own, _) => self.flat.is(*own, key.as_bytes()),
+            Field::Set(own, _) => **own == *key,
+        })
+    }
+
     fn position(&self, key: &str) -> Result<usize, usize> {
         self.list.binary_search_by(|field| match field {
-            Field::Untouched(node) => compare(self.flat.bytes(node.key), key.as_bytes()),
+            Field::Untouched(Node { key: own, .. }) | Field::Opened(own, _) => {
+                compare(self.flat.bytes(*own), key.as_bytes())
+            }
             Field::Set(own, _) => compare(own.as_bytes(), key.as_bytes()),
         })
     }
 
     fn get_mut(&mut self, key: &str) -> Option<&mut JsonBuf> {
-        let index = self.position(key).ok()?;
-        if let Field::Untouched(_) = self.list[index] {
-            self.list[index] = Field::Set(key.into(), self.entry(index).1.to_buf());
+        let index = self.find(key)?;
+        if let Field::Untouched(node) = self.list[index] {
+            self.list[index] = Field::Opened(node.key, self.value(index).to_buf());
         }
-        if let Field::Set(_, value) = &mut self.list[index] { Some(value) } else { None }
+        if let Field::Opened(_, value) | Field::Set(_, value) = &mut self.list[index] { Some(value) } else { None }
     }
 
     fn insert(&mut self, key: &str, value: JsonBuf) {

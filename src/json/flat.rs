@@ -48,6 +48,10 @@ impl Span {
         Self { start: start as u32, end: end as u32 }
     }
 
+    fn len(self) -> usize {
+        (self.end - self.start) as usize
+    }
+
     fn range(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -60,6 +64,12 @@ impl Flat {
 
     pub fn bytes(&self, span: Span) -> &[u8] {
         &self.text.as_bytes()[span.range()]
+    }
+
+    /// Most keys differ in length, which is known without a look at the text.
+    #[inline]
+    pub fn is(&self, span: Span, key: &[u8]) -> bool {
+        span.len() == key.len() && self.bytes(span).first() == key.first() && self.bytes(span) == key
     }
 
     pub fn children(&self, span: Span) -> &[Node] {
@@ -89,7 +99,7 @@ impl Flat {
         let start = self.nodes.len();
         for (index, field) in fields.iter().enumerate() {
             let next = fields.get(index + 1);
-            if next.is_none_or(|next| !is_same(self.bytes(next.key), self.bytes(field.key))) {
+            if next.is_none_or(|next| !self.is(next.key, self.bytes(field.key))) {
                 self.nodes.push(*field);
             }
         }
@@ -100,8 +110,4 @@ impl Flat {
 /// Most keys differ in their first byte, and looking at that saves a call of `memcmp`.
 pub(super) fn compare(a: &[u8], b: &[u8]) -> Ordering {
     a.first().cmp(&b.first()).then_with(|| a.cmp(b))
-}
-
-pub(super) fn is_same(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len() && a.first() == b.first() && a == b
 }

@@ -46,7 +46,7 @@ impl Path {
 
     /// The path as an RFC 6901 pointer.
     pub fn pointer(&self) -> String {
-        let mut pointer = String::with_capacity(64);
+        let mut pointer = String::with_capacity(96);
         for segment in &self.0 {
             pointer.push('/');
             match segment {

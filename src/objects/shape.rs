@@ -137,6 +137,9 @@ impl Shape {
     /// Paths are built backwards, on the way out, so that a sound object allocates nothing.
     fn walk(self, value: Json<'_>, faults: &mut Vec<(Path, String)>) {
         let mut descend = |shape: Self, value: Json<'_>, segment: &dyn Fn() -> Segment| {
+            if matches!(shape, Text) && value.as_str().is_some() {
+                return;
+            }
             let known = faults.len();
             shape.walk(value, faults);
             faults[known..].iter_mut().for_each(|(path, _)| path.0.push(segment()));
@@ -159,7 +162,6 @@ impl Shape {
                     descend(*shape, item, &|| Segment::Index(index));
                 }
             }
-            Text if value.as_str().is_some() => {}
             _ => faults.extend(self.fault(value).map(|fault| (Path::default(), fault))),
         }
     }

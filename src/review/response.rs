@@ -12,6 +12,8 @@ const MAX_MESSAGE: usize = 16 * 1024;
 /// Past 4,096 characters of warnings in all, the API server cuts each to 256.
 const MAX_WARNING: usize = 1024;
 const MAX_WARNINGS: usize = 32;
+/// Room for an answer with a few edits.
+const ORDINARY_SIZE: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(crate) struct Response {
@@ -93,8 +95,10 @@ impl Response {
                 audit_annotations: &self.audit,
             },
         };
+        let mut json = Vec::with_capacity(ORDINARY_SIZE);
         // Strings, numbers and maps with string keys always serialise.
-        serde_json::to_vec(&review).unwrap_or_default()
+        let _ = serde_json::to_writer(&mut json, &review);
+        json
     }
 }
 
