@@ -15,6 +15,8 @@ pub fn weigh() {
     pod["kind"] = "WholePod".into();
     pod["metadata"]["name"] = "sample".into();
     pod["metadata"]["namespace"] = "default".into();
+    // The parser skips these, so the `Value` must not be charged for them.
+    pod["metadata"].as_object_mut().unwrap().remove("managedFields");
     let text = pod.to_string();
     let handle = Handle::with_objects([pod]).unwrap();
 
