@@ -59,6 +59,8 @@ fn costly_reviews_hold_up_neither_ordinary_ones_nor_another_namespaces_nor_the_p
         assert_eq!(server.review("/mutate", &creation(&pod("flood", "p", json!({}))))["allowed"], true);
         assert_eq!(server.review("/mutate", &creation(&costly("calm")))["allowed"], true);
         assert!(flood.iter().all(|review| !review.is_finished()));
+        // The two that were answered, and only one of the flood.
+        eventually(|| equal(server.log().matches("the puppet was called").count(), 3));
         fs::remove_file(&switch).unwrap();
     });
 }
