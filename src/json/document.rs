@@ -212,13 +212,13 @@ impl<'a> Json<'a> {
             View::Parsed(flat, &Slot::Object(span)) => {
                 let fields = flat.children(span);
                 let index = if fields.len() <= SCAN {
-                    fields.iter().position(|field| flat.is(field.key, key.as_bytes()))?
+                    fields.iter().position(|field| flat.is_key(field.key, key.as_bytes()))?
                 } else {
                     fields.binary_search_by(|field| compare(flat.bytes(field.key), key.as_bytes())).ok()?
                 };
                 Some(Self(View::Parsed(flat, &fields[index].value)))
             }
-            View::Owned(Owned::Object(fields)) => fields.find(key).map(|index| fields.value(index)),
+            View::Owned(Owned::Object(fields)) => fields.position(key).map(|index| fields.value(index)),
             _ => None,
         }
     }
@@ -349,17 +349,17 @@ impl Fields {
         }
     }
 
-    fn find(&self, key: &str) -> Option<usize> {
+    fn position(&self, key: &str) -> Option<usize> {
         if self.list.len() > SCAN {
-            return self.position(key).ok();
+            return self.binary_search(key).ok();
         }
         self.list.iter().position(|field| match field {
-            Field::Untouched(Node { key: own, .. }) | Field::Opened(own, _) => self.flat.is(*own, key.as_bytes()),
+            Field::Untouched(Node { key: own, .. }) | Field::Opened(own, _) => self.flat.is_key(*own, key.as_bytes()),
             Field::Set(own, _) => **own == *key,
         })
     }
 
-    fn position(&self, key: &str) -> Result<usize, usize> {
+    fn binary_search(&self, key: &str) -> Result<usize, usize> {
         self.list.binary_search_by(|field| match field {
             Field::Untouched(Node { key: own, .. }) | Field::Opened(own, _) => {
                 compare(self.flat.bytes(*own), key.as_bytes())
@@ -369,7 +369,7 @@ impl Fields {
     }
 
     fn get_mut(&mut self, key: &str) -> Option<&mut JsonBuf> {
-        let index = self.find(key)?;
+        let index = self.position(key)?;
         if let Field::Untouched(node) = self.list[index] {
             self.list[index] = Field::Opened(node.key, self.value(index).to_buf());
         }
@@ -378,14 +378,14 @@ impl Fields {
 
     fn insert(&mut self, key: &str, value: JsonBuf) {
         let field = Field::Set(key.into(), value);
-        match self.position(key) {
+        match self.binary_search(key) {
             Ok(index) => self.list[index] = field,
             Err(index) => self.list.insert(index, field),
         }
     }
 
     fn remove(&mut self, key: &str) {
-        if let Ok(index) = self.position(key) {
+        if let Ok(index) = self.binary_search(key) {
             self.list.remove(index);
         }
     }

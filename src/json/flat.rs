@@ -68,7 +68,7 @@ impl Flat {
 
     /// Most keys differ in length, which is known without a look at the text.
     #[inline]
-    pub fn is(&self, span: Span, key: &[u8]) -> bool {
+    pub fn is_key(&self, span: Span, key: &[u8]) -> bool {
         span.len() == key.len() && self.bytes(span).first() == key.first() && self.bytes(span) == key
     }
 
@@ -99,7 +99,7 @@ impl Flat {
         let start = self.nodes.len();
         for (index, field) in fields.iter().enumerate() {
             let next = fields.get(index + 1);
-            if next.is_none_or(|next| !self.is(next.key, self.bytes(field.key))) {
+            if next.is_none_or(|next| !self.is_key(next.key, self.bytes(field.key))) {
                 self.nodes.push(*field);
             }
         }
