@@ -102,7 +102,7 @@ impl Defaults {
                     continue;
                 }
                 let stale = annotations::in_the_way(pod, Some(container), &keys, value.view());
-                pod.set_json(Path([&*at.0, &*path.0].concat()), value.clone());
+                pod.set_json(at.clone().join(path.clone()), value.clone());
                 remove_annotations(cx, pod, stale);
             }
         }
