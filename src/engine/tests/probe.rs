@@ -61,8 +61,10 @@ fn fit_lowers_a_rising_pool_that_asks_for_it_and_has_no_controller() {
         assert_eq!(verdict.admitted()["spec"]["replicas"], 4);
         assert!(verdict.warnings.contains("4 of 9 replicas fit"));
     }
-    gate.update(&fitted(6), &fitted(9)).short("6 of 9 replicas fit");
-    gate.scale(4, 9).short("4 of 9 replicas fit");
+    assert_eq!(gate.update(&fitted(6), &fitted(9)).admitted()["spec"]["replicas"], 6);
+    assert_eq!(gate.scale(4, 9).admitted()["spec"]["replicas"], 4);
+    let dearer = with(&fitted(9), "spec: {template: {spec: {containers: [{name: a, image: b}]}}}");
+    gate.update(&fitted(6), &dearer).short("4 of 9 replicas fit");
     assert_eq!(gate.update(&fitted(7), &fitted(6)).admitted()["spec"]["replicas"], 6);
     gate.create(&with(&fitted(9), "metadata: {ownerReferences: [{controller: true}]}")).short("4 of 9");
 }
