@@ -12,6 +12,7 @@ mod outline;
 mod pod;
 mod pod_summary;
 mod pool;
+mod role;
 pub(crate) mod selector;
 pub(crate) mod shape;
 mod sources;
@@ -23,12 +24,13 @@ pub(crate) use kind::{API_VERSION, group_of, is_cluster_scoped};
 pub(crate) use labels::{
     ENFORCE_LABEL, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, WARM_POOL_LABEL, excluded_namespaces, name_hash,
 };
-pub(crate) use layout::{Count, Layout, Membership, SANDBOX_POOL};
+pub(crate) use layout::{Count, Layout, Membership, SANDBOX_POOL, SCITIX};
 pub(crate) use name::{is_dns_label, is_dns_name, is_path_segment};
 pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT, Taint};
 pub(crate) use outline::Outline;
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_summary::PodSummary;
 pub use pool::Pool;
+pub(crate) use role::{Role, Surge};
 pub(crate) use sources::{Elsewhere, Sources};
 pub(crate) use stored::{Key, Stored};

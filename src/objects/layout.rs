@@ -1,16 +1,24 @@
-//! What paths can say of a kind of workload: where its template is, and how many pods it asks for.
+//! What paths can say of a kind of workload: where its template is, how many pods it asks for, and through what.
 
 use std::sync::{Arc, LazyLock};
 
-use super::kind::Kind;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{kind::Kind, role::Role};
 use crate::json::{Json, Path};
 
 #[derive(Debug)]
 pub(crate) struct Layout {
+    pub family: &'static str,
     pub kind: Kind,
     pub template: Path,
     pub count: Count,
     pub membership: Membership,
+    pub role: Role,
+    /// The kinds and names of the objects that it may take its template from.
+    pub references: fn(Json<'_>) -> Vec<(Kind, &str)>,
+    /// Whether a quota counts it under `pools`.
+    pub is_pool: bool,
 }
 
 #[derive(Debug)]
@@ -20,6 +28,8 @@ pub(crate) struct Count {
     pub default: u32,
     /// What the rest of the object allows, such as 0 while it is suspended.
     pub most: fn(Json<'_>) -> u32,
+    /// Where it gives a time after which it has no pods.
+    pub expiry: Option<Path>,
 }
 
 /// How a pod shows which object it belongs to.
@@ -31,21 +41,33 @@ pub(crate) enum Membership {
     Owner,
 }
 
+/// The family of SandboxPools.
+pub(crate) const SCITIX: &str = "scitix";
+
 /// That of a `Pool` which a plugin's author makes from JSON.
 pub(crate) static SANDBOX_POOL: LazyLock<Arc<Layout>> = LazyLock::new(|| {
     let count = Count { default: 0, ..Count::at("spec.replicas") };
-    Arc::new(Layout { membership: Membership::PoolLabel, ..Layout::new(Kind::POOL, "spec.template", count) })
+    Arc::new(Layout { membership: Membership::PoolLabel, ..Layout::new(SCITIX, Kind::POOL, "spec.template", count) })
 });
 
 impl Layout {
-    pub fn new(kind: Kind, template: impl Into<Path>, count: Count) -> Self {
-        Self { kind, template: template.into(), count, membership: Membership::Owner }
+    pub fn new(family: &'static str, kind: Kind, template: impl Into<Path>, count: Count) -> Self {
+        Self {
+            family,
+            kind,
+            template: template.into(),
+            is_pool: count.path.is_some(),
+            count,
+            membership: Membership::Owner,
+            role: Role::Pods,
+            references: |_| Vec::new(),
+        }
     }
 }
 
 impl Count {
     pub fn fixed(count: u32) -> Self {
-        Self { path: None, default: count, most: |_| u32::MAX }
+        Self { path: None, default: count, most: |_| u32::MAX, expiry: None }
     }
 
     pub fn at(path: impl Into<Path>) -> Self {
@@ -53,8 +75,15 @@ impl Count {
     }
 
     pub fn of(&self, object: Json<'_>) -> u32 {
+        if self.expires_at(object).is_some_and(|time| time <= Timestamp::now()) {
+            return 0;
+        }
         let given = self.path.as_ref().map_or(Json::NULL, |path| object.at(path));
         let asked = if given.is_null() { self.default } else { given.as_count() };
         asked.min((self.most)(object))
+    }
+
+    pub fn expires_at(&self, object: Json<'_>) -> Option<Timestamp> {
+        object.at(self.expiry.as_ref()?).as_str()?.parse().ok()
     }
 }

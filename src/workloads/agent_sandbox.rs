@@ -21,27 +21,43 @@ use super::{
 };
 use crate::{
     json::{Json, Path},
-    objects::{Count, Layout, Membership, Pool, WARM_POOL_LABEL, name_hash},
+    objects::{Count, Layout, Membership, Pool, Role, Surge, WARM_POOL_LABEL, name_hash},
 };
+
+const FAMILY: &str = "agent-sandbox";
 
 pub(super) fn family() -> Family {
     let [sandbox, first_sandbox] = SANDBOXES;
+    let layout = |kind, role, count| Layout { role, is_pool: false, ..Layout::new(FAMILY, kind, POD_TEMPLATE, count) };
+    let sandbox_of = |kind, count| {
+        let count = Count { expiry: Some("spec.shutdownTime".into()), ..count };
+        Workload::new(layout(kind, Role::Child, count), Sandbox)
+    };
     let most = |sandbox: Json<'_>| u32::from(sandbox.get("spec").get("operatingMode") != "Suspended");
     let mut workloads = vec![
-        Workload::new(Layout::new(sandbox, POD_TEMPLATE, Count { most, ..Count::fixed(1) }), Sandbox),
-        Workload::new(Layout::new(first_sandbox, POD_TEMPLATE, Count::at("spec.replicas")), Sandbox),
+        sandbox_of(sandbox, Count { most, ..Count::fixed(1) }),
+        sandbox_of(first_sandbox, Count::at("spec.replicas")),
     ];
     workloads.extend(TEMPLATES.map(|kind| {
-        let layout = Layout::new(kind, POD_TEMPLATE, Count::fixed(0));
+        let layout = layout(kind, Role::Template, Count::fixed(0));
         Workload { is_referable: true, ..Workload::new(layout, Template) }
     }));
     workloads.extend(WARM_POOLS.map(|kind| {
-        let layout = Layout::new(kind, POD_TEMPLATE, Count::at("spec.replicas"));
-        let layout = Layout { membership: Membership::WarmPoolLabel, ..layout };
+        let role = Role::Owner { child: sandbox, surge: |_| Surge::None };
+        let layout = Layout {
+            membership: Membership::WarmPoolLabel,
+            references: template::references,
+            is_pool: true,
+            ..layout(kind, role, Count::at("spec.replicas"))
+        };
         Workload { is_referable: true, ..Workload::new(layout, WarmPool) }
     }));
-    workloads.extend(CLAIMS.map(|kind| Workload::new(Layout::new(kind, POD_TEMPLATE, Count::fixed(1)), Claim)));
-    Family { name: "agent-sandbox", scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
+    workloads.extend(CLAIMS.map(|kind| {
+        let count = Count { expiry: Some("spec.lifecycle.shutdownTime".into()), ..Count::fixed(1) };
+        let layout = Layout { references: claim::references, ..layout(kind, Role::Claim { child: sandbox }, count) };
+        Workload::new(layout, Claim)
+    }));
+    Family { name: FAMILY, scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
 }
 
 struct Sandbox;

@@ -8,11 +8,12 @@ use serde::Deserialize;
 use super::{
     family::{Family, Scope},
     planned::PlannedPod,
+    rollback::REPLICA_SET,
     workload::{Controller, Workload},
 };
 use crate::{
     json::Path,
-    objects::{Count, Kind, Layout, Pool, group_of, is_dns_label, is_dns_name},
+    objects::{Count, Kind, Layout, Pool, Role, Surge, group_of, is_dns_label, is_dns_name},
 };
 
 #[derive(Deserialize)]
@@ -98,11 +99,15 @@ impl WorkloadEntry {
 
         let kind = Kind::new(intern(api_version), intern(name), intern(plural));
         let pod_label = self.pod_label.as_deref().map(intern);
+        let name = intern(&self.name);
+        // It may own ReplicaSets, as a Rollout does, and a blue-green one runs two whole sets.
+        let role = Role::Owner { child: REPLICA_SET, surge: |_| Surge::Percent(100) };
+        let layout = Layout { role, ..Layout::new(name, kind, template, count) };
         Ok(Family {
-            name: intern(&self.name),
+            name,
             scope: self.scope.unwrap_or(Scope::Enforced),
             pod_label,
-            workloads: vec![Workload::new(Layout::new(kind, template, count), Plain { pod_label })],
+            workloads: vec![Workload::new(layout, Plain { pod_label })],
         })
     }
 }

@@ -9,14 +9,16 @@ use super::{
 };
 use crate::objects::{Count, Kind, Layout, Pool};
 
+const FAMILY: &str = "kruise";
+
 pub(super) fn family() -> Family {
     let clone_set = |api_version| {
         let kind = Kind::new(api_version, "CloneSet", "clonesets");
         let controller = Templated { add: clone_set_pod, history: Some(History::REVISIONS) };
-        Workload::new(Layout::new(kind, "spec.template", Count::at("spec.replicas")), controller)
+        Workload::new(Layout::new(FAMILY, kind, "spec.template", Count::at("spec.replicas")), controller)
     };
     let workloads = ["apps.kruise.io/v1beta1", "apps.kruise.io/v1alpha1"].map(clone_set).into();
-    Family { name: "kruise", scope: Scope::Enforced, pod_label: None, workloads }
+    Family { name: FAMILY, scope: Scope::Enforced, pod_label: None, workloads }
 }
 
 fn clone_set_pod(planned: &mut PlannedPod, set: &Pool) {

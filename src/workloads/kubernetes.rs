@@ -13,8 +13,10 @@ use super::{
 use crate::{
     framework::{Accounts, Violation},
     json::{Json, Path},
-    objects::{Count, Kind, Layout, Pool},
+    objects::{Count, Kind, Layout, Pool, Role, Surge},
 };
+
+const FAMILY: &str = "kubernetes";
 
 const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
@@ -60,21 +62,40 @@ pub(super) fn family() -> Family {
         creator: Some(&CONTROLLER_MANAGER),
         ..Workload::new(layout, Templated { add, history })
     };
-    let replicated = |kind| Layout::new(kind, "spec.template", Count::at("spec.replicas"));
+    let layout = |kind, role, count| Layout { role, ..Layout::new(FAMILY, kind, "spec.template", count) };
+    let replicated = |kind, role| layout(kind, role, Count::at("spec.replicas"));
+    let deployment = replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET, surge: deployment_surge });
     // How many nodes will take its pod is the scheduler's business. One is judged.
-    let daemon_set = Layout::new(DAEMON_SET, "spec.template", Count::fixed(1));
-    let job = Layout::new(JOB, "spec.template", Count { most: job_limit, ..Count::at("spec.parallelism") });
+    let daemon_set = layout(DAEMON_SET, Role::Daemon, Count::fixed(1));
+    let job_count = Count { most: job_limit, ..Count::at("spec.parallelism") };
+    let job = Layout { is_pool: false, ..layout(JOB, Role::Child, job_count) };
     let cron_count = Count { most: cron_job_limit, ..Count::at("spec.jobTemplate.spec.parallelism") };
-    let cron_job = Layout::new(CRON_JOB, "spec.jobTemplate.spec.template", cron_count);
+    let cron_job = Layout {
+        role: Role::Schedule { child: JOB },
+        is_pool: false,
+        ..Layout::new(FAMILY, CRON_JOB, "spec.jobTemplate.spec.template", cron_count)
+    };
     let workloads = vec![
-        workload(replicated(DEPLOYMENT), deployment_pod, Some(History::REPLICA_SETS)),
-        workload(replicated(REPLICA_SET), |_, _| {}, None),
-        workload(replicated(STATEFUL_SET), stateful_set_pod, Some(History::REVISIONS)),
+        workload(deployment, deployment_pod, Some(History::REPLICA_SETS)),
+        workload(replicated(REPLICA_SET, Role::Child), |_, _| {}, None),
+        workload(replicated(STATEFUL_SET, Role::Pods), stateful_set_pod, Some(History::REVISIONS)),
         workload(daemon_set, daemon_set_pod, Some(History::REVISIONS)),
         Workload { has_scale: false, ..workload(job, job_pod, None) },
         Workload { has_scale: false, ..workload(cron_job, cron_job_pod, None) },
     ];
-    Family { name: "kubernetes", scope: Scope::Enforced, pod_label: None, workloads }
+    Family { name: FAMILY, scope: Scope::Enforced, pod_label: None, workloads }
+}
+
+fn deployment_surge(deployment: Json<'_>) -> Surge {
+    let strategy = deployment.get("spec").get("strategy");
+    if strategy.get("type") == "Recreate" {
+        return Surge::None;
+    }
+    let most = strategy.get("rollingUpdate").get("maxSurge");
+    if most.as_u64().is_some() {
+        return Surge::Pods(most.as_count());
+    }
+    Surge::Percent(most.text().trim_end_matches('%').parse().unwrap_or(25))
 }
 
 fn job_limit(job: Json<'_>) -> u32 {

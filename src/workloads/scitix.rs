@@ -14,19 +14,21 @@ use super::{
     family::{Family, Scope},
     workload::Workload,
 };
-use crate::objects::{Count, Layout, POOL_LABEL, SANDBOX_POOL};
+use crate::objects::{Count, Layout, POOL_LABEL, Role, SANDBOX_POOL, SCITIX};
 
 pub(crate) use pool::pod;
 
 pub(super) fn family() -> Family {
-    let env = Workload::new(Layout::new(render::ENV, "spec.template", Count::fixed(0)), Env);
-    let template = Workload::new(Layout::new(render::TEMPLATE, "spec.template", Count::fixed(0)), Template);
+    let blueprint =
+        |kind| Layout { role: Role::Blueprint, ..Layout::new(SCITIX, kind, "spec.template", Count::fixed(0)) };
+    let env = Workload::new(blueprint(render::ENV), Env);
+    let template = Workload::new(blueprint(render::TEMPLATE), Template);
     let workloads = vec![
         sandbox_pool(),
         Workload { is_referable: true, ..env },
         Workload { is_referable: true, is_namespaced: false, images: vec![IDLE_IMAGE.into()], ..template },
     ];
-    Family { name: "scitix", scope: Scope::All, pod_label: Some(POOL_LABEL), workloads }
+    Family { name: SCITIX, scope: Scope::All, pod_label: Some(POOL_LABEL), workloads }
 }
 
 pub(crate) fn sandbox_pool() -> Workload {

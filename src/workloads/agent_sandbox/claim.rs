@@ -11,7 +11,7 @@ use super::{
 use crate::{
     framework::Violation,
     json::{Json, Object, Path},
-    objects::{Pool, Sources, name_hash},
+    objects::{Kind, Pool, Sources, name_hash},
     workloads::{
         additions::{add_claim_volumes, append, overlay, positions_by_name},
         planned::PlannedPod,
@@ -90,6 +90,17 @@ impl Controller for Claim {
         let has_stock = usable.any(|pool| pool.view().get("status").get("readyReplicas").as_count() > 0);
         has_stock.then_some("it can adopt a pod that is running already")
     }
+}
+
+/// Whatever [`template_name`] may read.
+pub(super) fn references(claim: Json<'_>) -> Vec<(Kind, &str)> {
+    let mut references = template::references(claim);
+    if references.is_empty() {
+        let pool = claim.at(&POOL_REFERENCE.into()).text();
+        references.push((WARM_POOLS[0], pool));
+        references.extend(pool.strip_prefix(SHADOW_POOL).map(|template| (TEMPLATES[0], template)));
+    }
+    references
 }
 
 /// The claim's field that leads to its template, and the template's name.

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::kinds::{SANDBOXES, TEMPLATES};
 use crate::{
     json::{Json, JsonBuf, Object, Path},
-    objects::{Elsewhere, Pool, Sources, name_hash},
+    objects::{Elsewhere, Kind, Pool, Sources, name_hash},
     workloads::{
         additions::add_claim_volumes,
         planned::PlannedPod,
@@ -20,6 +20,11 @@ pub(super) const REFERENCE: &str = "spec.sandboxTemplateRef.name";
 pub(super) const NAME_LABEL: &str = "agents.x-k8s.io/sandbox-name-hash";
 pub(super) const TEMPLATE_LABEL: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
 const RESERVED: &str = "agents.x-k8s.io/";
+
+/// The template that a pool or a claim names.
+pub(super) fn references(object: Json<'_>) -> Vec<(Kind, &str)> {
+    object.at(&REFERENCE.into()).as_str().map(|name| (TEMPLATES[0], name)).into_iter().collect()
+}
 
 /// The pod of a Sandbox that has the template of `pool`.
 pub(super) fn sandbox_pod(pool: &Pool, namespace: &str) -> Option<PlannedPod> {
