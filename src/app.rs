@@ -44,9 +44,10 @@ use crate::{
     jsonnet::Admissions,
     objects::Kind,
     pki::Serving,
-    quota::{Ledger, LiveLedger},
+    quota::{Inventory, InventoryWatcher, Ledger, LiveLedger},
     server,
     server::{Ops, Reviews, Shutdown},
+    store::Cache,
 };
 
 pub(crate) fn serve(settings: Settings, registry: Registry) -> Result<()> {
@@ -168,6 +169,11 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
 
     waiting.send_replace(Some("the caches"));
     cache.synced().await;
+    if let Some(client) = client.clone() {
+        let watcher = InventoryWatcher { client, manager: manager.clone() };
+        tasks.push(behind(supervised("inventory", watcher, InventoryWatcher::run)));
+        Inventory::synced(&cache).await;
+    }
     let reviews = Reviews::new(manager.clone(), admissions.clone(), shutdown.leaving.clone());
     let server = cluster::spawn(server::listen(listener, Some(tls), reviews.router(), shutdown.closing.clone()));
     waiting.send_replace(None);
@@ -228,10 +234,11 @@ async fn connect(
     };
     let config = source.config().await?;
     let client = cluster::client(config.clone())?;
+    let cache = Arc::<Cache>::default();
     let mut services = hyper::http::Extensions::new();
-    services.insert::<Arc<dyn Ledger>>(Arc::new(LiveLedger::start(client.clone())));
+    services.insert::<Arc<dyn Ledger>>(Arc::new(LiveLedger::start(client.clone(), &cache)));
     services.insert::<Arc<dyn OtherClusters>>(capacity.clone());
-    let handle = Handle::with_services(Arc::default(), Some(Box::new(Live::new(client))), services);
+    let handle = Handle::with_services(cache, Some(Box::new(Live::new(client))), services);
     let lease = inside(&runtimes.health, || cluster::client(config.clone()))?;
     let _inside = runtimes.background.enter();
     let mut anonymous = config.clone();

@@ -35,6 +35,7 @@ pub(crate) use entry::Entry;
 pub(crate) use fit::FIT_ANNOTATION;
 pub use manager::{Manager, StartError};
 pub(crate) use other_clusters::OtherClusters;
+pub(crate) use price::Price;
 pub use probe::{Probe, ProbeKind};
 pub(crate) use report::Report;
 pub(crate) use scope::{Exemption, Match};

@@ -6,4 +6,4 @@ mod pods;
 
 pub(crate) use cache::{Cache, Snapshot};
 pub(crate) use kind_store::Update;
-pub(crate) use pods::NodeUsage;
+pub(crate) use pods::{NodeUsage, OwnedPods};

@@ -80,8 +80,12 @@ pub(super) async fn campaign(
 fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, ()>> {
     let client = &parts.client;
     let manager = &parts.manager;
-    let counter =
-        QuotaController { client: client.clone(), manager: manager.clone(), reservation_ttl: settings.reservation_ttl };
+    let counter = QuotaController {
+        client: client.clone(),
+        manager: manager.clone(),
+        home: parts.namespace.clone(),
+        reservation_ttl: settings.reservation_ttl,
+    };
     let mut all = vec![supervised("quota", counter, QuotaController::run)];
     let access = WorkloadAccess { client: client.clone(), manager: manager.clone() };
     all.push(supervised("workloads", access, WorkloadAccess::run));

@@ -68,6 +68,15 @@ pub(crate) fn handle<'a>(
     namespace: &str,
 ) -> Result<Handle, FileError> {
     let cache = Cache::offline();
+    add(&cache, documents, namespace)?;
+    Ok(Handle::new(Arc::new(cache), None))
+}
+
+pub(crate) fn add<'a>(
+    cache: &Cache,
+    documents: impl IntoIterator<Item = &'a Document>,
+    namespace: &str,
+) -> Result<(), FileError> {
     let mut seen = HashMap::new();
     // A folder of examples may hold reviews and configs beside its objects.
     for document in documents
@@ -96,5 +105,5 @@ pub(crate) fn handle<'a>(
         }
         cache.insert(api_version, kind, stored).map_err(|fault| document.error(&Default::default(), fault))?;
     }
-    Ok(Handle::new(Arc::new(cache), None))
+    Ok(())
 }

@@ -84,8 +84,10 @@ impl Args {
             replaced.insert(id);
         }
         let others = objects.iter().filter(|document| workload(document).is_none_or(|(_, id)| !replaced.contains(&id)));
-        let handle = offline::handle(others.chain(policies).chain(referable.into_values()), namespace)?;
+        let handle = offline::handle(others.chain(policies), namespace)?;
         let manager = chain::start(&config, registry, &handle).await?;
+        // These can be referred to, but no quota has counted them.
+        offline::add(handle.cache(), referable.into_values(), namespace)?;
         let admissions = Admissions::new(handle, &policy.poolgate_namespace, 2);
         let admission = OfflineAdmission {
             manager: &manager,

@@ -48,6 +48,11 @@ impl Chain {
         Self { entries, hooks, failure_policy, workloads, handle }
     }
 
+    /// Whether the plugin of this name is a hard limit.
+    pub(super) fn is_limit(&self, plugin: &str) -> bool {
+        self.entries.iter().any(|entry| entry.name == plugin && entry.hooks.is_limit())
+    }
+
     /// Runs a pod through the chain, and once more if a container was added or replaced, so that
     /// the plugins earlier in the chain see it too.
     pub(super) async fn converge(

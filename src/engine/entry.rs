@@ -43,6 +43,7 @@ impl Entry {
     pub(super) fn applies<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
         let old = pass.change.old().map(|old| &**old);
         self.hooks.has(pass.phase, pass.hook())
+            && (self.hooks.is_limit() || !pass.only_limits)
             && self.is_for(pass, subject)
             && self.scope.covers(&pass.call.namespace, subject, old)
             && !self.exemptions.iter().any(|exemption| exemption.skips(pass.call, pass.pod_of(subject)))

@@ -90,6 +90,7 @@ fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -
         attempt: Attempt::First,
         deadline,
         unenforced_share: deadline.saturating_duration_since(Instant::now()) / 4,
+        planned: None,
     }
 }
 

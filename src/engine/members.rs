@@ -1,13 +1,17 @@
 //! Judges the pools that a controller will write for a workload, as dry runs of those writes.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
 use super::{chain::Chain, decode, pool, probe, refusal::Refusal, report::Report};
 use crate::{
     crds::policy::Mode,
-    framework::{Accounts, Call, Phase, Purpose},
+    framework::{Accounts, Call, Phase, Purpose, Tally},
     objects::Pool,
     workloads::{Member, Members},
 };
@@ -15,11 +19,13 @@ use crate::{
 /// Each pool is judged again when it is written, so those that this leaves no time for get only a warning.
 const TIME: Duration = Duration::from_secs(2);
 
-/// Refuses only if the members of every cluster that this one may be have a fault. Each fault is told.
+/// Refuses only if the members of every cluster that this one may be have a fault. Each fault is told. The members
+/// of one cluster must fit together.
 pub(super) async fn admit(chain: &Chain, call: &Call, members: Members, report: &mut Report) -> Result<(), Refusal> {
     let end = Instant::now() + TIME.min(call.unenforced_share);
     members.warnings.into_iter().for_each(|warning| report.warn(warning));
     let mut refusals = Vec::new();
+    let mut planned = HashMap::<Option<usize>, Arc<Tally>>::new();
     for mut member in members.list {
         if Instant::now() > end {
             report.warn(format!("{}, and the members after it, are not judged: time ran out", member.title));
@@ -27,11 +33,22 @@ pub(super) async fn admit(chain: &Chain, call: &Call, members: Members, report: 
         }
         let call = Call {
             namespace: member.pool.namespace().to_owned(),
+            planned: planned.get(&member.cluster).cloned(),
             ..call.as_dry_run().by_controller(&Accounts::ANY_SERVICE_ACCOUNT)
         };
         let mut own = Report::default();
-        if let Err(refusal) = judge(chain, &call, &mut member, &mut own).await {
-            refusals.push((member.cluster, refusal.about(&member.title)));
+        match judge(chain, &call, &mut member, &mut own).await {
+            // The room that another member gives back is not counted free until its pool has shrunk.
+            Err(refusal) if refusal.is_shortage() && members.frees_room => {
+                refusals.push((None, refusal.about(&member.title)));
+            }
+            Err(refusal) => refusals.push((member.cluster, refusal.about(&member.title))),
+            Ok(()) => {
+                let tally = Arc::make_mut(planned.entry(member.cluster).or_default());
+                for (limit, amounts) in own.reservation.iter().flat_map(|(_, reservation)| reservation.amounts()) {
+                    tally.entry(limit.clone()).or_default().add(amounts);
+                }
+            }
         }
         report.add_part(own, &member.title);
     }

@@ -63,11 +63,22 @@ pub(super) struct Pass<'a, S> {
     pub planned: Option<&'a PlannedPod>,
     /// Takes it that the controller is exempt from each editing plugin that it may be exempt from.
     pub is_controller_exempt: bool,
+    /// Leaves out every plugin that is no hard limit.
+    pub only_limits: bool,
 }
 
 impl<'a, S: Subject> Pass<'a, S> {
     pub fn new(call: &'a Call, phase: Phase, change: Change<'a, S>) -> Self {
-        Self { call, phase, change, pool: None, sizing: None, planned: None, is_controller_exempt: false }
+        Self {
+            call,
+            phase,
+            change,
+            pool: None,
+            sizing: None,
+            planned: None,
+            is_controller_exempt: false,
+            only_limits: false,
+        }
     }
 
     pub fn hook(&self) -> Hook {

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Call, Error, Phase, ReserveError},
-    objects::Pool,
+    framework::{Call, Error, Phase, ReserveError, Sizing},
+    objects::{Pool, Role},
 };
 
 pub(super) async fn admit(
@@ -84,23 +84,51 @@ async fn validate(
         .await
         .map_err(|refusal| refusal.fitting(floor, asked))?;
     let hooks = PoolHooks::validating(chain, old, Some(&sizing));
-    if let Err(first) = hooks.run(call, pool, report).await {
-        return Err(search::search(&hooks, call, pool, floor, first).await.refusal(asked));
-    }
-    reserve(chain, call, asked, report).await
+    run_and_reserve(chain, call, &hooks, pool, floor, report).await
 }
 
-/// The last stage, so that a pool which any plugin refuses is never charged.
-async fn reserve(chain: &Chain, call: &Call, asked: u32, report: &mut Report) -> Result<(), Refusal> {
-    let Some((plugin, reservation)) = report.reservation.take() else { return Ok(()) };
-    if call.is_dry_run() {
-        return Ok(());
-    }
-    match reservation.reserve(call.deadline).await {
-        Ok(()) => Ok(()),
-        Err(ReserveError::Full(row)) => {
-            Err(Refusal::by(plugin, Error::insufficient_resources(row.to_string())).fitting(row.fit, asked))
+/// Holds a pool to the hard limits alone.
+pub(super) async fn limit(
+    chain: &Chain,
+    call: &Call,
+    pool: &mut Pool,
+    old: Option<&Pool>,
+    sizing: &Sizing,
+    report: &mut Report,
+) -> Result<(), Refusal> {
+    let floor = search::floor(chain, pool, old);
+    run_and_reserve(chain, call, &PoolHooks::limiting(chain, old, sizing), pool, floor, report).await
+}
+
+/// Reserving is the last stage, so that a pool which any plugin refuses is never charged.
+async fn run_and_reserve(
+    chain: &Chain,
+    call: &Call,
+    hooks: &PoolHooks<'_>,
+    pool: &mut Pool,
+    floor: u32,
+    report: &mut Report,
+) -> Result<(), Refusal> {
+    let (fit, refusal) = match hooks.run(call, pool, report).await {
+        Err(first) => {
+            let found = search::search(hooks, call, pool, floor, first).await;
+            (found.accepted, found.reason)
         }
-        Err(ReserveError::Unavailable(error)) => chain.apply_mode(Refusal::by(plugin, error), Mode::Enforce, report),
+        Ok(()) if call.is_dry_run() => return Ok(()),
+        Ok(()) => {
+            let Some((plugin, reservation)) = report.reservation.take() else { return Ok(()) };
+            match reservation.reserve(call.deadline).await {
+                Ok(()) => return Ok(()),
+                Err(ReserveError::Full(cap)) => (cap.replicas, Refusal::capped(plugin, cap)),
+                Err(ReserveError::Unavailable(error)) => {
+                    return chain.apply_mode(Refusal::by(plugin, error), Mode::Enforce, report);
+                }
+            }
+        }
+    };
+    // The replicas that a template's shortage is about are not its own, so the plugin has named them.
+    if matches!(pool.layout().role, Role::Template) {
+        return Err(refusal);
     }
+    Err(refusal.fitting(fit, pool.replicas()))
 }

@@ -16,20 +16,30 @@ pub(super) struct PoolHooks<'a> {
     phase: Phase,
     old: Option<&'a Pool>,
     sizing: Option<&'a Sizing>,
+    only_limits: bool,
 }
 
 impl<'a> PoolHooks<'a> {
     pub fn mutating(chain: &'a Chain, old: Option<&'a Pool>) -> Self {
-        Self { chain, phase: Phase::Mutate, old, sizing: None }
+        Self { chain, phase: Phase::Mutate, old, sizing: None, only_limits: false }
     }
 
     /// A routine update has no `sizing`, since its pods are not built.
     pub fn validating(chain: &'a Chain, old: Option<&'a Pool>, sizing: Option<&'a Sizing>) -> Self {
-        Self { chain, phase: Phase::Validate, old, sizing }
+        Self { chain, phase: Phase::Validate, old, sizing, only_limits: false }
+    }
+
+    /// Those of the hard limits alone.
+    pub fn limiting(chain: &'a Chain, old: Option<&'a Pool>, sizing: &'a Sizing) -> Self {
+        Self { only_limits: true, ..Self::validating(chain, old, Some(sizing)) }
     }
 
     pub async fn run(&self, call: &Call, pool: &mut Pool, report: &mut Report) -> Result<(), Refusal> {
-        let pass = Pass { sizing: self.sizing, ..Pass::new(call, self.phase, self.change_to(pool)) };
+        let pass = Pass {
+            sizing: self.sizing,
+            only_limits: self.only_limits,
+            ..Pass::new(call, self.phase, self.change_to(pool))
+        };
         self.chain.run(&pass, pool, report).await
     }
 

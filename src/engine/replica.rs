@@ -54,11 +54,24 @@ pub(super) async fn check_and_price(
     }
 
     let first = |replicas: Vec<Replica>| replicas.into_iter().next().map(Arc::new);
-    let mut sizing = Sizing { new: first(after), old: first(before), grows: true };
+    let mut sizing = Sizing { new: first(after), old: first(before), grows: true, is_unknown: false };
     if let Some(old) = old {
         sizing.grows = sizing.new_price().exceeds(pool.replicas(), &sizing.old_price(), old.replicas());
     }
     Ok(sizing)
+}
+
+/// Prices the pods of a pool that is stored whatever the pod hooks say of them.
+pub(super) async fn price_only(chain: &Chain, call: &Call, pool: &Pool, old: Option<&Pool>) -> Sizing {
+    let first_pod = async |pool: &Pool| {
+        let planned = chain.workloads.of(pool).pods(pool, &call.namespace).into_iter().next()?;
+        Some(Arc::new(price::stored_replica(chain, call, pool, planned.pod).await.0))
+    };
+    let mut sizing = Sizing { new: first_pod(pool).await, grows: true, ..Sizing::default() };
+    if let Some(old) = old {
+        sizing.old = first_pod(old).await;
+    }
+    sizing
 }
 
 /// An update that changes no pod but for the annotations that it inherits answers only for those.

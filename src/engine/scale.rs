@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{chain::Chain, decode, decode::Objects, dispatch::Target, refusal::Refusal, report::Report, workload};
+use super::{
+    chain::Chain, decode, decode::Objects, dispatch::Target, pool, refusal::Refusal, report::Report, workload,
+};
 use crate::{
-    framework::{Call, Error, Phase},
+    framework::{Call, Error, Phase, Sizing},
     json,
     json::{Edit, Object},
     objects::{Pool, Stored},
@@ -33,6 +35,12 @@ pub(super) async fn admit(
         // Its pods are still judged, and a right that we lack must not stop an autoscaler.
         Err(error) if error.kind().is_internal() && workload.kind() != chain.workloads.fallback().kind() => {
             Reader::report(workload.kind(), &error);
+            if phase == Phase::Validate {
+                let unknown = workload.pool(stand_in(&call.namespace, name, &old_scale));
+                let sizing = Sizing { is_unknown: true, ..Sizing::default() };
+                let old = unknown.with_replicas(had);
+                pool::limit(chain, call, &mut unknown.with_replicas(asked), Some(&old), &sizing, report).await?;
+            }
             report.warn(format!("the new pods are not judged until they are created: {error}"));
             return Ok(Vec::new());
         }
@@ -89,8 +97,13 @@ async fn parent(
     };
     let mut parent = match stored {
         Some(stored) => decode::within_limits(Target::Pool(workload), Some(&json::parse(stored.text())))?,
-        None => Object::new(json!({"metadata": {"name": name, "namespace": namespace, "uid": scale.meta("uid")}})),
+        None => stand_in(namespace, name, scale),
     };
     parent.set("metadata.resourceVersion", version);
     Ok(workload.pool(parent))
+}
+
+/// All that a Scale says of its parent.
+fn stand_in(namespace: &str, name: &str, scale: &Object) -> Object {
+    Object::new(json!({"metadata": {"name": name, "namespace": namespace, "uid": scale.meta("uid")}}))
 }

@@ -1,6 +1,6 @@
 //! Judges a workload of any kind: reads what it refers to, and then judges it as a pool, and its members too.
 
-use super::{chain::Chain, decode, members, pool, refusal::Refusal, report::Report};
+use super::{chain::Chain, decode, members, pool, refusal::Refusal, replica, report::Report};
 use crate::{
     crds::policy::Mode,
     framework::{Call, Phase, Purpose},
@@ -27,9 +27,13 @@ pub(super) async fn admit(
     let verdict = judge(chain, call, phase, &pool, old, report).await;
     let edits = match verdict {
         Ok(edits) => edits,
+        Err(refusal) if workload.is_namespaced && chain.is_limit(refusal.plugin) => return Err(refusal),
         Err(refusal) if workload.is_namespaced => {
             let excuse = chain.workloads.excuse(reader, &pool, old, &refusal.error.violations).await;
             let Some(excuse) = excuse else { return Err(refusal) };
+            if phase == Phase::Validate {
+                limit(chain, call, &pool, old, report).await?;
+            }
             let title = format!("admitted as {excuse}, but new pods would be refused");
             report.record(&refusal.about(&title), Mode::Warn);
             Vec::new()
@@ -61,12 +65,29 @@ async fn judge(
     {
         report.warn(warning);
     }
-    let old = match old {
-        Some(old) => Some(resolve(chain, call, old).await.map_or_else(|_| old.clone(), |(old, _)| old)),
-        None => None,
-    };
+    let old = resolve_stored(chain, call, old).await;
     pool::admit(chain, call, phase, &mut pool, old.as_ref(), report).await?;
     Ok(edits_of(&mut pool))
+}
+
+/// No excuse takes an object past a hard limit, since anyone can name an owner.
+async fn limit(
+    chain: &Chain,
+    call: &Call,
+    pool: &Pool,
+    old: Option<&Pool>,
+    report: &mut Report,
+) -> Result<(), Refusal> {
+    let mut pool = resolve_stored(chain, call, Some(pool)).await.unwrap_or_else(|| pool.clone());
+    let old = resolve_stored(chain, call, old).await;
+    let sizing = replica::price_only(chain, call, &pool, old.as_ref()).await;
+    pool::limit(chain, call, &mut pool, old.as_ref(), &sizing, report).await
+}
+
+/// As [`resolve`], for an object that no fault in its template can refuse.
+async fn resolve_stored(chain: &Chain, call: &Call, pool: Option<&Pool>) -> Option<Pool> {
+    let pool = pool?;
+    Some(resolve(chain, call, pool).await.map_or_else(|_| pool.clone(), |(resolved, _)| resolved))
 }
 
 /// The pool with the template that it refers to, or as it is, with a warning that its pods are not judged.

@@ -1,9 +1,10 @@
 //! The facts of one request, and what is being asked.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use super::reserve::Tally;
 use crate::review::User;
 
 /// The API server's default for a webhook.
@@ -20,6 +21,8 @@ pub(crate) struct Call {
     pub deadline: Instant,
     /// What the plugins that are not enforced may take of the time, all together.
     pub unenforced_share: Duration,
+    /// For a member of an object, what the members before it will take.
+    pub planned: Option<Arc<Tally>>,
 }
 
 /// The accounts that a controller may run as. A name that ends in a colon stands for all that begin with it.
@@ -71,6 +74,7 @@ impl Call {
             attempt: Attempt::First,
             deadline: Instant::now() + timeout,
             unenforced_share: timeout / 4,
+            planned: None,
         }
     }
 

@@ -40,6 +40,7 @@ pub struct Hooks(u32);
 /// The bits above those of the hooks.
 const ANY_WORKLOAD: u32 = 1 << 31;
 const ESTIMATE: u32 = 1 << 30;
+const LIMIT: u32 = 1 << 29;
 
 impl Hooks {
     /// These hooks, in the mutating phase.
@@ -64,6 +65,15 @@ impl Hooks {
     /// For any workload, but only to warn, unless it is a SandboxPool or the entry's `match` names its family.
     pub(crate) fn estimating(self) -> Self {
         Self(self.0 | ANY_WORKLOAD | ESTIMATE)
+    }
+
+    /// For any workload, even one that must be stored whatever the other plugins say.
+    pub(crate) fn limiting(self) -> Self {
+        Self(self.0 | ANY_WORKLOAD | LIMIT)
+    }
+
+    pub(crate) fn is_limit(self) -> bool {
+        self.0 & LIMIT != 0
     }
 
     pub(crate) fn takes_any_workload(self) -> bool {

@@ -28,12 +28,14 @@ pub(crate) struct Sizing {
     pub old: Option<Arc<Replica>>,
     /// Whether the pool takes more of anything than it did.
     pub grows: bool,
+    /// Whether the pool could not be read, so that nothing is known of it but its count.
+    pub is_unknown: bool,
 }
 
 impl Sizing {
     /// The sizing of an update that leaves the old pool as it was.
     pub fn before(&self) -> Self {
-        Self { new: self.old.clone(), old: self.old.clone(), grows: false }
+        Self { new: self.old.clone(), old: self.old.clone(), grows: false, is_unknown: self.is_unknown }
     }
 
     pub fn new_price(&self) -> PodCost {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     labels::{PHASE_LABEL, POOL_LABEL, WARM_POOL_LABEL, name_hash},
@@ -21,6 +21,7 @@ pub struct PodSummary {
     owner: Option<Owner>,
     phase: Option<Box<str>>,
     node: Option<Box<str>>,
+    pub(crate) is_terminating: bool,
     /// Larger than all the rest, and the same for most pods of a pool, which share it.
     pub(crate) cost: Arc<PodCost>,
 }
@@ -47,6 +48,11 @@ impl PodSummary {
     /// The node that it is bound to.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()
+    }
+
+    /// The kind and the name of its controller.
+    pub(crate) fn owner(&self) -> Option<(&str, &str)> {
+        self.owner.as_ref().map(|owner| (&*owner.kind, &*owner.name))
     }
 
     /// Tells the pods of `pool` from the others in its namespace.
@@ -78,6 +84,7 @@ impl PodSummary {
         #[serde(default, rename_all = "camelCase")]
         struct Metadata {
             owner_references: Option<Vec<Owner>>,
+            deletion_timestamp: Option<IgnoredAny>,
         }
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -92,6 +99,7 @@ impl PodSummary {
             warm_pool: label(WARM_POOL_LABEL),
             owner: metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true)),
             phase: label(PHASE_LABEL),
+            is_terminating: metadata.deletion_timestamp.is_some(),
             cost: spec.cost().into(),
             node: spec.node_name.filter(|node| !node.is_empty()),
         }))

@@ -1,10 +1,11 @@
-//! A change to a pool, as quotas see it, and the ledger that it is reserved in.
+//! A change to a workload, as quotas see it, and the ledger that it is reserved in.
 
 use std::fmt;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
 
+use super::item::Item;
 use crate::{
     framework::ReserveError,
     objects::selector::Labels,
@@ -35,9 +36,19 @@ impl Charge {
     }
 }
 
-/// A change to a pool, to be charged to every quota that selects it.
+/// A change to a workload that is no SandboxPool.
+#[derive(Clone, Debug)]
+pub(crate) struct ItemChange {
+    pub old: Option<Item>,
+    pub new: Item,
+    /// Until then, a child that its owner seems to have no place for waits for the inventory to catch up.
+    pub patience: Instant,
+}
+
+/// A change to a workload, to be charged to every quota that selects it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Claim {
+    pub family: &'static str,
     pub namespace: String,
     pub name: String,
     pub uid: String,
@@ -45,6 +56,7 @@ pub(crate) struct Claim {
     pub namespace_labels: Labels,
     pub old: Option<Charge>,
     pub new: Charge,
+    pub item: Option<ItemChange>,
     /// Over quota, the pool does not keep what it has paid for.
     pub is_probe: bool,
 }
@@ -52,6 +64,9 @@ pub(crate) struct Claim {
 impl Claim {
     /// Whether some quota, even one that is not cached yet, could have to be charged.
     pub fn may_cost(&self) -> bool {
+        if let Some(change) = &self.item {
+            return change.old.as_ref().is_none_or(|old| change.new.may_cost_more_than(old));
+        }
         self.old.as_ref().is_none_or(|old| {
             old.labels != self.new.labels || self.new.price.exceeds(self.new.replicas, &old.price, old.replicas)
         })

@@ -1,4 +1,4 @@
-//! Counts what the pools cost, and turns each SandboxQuota's reservations into usage.
+//! Counts what the workloads cost, and turns each SandboxQuota's reservations into usage.
 //!
 //! Invariant: a quota that cannot be read or written, and a pool that cannot be priced, hold up no other.
 
@@ -13,6 +13,7 @@ use futures::{
     future::{BoxFuture, select_all},
     stream::FuturesUnordered,
 };
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use tokio::{
     sync::watch,
@@ -20,6 +21,8 @@ use tokio::{
 };
 
 use super::{
+    book::Book,
+    inventory::Inventory,
     prices::Prices,
     status::{Progress, StatusWriter},
     usage::Usage,
@@ -28,13 +31,16 @@ use crate::{
     cluster,
     cluster::{Backoff, ReconcileError},
     engine::Manager,
-    objects::Kind,
+    objects::{Kind, Stored},
     store::Cache,
+    turns,
 };
 
 const PRICING: [Kind; 2] = [Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS];
 const COUNTED: [Kind; 4] = [Kind::POOL, Kind::QUOTA, Kind::NAMESPACE, Kind::POD];
 const SOON: Duration = Duration::from_millis(500);
+/// A tenant may give any time for an expiry.
+const LATER: Duration = Duration::from_secs(3600);
 const WRITES_AT_ONCE: usize = 16;
 /// How long a pass waits for its writes, before it leaves them to finish by themselves.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -45,6 +51,8 @@ const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct QuotaController {
     pub client: Client,
     pub manager: watch::Receiver<Arc<Manager>>,
+    /// poolgate's own namespace.
+    pub home: String,
     /// The API server's request timeout: no request can still be stored after this long.
     pub reservation_ttl: Duration,
 }
@@ -64,6 +72,7 @@ impl QuotaController {
         let cache = self.manager.borrow().handle().cache().clone();
         let watched = PRICING.into_iter().chain(COUNTED).chain([Kind::ADMISSION]);
         let mut changes: Vec<_> = watched.map(|kind| cache.changes(kind)).collect();
+        changes.push(Inventory::of(&cache).changes());
         let mut backoff = Backoff::new("quota");
         let mut state = State::default();
         let mut repriced = false;
@@ -98,7 +107,7 @@ impl QuotaController {
     /// Returns how soon to look again even if nothing changes.
     async fn pass(
         &self,
-        manager: &Manager,
+        manager: &Arc<Manager>,
         state: &mut State,
         effort: &mut Duration,
     ) -> Result<Option<Duration>, ReconcileError> {
@@ -106,25 +115,33 @@ impl QuotaController {
         let started = Instant::now();
         let Some(snapshot) = cache.snapshot(Kind::POOL) else { return Ok(Some(SOON)) };
         let usage = Usage::take(manager, snapshot, &mut state.prices).await;
+        let count = |quota: Arc<Stored>| {
+            let used = quota.decode::<Book>().map(|book| usage.used(book.quota())).unwrap_or_default();
+            (quota, used)
+        };
+        let counts: Vec<_> = turns::blocking(|| cache.list(Kind::QUOTA, None).into_iter().map(count).collect());
         *effort = started.elapsed();
 
+        let next_expiry = usage.next_expiry();
         let mut is_settled = usage.is_exact();
         while let Some(Some((quota, _))) = state.writes.next().now_or_never() {
             state.busy.remove(&quota);
         }
         let writer = Arc::new(StatusWriter {
             client: self.client.clone(),
+            manager: manager.clone(),
+            home: self.home.clone(),
             usage,
             reservation_ttl: self.reservation_ttl,
             can_hold_requests: state.admissions.keys().cloned().collect(),
         });
-        for quota in cache.list(Kind::QUOTA, None) {
+        for (quota, used) in counts {
             if state.writes.len() >= WRITES_AT_ONCE {
                 is_settled &= state.finish_one().await == Some(Progress::Settled);
             }
             let name = quota.name().to_owned();
             if state.busy.insert(name.clone()) {
-                let write = cluster::spawn(writer.clone().write(quota));
+                let write = cluster::spawn(writer.clone().write(quota, used));
                 state.writes.push(write.map(|progress| (name, progress.unwrap_or(Progress::Pending))).boxed());
             } else {
                 is_settled = false;
@@ -134,7 +151,11 @@ impl QuotaController {
         while let Ok(Some(progress)) = timeout_at(patience, state.finish_one()).await {
             is_settled &= progress == Progress::Settled;
         }
-        Ok((!is_settled || !state.busy.is_empty()).then_some(SOON))
+        if !is_settled || !state.busy.is_empty() {
+            return Ok(Some(SOON));
+        }
+        Ok(next_expiry
+            .map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or(Duration::ZERO).min(LATER)))
     }
 }
 

@@ -1,9 +1,9 @@
-//! A stored SandboxQuota that cannot be read. It stops the pools that it may select from growing.
+//! A stored SandboxQuota that cannot be read. It stops the workloads that it may select from growing.
 
 use super::claim::Claim;
 use crate::{
     json,
-    objects::{Stored, selector::Selector},
+    objects::{SCITIX, Stored, selector::Selector},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -13,13 +13,20 @@ pub(crate) struct InvalidQuota {
     fault: String,
     namespaces: Selector,
     pools: Selector,
+    families: Vec<String>,
 }
 
 impl InvalidQuota {
     pub fn new(stored: &Stored, fault: String) -> Self {
         let quota = json::parse_stored(stored.text()).unwrap_or_default();
         let selector = |field| Selector::widest(quota.view().get("spec").get(field));
+        let families = quota.view().get("spec").get("workloads").items().map(|family| family.text().to_owned());
+        let mut families: Vec<_> = families.collect();
+        if families.is_empty() {
+            families.push(SCITIX.into());
+        }
         Self {
+            families,
             name: stored.name().to_owned(),
             fault,
             namespaces: selector("namespaceSelector"),
@@ -28,6 +35,10 @@ impl InvalidQuota {
     }
 
     pub fn blocks(&self, claim: &Claim) -> bool {
-        claim.may_cost() && self.namespaces.matches(&claim.namespace_labels) && self.pools.matches(&claim.new.labels)
+        let has_owner = claim.item.as_ref().is_some_and(|change| change.new.demand.owner.is_some());
+        claim.may_cost()
+            && self.families.iter().any(|family| family == claim.family)
+            && self.namespaces.matches(&claim.namespace_labels)
+            && (has_owner || self.pools.matches(&claim.new.labels))
     }
 }

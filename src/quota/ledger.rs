@@ -6,7 +6,7 @@
 //! Invariants: a claim is answered only when all that its answer rests on has been written. A write that is
 //! slow or fails holds up only the claims on that quota.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -22,6 +22,7 @@ use tokio::{
 
 use super::{
     claim::{Claim, Ledger},
+    inventory::Inventory,
     resource::SandboxQuota,
     round::{Decision, Round},
 };
@@ -29,6 +30,7 @@ use crate::{
     cluster::{Task, api, code, describe, list_pages, spawn},
     framework::{Error, ReserveError},
     objects::Kind,
+    store::Cache,
     turns,
 };
 
@@ -73,10 +75,11 @@ struct Decided {
 }
 
 impl LiveLedger {
-    pub fn start(client: Client) -> Self {
+    pub fn start(client: Client, cache: &Cache) -> Self {
         let (queue, claims) = mpsc::channel(QUEUE);
         let writer = Writer {
             client,
+            inventory: Inventory::of(cache),
             waiting: Vec::new(),
             decided: Vec::new(),
             busy: BTreeSet::new(),
@@ -113,6 +116,7 @@ fn unavailable(obstacle: Option<String>) -> ReserveError {
 
 struct Writer {
     client: Client,
+    inventory: Arc<Inventory>,
     waiting: Vec<Waiting>,
     decided: Vec<Decided>,
     /// The quotas that are being written.
@@ -194,7 +198,7 @@ impl Writer {
             return self.waiting.push(waiting);
         }
         let decision = match waiting.reply {
-            Some(_) => round.reserve(&waiting.id, &waiting.claim),
+            Some(_) => round.reserve(&waiting.id, &waiting.claim, &self.inventory.read()),
             None => Decision::Answer(Err(unavailable(None)), round.withdraw(&waiting.id)),
         };
         match decision {

@@ -1,4 +1,4 @@
-//! The price of each stored pool, kept until the pool, the chain or a default changes.
+//! Prices stored workloads. A SandboxPool's price is kept until the pool, the chain or a default changes.
 //!
 //! Invariant: a pool whose pricing fails is not free. It costs what the rest of the chain makes of it, and
 //! no less than it last did.
@@ -8,17 +8,19 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
+use super::item::Item;
 use crate::{
-    engine::Manager,
+    engine::{Manager, Price},
     metrics::METRICS,
     objects::{Pool, Stored},
     resources::PodCost,
     turns,
+    workloads::Workload,
 };
 
 /// For the hooks of one pool. Many are priced at once, so those that hang wait together.
 const TIMEOUT: Duration = Duration::from_secs(2);
-const AT_ONCE: usize = 64;
+pub(super) const AT_ONCE: usize = 64;
 const RETRY: Duration = Duration::from_secs(10);
 /// A pool with more text than this may take long to price.
 const LARGE: usize = 64 << 10;
@@ -65,22 +67,52 @@ impl Prices {
                 pending.push((pool.clone(), self.of(pool).each));
             }
         }
-        let mut priced = stream::iter(pending).map(|(pool, last)| price(manager, pool, last)).buffer_unordered(AT_ONCE);
+        let mut priced =
+            stream::iter(pending).map(|(pool, last)| price_pool(manager, pool, last)).buffer_unordered(AT_ONCE);
         while let Some((id, price)) = priced.next().await {
             self.0.insert(id, price);
         }
     }
 }
 
-async fn price(manager: &Manager, stored: Arc<Stored>, last: PodCost) -> (String, Priced) {
+async fn price_pool(manager: &Manager, stored: Arc<Stored>, last: PodCost) -> (String, Priced) {
     let pool = Pool::from(stored.unparsed());
-    let pricing = Box::pin(manager.price(&pool, TIMEOUT));
-    let mut price = if stored.text().len() > LARGE { turns::blocking_future(pricing).await } else { pricing.await };
+    let mut price = price(manager, &stored, &pool).await;
+    let mut retry_at = None;
+    if price.failure.is_some() {
+        price.cost.raise_to(&last);
+        retry_at = Some(Instant::now() + RETRY);
+    }
+    (id(&stored), Priced { replicas: pool.replicas(), each: price.cost, retry_at, version: Some(stored.version()) })
+}
+
+/// An object of any other kind, with its price. `known` is an earlier version of it.
+pub(super) async fn item(manager: &Manager, workload: &Workload, stored: &Stored, known: Option<&Item>) -> Item {
+    let pool = workload.pool(stored.unparsed());
+    // A template that it gives beside a reference is one that its controller ignores.
+    let price =
+        if workload.controller.has_references() { Price::default() } else { price(manager, stored, &pool).await };
+    let mut item = Item::of(&pool, stored.namespace(), &price.cost);
+    item.is_exact = price.failure.is_none();
+    if let Some(known) = known.filter(|known| !item.is_exact && known.uid == item.uid) {
+        item.demand.each.raise_to(&known.demand.each);
+    }
+    item
+}
+
+async fn price(manager: &Manager, stored: &Stored, pool: &Pool) -> Price {
+    let pricing = Box::pin(manager.price(pool, TIMEOUT));
+    let price = if stored.text().len() > LARGE { turns::blocking_future(pricing).await } else { pricing.await };
     if let Some(why) = &price.failure {
         METRICS.reconcile_errors.get_or_create(&[("controller", "quota")]).inc();
-        tracing::warn!(namespace = stored.namespace(), name = stored.name(), why, "a pool's price may be too low");
-        price.cost.raise_to(&last);
+        let kind = pool.kind().name;
+        tracing::warn!(
+            kind,
+            namespace = stored.namespace(),
+            name = stored.name(),
+            why,
+            "a pool's price may be too low"
+        );
     }
-    let retry_at = price.failure.map(|_| Instant::now() + RETRY);
-    (id(&stored), Priced { replicas: pool.replicas(), each: price.cost, retry_at, version: Some(stored.version()) })
+    price
 }

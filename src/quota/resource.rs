@@ -1,10 +1,10 @@
-//! The SandboxQuota resource, and the arithmetic of its ledger.
+//! The SandboxQuota resource.
 //!
-//! Invariant: `used` plus the reservations is never less than what the stored pools cost. Every
-//! rise in cost is reserved before it is stored, and a reservation goes only in the write that
-//! counts a later version of its pool.
+//! Invariant: `used`, `withheld` and the reservations together are never less than what the stored workloads
+//! cost. Every rise in cost is reserved before it is stored, and a reservation goes only in the write that
+//! counts a later version of its object.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
@@ -12,18 +12,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::claim::Claim;
+use super::{
+    item::Item,
+    pending::{Proposal, Request},
+};
 use crate::{
-    framework::Headroom,
     json::{JsonBuf, quote},
-    objects::selector::{Labels, Selector, allow_pruning, validations},
+    objects::{
+        SCITIX,
+        selector::{Labels, Selector, allow_pruning, validations},
+    },
     resources::{Quantity, ResourceList},
 };
 
 const PLAIN_KEYS: [&str; 5] = ["pools", "replicas", "cpu", "memory", "ephemeral-storage"];
 const KEY_RULE: &str = "a key must be pools, replicas, requests.NAME or limits.NAME";
-/// etcd stores no object past 1.5 MiB, and each write of the ledger sends all of it.
-const MAX_LEDGER: usize = 640 << 10;
+
 /// A quantity of up to about 8Ei: each unit with the digits that it leaves room for. A rule in CEL would
 /// say it better, but its estimated cost is more than Kubernetes allows. Go's regexp misreads `E|[eE]`.
 const LIMIT_PATTERN: &str = concat!(
@@ -38,23 +42,27 @@ const LIMIT_PATTERN: &str = concat!(
     r"|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$",
 );
 
-/// A limit on the SandboxPools of any number of namespaces.
+/// A limit on the workloads of any number of namespaces.
 #[derive(Clone, Debug, Default, CustomResource, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "poolgate.dev", version = "v1alpha1", kind = "SandboxQuota", shortname = "sbq")]
-#[kube(status = "QuotaStatus", doc = "A limit on the SandboxPools of any number of namespaces.")]
+#[kube(status = "QuotaStatus", doc = "A limit on the workloads of any number of namespaces.")]
 #[kube(printcolumn = r#"{"name": "Used", "type": "string", "jsonPath": ".status.summary"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(transform = allow_pruning)]
 pub(crate) struct QuotaSpec {
-    /// The namespaces whose pools count. Absent selects all.
+    /// The namespaces whose workloads count. Absent selects all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = validations()))]
     pub namespace_selector: Option<Selector>,
-    /// The pools that count. Absent selects all.
+    /// The workloads that count, each with all that it owns. Absent selects all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = validations()))]
     pub pool_selector: Option<Selector>,
+    /// The families that count: scitix, agent-sandbox, kubernetes, kruise, or one from the config. Absent is scitix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64), inner(length(max = 63)))]
+    pub workloads: Option<Vec<String>>,
     /// The limits: pools, replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei.
     #[serde(deserialize_with = "exact_limits")]
     #[schemars(with = "ResourceList", extend("maxProperties" = 64, "x-kubernetes-validations" = [{
@@ -67,22 +75,28 @@ pub(crate) struct QuotaSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct QuotaStatus {
-    /// What the pools cost when they were last counted.
+    /// What the workloads cost when they were last counted.
     #[serde(default)]
     pub used: ResourceList,
     /// Room promised to admitted requests that have not been counted yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reservations: Vec<Reservation>,
+    /// Room that has come free, but that those requests may still take: the place of an owner that has gone.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    pub withheld: ResourceList,
     /// The generation of the spec that was counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The resourceVersion of the pools that were counted. A count never replaces a later one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counted_version: Option<String>,
+    /// The same for each other kind that was counted, as FAMILY/KIND.GROUP.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counted_versions: BTreeMap<String, String>,
     /// Usage, limits and what is reserved on one line, for kubectl get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
-    /// Ready is there, and false, while the spec cannot be read.
+    /// Ready is false while the quota is no hard limit on all that it names. Without workloads, it is never true.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -94,21 +108,35 @@ pub(crate) struct Reservation {
     pub id: String,
     pub namespace: String,
     pub name: String,
-    /// The pool's uid.
+    /// The object's uid.
     pub uid: String,
-    /// The version of the pool that the request changes. Empty for a new pool.
+    /// The version of the object that the request changes. Empty for a new one.
     #[serde(default)]
     pub resource_version: String,
     /// The rise in cost.
     pub amount: ResourceList,
     pub time: Time,
+    /// What the object would ask for, unless it is a SandboxPool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
+    pub workload: Option<Proposal>,
 }
 
 impl Reservation {
     /// At least its bytes as JSON.
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         let amounts: usize = self.amount.iter().map(|(key, _)| key.len() + 28).sum();
-        140 + self.namespace.len() + self.name.len() + self.uid.len() + amounts
+        let workload = self.workload.as_ref().map_or(0, |own| serde_json::to_string(own).unwrap_or_default().len());
+        152 + self.namespace.len() + self.name.len() + self.uid.len() + amounts + workload
+    }
+
+    /// 0 for a creation.
+    pub fn old_version(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+
+    pub(super) fn request(&self) -> Option<Request> {
+        Some(Request { uid: self.uid.clone(), version: self.old_version(), proposal: self.workload.clone()? })
     }
 }
 
@@ -134,9 +162,41 @@ impl SandboxQuota {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub fn selects(&self, namespace: &Labels, pool: &Labels) -> bool {
-        self.spec.namespace_selector.as_ref().is_none_or(|selector| selector.matches(namespace))
-            && self.spec.pool_selector.as_ref().is_none_or(|selector| selector.matches(pool))
+    pub fn families(&self) -> Vec<&str> {
+        match &self.spec.workloads {
+            Some(families) => families.iter().map(String::as_str).collect(),
+            None => vec![SCITIX],
+        }
+    }
+
+    pub fn counts(&self, family: &str) -> bool {
+        self.spec.workloads.as_ref().map_or(family == SCITIX, |families| families.iter().any(|own| own == family))
+    }
+
+    pub fn selects_namespace(&self, labels: &Labels) -> bool {
+        self.spec.namespace_selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+
+    pub fn selects_pool(&self, labels: &Labels) -> bool {
+        self.spec.pool_selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+
+    pub fn selects_item(&self, item: &Item) -> bool {
+        self.spec.pool_selector.as_ref().is_none_or(|selector| item.matches(selector))
+    }
+
+    pub fn keys(&self) -> Vec<&str> {
+        self.spec.hard.iter().map(|(key, _)| key).collect()
+    }
+
+    /// How far each kind had been seen when it was counted. A version that is later than the quota's own comes from
+    /// another cluster's backup, and means nothing here.
+    pub fn counted_versions(&self) -> impl Iterator<Item = (&str, &str, u64)> {
+        let own = self.metadata.resource_version.as_ref().and_then(|own| own.parse().ok()).unwrap_or(0);
+        self.status.iter().flat_map(|status| &status.counted_versions).filter_map(move |(key, version)| {
+            let (family, kind) = key.split_once('/')?;
+            Some((family, kind, version.parse().ok().filter(|version| *version <= own).unwrap_or(0)))
+        })
     }
 
     /// Whether the status describes the spec as it is now.
@@ -144,94 +204,11 @@ impl SandboxQuota {
         self.status.as_ref().is_some_and(|status| status.observed_generation == self.metadata.generation)
     }
 
-    /// How much more the claim costs this quota than the pool did before.
-    pub fn rise(&self, claim: &Claim) -> ResourceList {
-        if !self.selects(&claim.namespace_labels, &claim.new.labels) {
-            return ResourceList::default();
-        }
-        let rises = self.spec.hard.iter().map(|(key, _)| (key, claim.new.amount(key) - self.paid(claim, key)));
-        rises.filter(|(_, rise)| !rise.is_zero()).collect()
-    }
-
-    /// The room under each limit. What the pool already pays for stays its own, even over quota.
-    pub fn headroom(&self, claim: &Claim) -> Vec<Headroom> {
-        if !self.selects(&claim.namespace_labels, &claim.new.labels) {
-            return Vec::new();
-        }
-        let reservations = self.reserved(Some(claim));
-        let rows = self.spec.hard.iter().map(|(key, hard)| {
-            let reserved = reservations.amount(key);
-            let used = self.used(key) + reserved;
-            let paid = self.paid(claim, key);
-            let room = if claim.is_probe { hard - (used - paid) } else { (hard - used) + paid };
-            let (fixed, each) = claim.new.rate(key);
-            let fit = if fixed > room { 0 } else { (room - fixed).fits(each) };
-            Headroom {
-                limit: format!("SandboxQuota {}", self.name()),
-                resource: key.to_owned(),
-                used,
-                reserved,
-                hard,
-                each,
-                fit,
-            }
-        });
-        rows.collect()
-    }
-
-    /// The tightest limit that the claim passes. One on pools refuses even a pool of no replicas.
-    pub fn shortage(&self, claim: &Claim) -> Option<Headroom> {
-        let rise = self.rise(claim);
-        let passed = self
-            .headroom(claim)
-            .into_iter()
-            .filter(|row| row.fit < claim.new.replicas || rise.amount(&row.resource) > row.hard - row.used);
-        passed.min_by_key(|row| row.fit)
-    }
-
     pub fn reservations(&self) -> &[Reservation] {
         self.status.as_ref().map_or(&[], |status| &status.reservations)
     }
 
-    /// One namespace gets half of the ledger, so that it cannot shut the quota's other namespaces out.
-    pub fn has_room_for(&self, new: &Reservation) -> bool {
-        let all = || self.reservations().iter().chain([new]);
-        let own = all().filter(|held| held.namespace == new.namespace);
-        all().map(Reservation::size).sum::<usize>() <= MAX_LEDGER
-            && own.map(Reservation::size).sum::<usize>() <= MAX_LEDGER / 2
-    }
-
-    /// Brings `status.summary` into line with the rest of the status.
-    pub fn summarise(&mut self) {
-        let reserved = self.reserved(None);
-        let limits = self.spec.hard.iter().map(|(key, hard)| match reserved.amount(key) {
-            Quantity::ZERO => format!("{key}: {}/{hard}", self.used(key)),
-            reserved => format!("{key}: {}/{hard} (+{reserved} reserved)", self.used(key)),
-        });
-        self.status.get_or_insert_default().summary = Some(limits.collect::<Vec<_>>().join(", "));
-    }
-
-    fn used(&self, key: &str) -> Quantity {
+    pub fn used(&self, key: &str) -> Quantity {
         self.status.as_ref().map_or(Quantity::ZERO, |status| status.used.amount(key))
-    }
-
-    fn paid(&self, claim: &Claim, key: &str) -> Quantity {
-        let old = claim.old.as_ref().filter(|old| self.selects(&claim.namespace_labels, &old.labels));
-        old.map_or(Quantity::ZERO, |old| old.amount(key))
-    }
-
-    /// The reservations, but for earlier tries of `claim`. Of the requests that change one version of a
-    /// pool, only one can be stored, so only the largest counts.
-    fn reserved(&self, claim: Option<&Claim>) -> ResourceList {
-        let mut largest = HashMap::<(&str, &str), ResourceList>::new();
-        for reservation in self.reservations() {
-            largest.entry((&reservation.uid, &reservation.resource_version)).or_default().raise_to(&reservation.amount);
-        }
-        if let Some(claim) = claim {
-            largest.remove(&(claim.uid.as_str(), claim.old_version.as_str()));
-        }
-        let mut reserved = ResourceList::default();
-        largest.values().for_each(|amount| reserved.add(amount));
-        reserved
     }
 }

@@ -59,6 +59,17 @@ impl ResourceList {
         self.merge(other, |ours, theirs| ours.unwrap_or_default().max(theirs));
     }
 
+    /// Lowers each amount to at most that of `other`.
+    pub fn lower_to(&mut self, other: &Self) {
+        self.0.iter_mut().for_each(|(name, amount)| *amount = other.amount(name).min(*amount));
+    }
+
+    /// Without the amounts that are zero.
+    pub fn nonzero(mut self) -> Self {
+        self.0.retain(|(_, amount)| !amount.is_zero());
+        self
+    }
+
     /// Takes from `defaults` the resources that are not listed yet.
     pub fn fill(&mut self, defaults: &Self) {
         self.merge(defaults, |ours, theirs| ours.unwrap_or(theirs));
@@ -96,7 +107,9 @@ impl<S: AsRef<str>> FromIterator<(S, Quantity)> for ResourceList {
 }
 
 fn intern(name: &str) -> Cow<'static, str> {
-    let common = ["cpu", "memory", "ephemeral-storage", "pods"].into_iter().find(|known| *known == name);
+    let resources = ["cpu", "memory", "ephemeral-storage", "pods"];
+    let quota_keys = ["replicas", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"];
+    let common = resources.into_iter().chain(quota_keys).find(|known| *known == name);
     common.map_or_else(|| name.to_owned().into(), Cow::from)
 }
 

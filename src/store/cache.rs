@@ -8,7 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use hyper::http::Extensions;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
 use super::{
@@ -35,6 +36,7 @@ pub(crate) struct Cache {
     pods: RwLock<PodIndex>,
     nodes: RwLock<BTreeMap<Arc<str>, Arc<NodeSummary>>>,
     wanted: watch::Sender<BTreeSet<Kind>>,
+    extensions: Mutex<Extensions>,
     /// Filled from files: complete from the start, and the only place to find a whole pod or node.
     offline: bool,
 }
@@ -46,6 +48,11 @@ impl Cache {
 
     pub fn is_offline(&self) -> bool {
         self.offline
+    }
+
+    /// What a higher layer knows of the same cluster. There is one of each type.
+    pub fn extension<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        self.extensions.lock().get_or_insert_default::<Arc<T>>().clone()
     }
 
     /// Asks whoever fills this cache to watch `kind`.

@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    ops::Deref,
     sync::Arc,
 };
 
 use crate::{
     objects::{Key, Membership, PodSummary, Pool},
-    resources::ResourceList,
+    resources::{PodCost, ResourceList},
 };
 
 #[derive(Debug, Default)]
@@ -27,6 +28,30 @@ impl NodeUsage {
     pub fn add(&mut self, pod: &PodSummary) {
         self.pods += 1;
         self.requests.add(&pod.cost.requests);
+    }
+}
+
+/// The pods that have a controller and are not being deleted, as they were at one moment.
+#[derive(Debug, Default)]
+pub(crate) struct OwnedPods(HashMap<String, Vec<Arc<PodSummary>>>);
+
+impl OwnedPods {
+    pub fn take(index: impl Deref<Target = PodIndex>) -> Self {
+        let mut by_namespace = HashMap::<String, Vec<_>>::new();
+        for ((namespace, _), pod) in index.pods.iter().filter(|(_, pod)| pod.owner().is_some() && !pod.is_terminating) {
+            by_namespace.entry(namespace.clone()).or_default().push(pod.clone());
+        }
+        // The index may be behind a lock, which the sorting does not need.
+        drop(index);
+        by_namespace.values_mut().for_each(|pods| pods.sort_unstable_by(|a, b| a.owner().cmp(&b.owner())));
+        Self(by_namespace)
+    }
+
+    pub fn of(&self, namespace: &str, kind: &str, name: &str) -> impl Iterator<Item = &PodCost> {
+        let pods = self.0.get(namespace).map_or(&[][..], Vec::as_slice);
+        let first = pods.partition_point(|pod| pod.owner() < Some((kind, name)));
+        let own = pods[first..].iter().take_while(move |pod| pod.owner() == Some((kind, name)));
+        own.map(|pod| pod.cost.as_ref())
     }
 }
 

@@ -7,6 +7,8 @@ pub(crate) struct Members {
     pub list: Box<dyn Iterator<Item = Member> + Send>,
     /// How many clusters they are spread over, any of which may be this one.
     pub clusters: usize,
+    /// Whether the change takes a member away, or replicas from one.
+    pub frees_room: bool,
     pub warnings: Vec<String>,
 }
 
@@ -25,6 +27,6 @@ pub(crate) struct Member {
 
 impl Default for Members {
     fn default() -> Self {
-        Self { list: Box::new(std::iter::empty()), clusters: 0, warnings: Vec::new() }
+        Self { list: Box::new(std::iter::empty()), clusters: 0, frees_room: false, warnings: Vec::new() }
     }
 }

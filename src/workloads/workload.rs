@@ -12,7 +12,7 @@ use super::{
 use crate::{
     framework::{Accounts, Violation},
     json::{Json, JsonBuf, Object, Path},
-    objects::{Kind, Layout, Pool, limits, limits::Excess, shape, shape::Shape},
+    objects::{Kind, Layout, Pool, Role, limits, limits::Excess, shape, shape::Shape},
 };
 
 pub(crate) struct Workload {
@@ -106,8 +106,11 @@ impl Workload {
         self.controller.pods(pool, namespace)
     }
 
+    /// Whether both make the same pods, for the same quotas to count. Those go by labels and by owner.
     pub fn same_pods(&self, pool: &Pool, other: &Pool) -> bool {
-        self.controller.same_pods(pool, other)
+        let has_same_owner = !matches!(self.layout.role, Role::Child) || pool.controller() == other.controller();
+        let has_same_labels = matches!(self.layout.role, Role::Blueprint) || pool.labels() == other.labels();
+        has_same_owner && has_same_labels && self.controller.same_pods(pool, other)
     }
 
     /// Whether an update adds no replica and changes no pod: a finalizer, an annotation, a scale-down.

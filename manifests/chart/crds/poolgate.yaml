@@ -23,10 +23,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A limit on the SandboxPools of any number of namespaces.
+        description: A limit on the workloads of any number of namespaces.
         properties:
           spec:
-            description: A limit on the SandboxPools of any number of namespaces.
+            description: A limit on the workloads of any number of namespaces.
             properties:
               hard:
                 additionalProperties:
@@ -43,7 +43,7 @@ spec:
                     self.all(k, k in ["pools", "replicas", "cpu", "memory", "ephemeral-storage"] ||
                     k.startsWith('requests.') || k.startsWith('limits.'))
               namespaceSelector:
-                description: The namespaces whose pools count. Absent selects all.
+                description: The namespaces whose workloads count. Absent selects all.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -79,7 +79,7 @@ spec:
                   optionalOldSelf: true
                   rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, (e.operator in ['In', 'NotIn']) == (has(e.values) && size(e.values) > 0)) || (oldSelf.hasValue() && oldSelf.value() == self)"
               poolSelector:
-                description: The pools that count. Absent selects all.
+                description: The workloads that count, each with all that it owns. Absent selects all.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -114,6 +114,15 @@ spec:
                 - message: In and NotIn need values, and Exists and DoesNotExist take none
                   optionalOldSelf: true
                   rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, (e.operator in ['In', 'NotIn']) == (has(e.values) && size(e.values) > 0)) || (oldSelf.hasValue() && oldSelf.value() == self)"
+              workloads:
+                description: "The families that count: scitix, agent-sandbox, kubernetes, kruise, or one from the config. Absent is scitix."
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 64
+                minItems: 1
+                nullable: true
+                type: array
             required:
             - hard
             type: object
@@ -121,7 +130,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready is there, and false, while the spec cannot be read.
+                description: >-
+                  Ready is false while the quota is no hard limit on all that it names. Without
+                  workloads, it is never true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -174,6 +185,11 @@ spec:
                   later one.
                 nullable: true
                 type: string
+              countedVersions:
+                additionalProperties:
+                  type: string
+                description: The same for each other kind that was counted, as FAMILY/KIND.GROUP.
+                type: object
               observedGeneration:
                 description: The generation of the spec that was counted.
                 format: int64
@@ -199,7 +215,7 @@ spec:
                       type: string
                     resourceVersion:
                       default: ""
-                      description: The version of the pool that the request changes. Empty for a new pool.
+                      description: The version of the object that the request changes. Empty for a new one.
                       type: string
                     time:
                       description: >-
@@ -209,8 +225,13 @@ spec:
                       format: date-time
                       type: string
                     uid:
-                      description: The pool's uid.
+                      description: The object's uid.
                       type: string
+                    workload:
+                      additionalProperties: true
+                      description: What the object would ask for, unless it is a SandboxPool.
+                      nullable: true
+                      type: object
                   required:
                   - amount
                   - id
@@ -230,7 +251,14 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
                 default: {}
-                description: What the pools cost when they were last counted.
+                description: What the workloads cost when they were last counted.
+                type: object
+              withheld:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: "Room that has come free, but that those requests may still take: the place of an owner that has gone."
                 type: object
             type: object
         required:

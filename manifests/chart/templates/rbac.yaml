@@ -9,7 +9,7 @@ rules:
   - apiGroups: [agents.navix.sh]
     resources: [sandboxpools]
     verbs: [get, list, watch]
-  {{- /* Workloads are read for a scale, a reference, an owner or a rollback. */}}
+  {{- /* Workloads are read for a scale, a reference, an owner or a rollback, and watched if a quota counts them. */}}
   {{- $off := dict }}
   {{- range (.Values.config | default dict).workloads }}
   {{- if eq (.scope | default "") "none" }}
@@ -17,7 +17,7 @@ rules:
   {{- else if and .apiVersion .resource }}
   - apiGroups: [{{ regexReplaceAll "/?[^/]*$" .apiVersion "" | quote }}]
     resources: [{{ .resource | quote }}]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   {{- end }}
   {{- end }}
   {{- if not (hasKey $off "scitix") }}
@@ -28,23 +28,26 @@ rules:
   {{- if not (hasKey $off "agent-sandbox") }}
   - apiGroups: [agents.x-k8s.io]
     resources: [sandboxes]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [extensions.agents.x-k8s.io]
     resources: [sandboxtemplates, sandboxwarmpools, sandboxclaims]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   {{- end }}
   {{- if not (hasKey $off "kubernetes") }}
   - apiGroups: [apps]
-    resources: [deployments, replicasets, statefulsets, daemonsets, controllerrevisions]
+    resources: [deployments, replicasets, statefulsets, daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
     verbs: [get, list]
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   {{- end }}
   {{- if not (hasKey $off "kruise") }}
   - apiGroups: [apps.kruise.io]
     resources: [clonesets]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list]

@@ -156,6 +156,7 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
             rules: rules(true),
             namespaces: namespaces(family),
             condition,
+            is_counted: true,
             ..Route::default()
         },
         Route { name: format!("{name}.templates"), rules: rules(false), only_warns: true, ..Route::default() },

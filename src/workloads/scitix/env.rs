@@ -64,8 +64,15 @@ impl Controller for Env {
         let after = Version { env: Object::clone(env), template };
         let change = Change { after, before, namespace: reader.namespace.to_owned(), written: Written::Env };
         let clusters = candidate_clusters(env).len();
-        Members { list: Box::new(change.members()), clusters, warnings }
+        let frees_room = old.is_some_and(|old| shrinks_a_member(env, old));
+        Members { list: Box::new(change.members()), clusters, frees_room, warnings }
     }
+}
+
+fn shrinks_a_member(env: &Pool, old: &Pool) -> bool {
+    let replicas = |env: &Pool, member: &Path| env.at(member).get("spec").get("replicas").as_count();
+    let now: HashMap<_, _> = places(env).into_iter().map(|(_, key, path)| (key, replicas(env, &path))).collect();
+    places(old).iter().any(|(_, key, path)| now.get(key).copied().unwrap_or(0) < replicas(old, path))
 }
 
 /// `None` if it names none and needs none.
