@@ -27,6 +27,7 @@ mod resource;
 mod round;
 mod status;
 mod usage;
+mod versions;
 mod watcher;
 
 pub(crate) use claim::Ledger;

@@ -30,8 +30,8 @@ pub(super) struct Assessment {
 pub(super) enum Doubt {
     /// The count has not been made, or has seen more than the inventory has.
     Behind,
-    /// Its owner pays for replicas, and one of those may have come free a moment ago.
-    OwnerIsFull,
+    /// It is a child that the inventory finds no place for, but one may have come free a moment ago.
+    MayBePaidFor,
 }
 
 impl Assessment {

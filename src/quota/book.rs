@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{
     claim::Claim,
+    inventory::Items,
     pending::Pending,
     resource::{Reservation, SandboxQuota},
 };
@@ -82,7 +83,13 @@ impl Book {
             && size + sizes.get(&new.namespace).unwrap_or(&0) <= MAX_LEDGER / 2
     }
 
-    pub fn add(&mut self, reservation: Reservation) {
+    /// `items` is the view that the reservation's amount was found from.
+    pub fn add(&mut self, reservation: Reservation, items: &Items) {
+        if reservation.workload.is_some() {
+            let known = self.quota.status.as_ref().map(|status| status.reserved_versions.clone()).unwrap_or_default();
+            let versions = known.raised(items.versions(&self.quota), self.quota.version());
+            self.quota.status.get_or_insert_default().reserved_versions = versions;
+        }
         self.totals.add(&reservation);
         self.quota.status.get_or_insert_default().reservations.push(reservation);
     }

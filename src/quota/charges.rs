@@ -6,6 +6,7 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -43,14 +44,8 @@ struct Version<'a> {
     demand: &'a Demand,
     replicas: u32,
     is_selected: bool,
-    /// `None` for the stored version.
+    is_stored: bool,
     credit: Option<&'a ResourceList>,
-}
-
-impl Version<'_> {
-    fn is_stored(&self) -> bool {
-        self.credit.is_none()
-    }
 }
 
 impl<'a> Charges<'a> {
@@ -124,7 +119,7 @@ impl<'a> Charges<'a> {
     fn roots(self, id: &Id) -> Vec<Option<Root<'a>>> {
         let mut versions = self.versions(id);
         versions.retain(|version| version.demand.owner.is_none());
-        let stored = versions.first().copied().filter(Version::is_stored);
+        let stored = versions.first().copied().filter(|version| version.is_stored);
         let mut roots = Vec::new();
         if stored.is_none() {
             roots.push(None);
@@ -149,26 +144,38 @@ impl<'a> Charges<'a> {
         let versions = self.versions(id);
         let mut credit = ResourceList::default();
         versions.iter().filter_map(|version| version.credit).for_each(|own| credit.raise_to(own));
-        let is_new = !versions.iter().any(|version| version.is_stored() && version.replicas > 0);
+        let is_new = !versions.iter().any(|version| version.is_stored && version.replicas > 0);
 
         let mut by_owner_uid = BTreeMap::<&str, Child<'a>>::new();
         for version in versions {
             let Version { demand, replicas, is_selected, .. } = version;
             let Some(named) = demand.owner.as_ref().filter(|named| named.id == *owner) else { continue };
             // What it takes with it must not also make room for its old owner to grow in.
-            if version.is_stored() && !credit.is_empty() {
+            if version.is_stored && !credit.is_empty() {
                 group.leaving.add(&credit.iter().map(|(key, amount)| (key, amount * replicas)).collect());
             }
-            let each = less(Cow::Borrowed(&demand.each), version.credit.or(Some(&credit)));
+            let each =
+                less(Cow::Borrowed(&demand.each), if version.is_stored { Some(&credit) } else { version.credit });
             if let Some(child) = by_owner_uid.get_mut(&*named.uid) {
                 child.replicas = child.replicas.max(replicas);
                 child.each.to_mut().raise_to(&each);
+                child.is_pool |= demand.is_pool;
                 child.is_selected |= is_selected;
                 continue;
             }
             let owner_uid = &*named.uid;
             let pods = self.pods_of(id);
-            let child = Child { kind: id.kind_name(), owner_uid, demand, replicas, each, pods, is_selected, is_new };
+            let child = Child {
+                kind: id.kind_name(),
+                owner_uid,
+                demand,
+                replicas,
+                each,
+                pods,
+                is_pool: demand.is_pool,
+                is_selected,
+                is_new,
+            };
             by_owner_uid.insert(owner_uid, child);
         }
         group.children.extend(by_owner_uid.into_values());
@@ -176,12 +183,13 @@ impl<'a> Charges<'a> {
 
     /// The stored one comes first.
     fn versions(self, id: &Id) -> Vec<Version<'a>> {
-        let stored = self.items.get(id).filter(|item| self.quota.counts(item.layout.family));
+        let stored = self.items.get(id).map(Arc::as_ref).filter(|item| self.quota.counts(item.layout.family));
         let mut versions = Vec::from_iter(stored.map(|item| Version {
             uid: &item.uid,
             demand: &item.demand,
             replicas: item.replicas_at(self.now),
             is_selected: self.quota.selects_item(item),
+            is_stored: true,
             credit: None,
         }));
         for request in self.pending.iter().flat_map(|pending| pending.get(id)) {
@@ -195,7 +203,8 @@ impl<'a> Charges<'a> {
                 demand: &proposal.demand,
                 replicas: if is_bound { 0 } else { proposal.demand.replicas },
                 is_selected: proposal.is_selected,
-                credit: Some(&proposal.credit),
+                is_stored: false,
+                credit: request.credit_against(stored),
             });
         }
         versions

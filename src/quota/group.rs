@@ -40,6 +40,7 @@ pub(super) struct Child<'a> {
     pub replicas: u32,
     pub each: Cow<'a, ResourceList>,
     pub pods: Vec<&'a PodCost>,
+    pub is_pool: bool,
     /// By its own labels.
     pub is_selected: bool,
     /// Whether it has no replica stored yet.
@@ -110,7 +111,7 @@ impl Child<'_> {
 
     fn cost_alone(&self, key: &str) -> Quantity {
         if key == POOLS {
-            return u32::from(self.demand.is_pool && self.replicas > 0).into();
+            return u32::from(self.is_pool).into();
         }
         fill(self.replicas, self.each.amount(rate_key(key)), pod_slots(&self.pods, key), 0)
     }

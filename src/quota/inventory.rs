@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::{
     item::{Id, Item},
     links::Links,
+    resource::SandboxQuota,
 };
 use crate::{
     objects::{Kind, Role},
@@ -93,6 +94,12 @@ impl Items {
 
     pub fn has_seen(&self, kind_key: &str, version: u64) -> bool {
         self.kinds.get(kind_key).and_then(|kind| kind.seen).is_some_and(|seen| seen >= version)
+    }
+
+    /// The family, the key and the latest version of each kind that the quota counts.
+    pub fn versions<'a>(&'a self, quota: &'a SandboxQuota) -> impl Iterator<Item = (&'a str, &'a str, u64)> {
+        let counted = self.kinds.iter().filter(|(_, kind)| quota.counts(kind.family));
+        counted.map(|(key, kind)| (kind.family, key.as_str(), kind.latest))
     }
 
     pub fn put(&mut self, mut item: Item) {

@@ -113,7 +113,11 @@ impl Item {
             ..Demand::default()
         };
         match layout.role {
-            Role::Child => demand.owner = owner(pool, namespace),
+            Role::Child => {
+                demand.owner = owner(pool, namespace);
+                // Or else each old revision would be a pool while its Deployment is being deleted.
+                demand.is_pool &= demand.replicas > 0;
+            }
             Role::Owner { surge, .. } => demand.surge = surge(pool.view()),
             _ => {}
         }
@@ -123,7 +127,7 @@ impl Item {
         }
         // Its controller makes nothing more, and what it has made counts by itself.
         if demand.owns.is_some() && !pool.meta("deletionTimestamp").is_empty() {
-            demand.replicas = 0;
+            demand = Demand { each: demand.each, references: demand.references, ..Demand::default() };
         }
         let labels = pool.metadata().get("labels").entries();
         Self {

@@ -27,15 +27,21 @@ pub(crate) struct Proposal {
 #[derive(Clone, Debug)]
 pub(super) struct Request {
     pub uid: String,
-    /// The version that it changes.
-    pub version: u64,
+    /// The version that it changes. `None` while it is being judged, when no stored version can decide it.
+    pub version: Option<u64>,
     pub proposal: Proposal,
 }
 
 impl Request {
     /// A later version is its result, or else shows that it has lost a race.
     pub fn is_decided_by(&self, stored: &Item) -> bool {
-        *stored.uid == *self.uid && stored.version > self.version && stored.is_exact
+        *stored.uid == *self.uid && self.version.is_some_and(|version| stored.version > version) && stored.is_exact
+    }
+
+    /// The credit is a part of the version that it changes, so a view that lacks that version has none to give.
+    pub fn credit_against(&self, stored: Option<&Item>) -> Option<&ResourceList> {
+        let has_version = |version| stored.is_some_and(|stored| *stored.uid == *self.uid && stored.version == version);
+        Some(&self.proposal.credit).filter(|credit| !credit.is_empty() && self.version.is_none_or(has_version))
     }
 }
 

@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::{
     item::Item,
     pending::{Proposal, Request},
+    versions::Versions,
 };
 use crate::{
     json::{JsonBuf, quote},
@@ -91,8 +92,11 @@ pub(crate) struct QuotaStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counted_version: Option<String>,
     /// The same for each other kind that was counted, as FAMILY/KIND.GROUP.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub counted_versions: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub counted_versions: Versions,
+    /// How far those kinds had been seen for the reservations. None is added from an earlier view.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub reserved_versions: Versions,
     /// Usage, limits and what is reserved on one line, for kubectl get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
@@ -136,7 +140,7 @@ impl Reservation {
     }
 
     pub(super) fn request(&self) -> Option<Request> {
-        Some(Request { uid: self.uid.clone(), version: self.old_version(), proposal: self.workload.clone()? })
+        Some(Request { uid: self.uid.clone(), version: Some(self.old_version()), proposal: self.workload.clone()? })
     }
 }
 
@@ -189,14 +193,8 @@ impl SandboxQuota {
         self.spec.hard.iter().map(|(key, _)| key).collect()
     }
 
-    /// How far each kind had been seen when it was counted. A version that is later than the quota's own comes from
-    /// another cluster's backup, and means nothing here.
-    pub fn counted_versions(&self) -> impl Iterator<Item = (&str, &str, u64)> {
-        let own = self.metadata.resource_version.as_ref().and_then(|own| own.parse().ok()).unwrap_or(0);
-        self.status.iter().flat_map(|status| &status.counted_versions).filter_map(move |(key, version)| {
-            let (family, kind) = key.split_once('/')?;
-            Some((family, kind, version.parse().ok().filter(|version| *version <= own).unwrap_or(0)))
-        })
+    pub fn version(&self) -> u64 {
+        self.metadata.resource_version.as_ref().and_then(|own| own.parse().ok()).unwrap_or(0)
     }
 
     /// Whether the status describes the spec as it is now.

@@ -64,7 +64,7 @@ impl Round {
             let assessment = Assessment::of(book, claim, items, &ResourceList::default(), self.now);
             let must_wait = match assessment.doubt {
                 Some(Doubt::Behind) => true,
-                Some(Doubt::OwnerIsFull) => is_patient,
+                Some(Doubt::MayBePaidFor) => is_patient,
                 None => assessment.needs_reservation() && !book.quota().is_counted(),
             };
             if must_wait {
@@ -99,7 +99,7 @@ impl Round {
 
         let mut charged = BTreeSet::new();
         for (index, reservation) in due {
-            self.books[index].add(reservation);
+            self.books[index].add(reservation, items);
             charged.insert(self.books[index].quota().name().to_owned());
         }
         self.changed.extend(charged.iter().cloned());

@@ -1,10 +1,6 @@
 //! Writes one count into the status of a quota, and releases the reservations that will never be stored.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
@@ -88,73 +84,72 @@ impl StatusWriter {
     async fn write_status(&self, mut book: Arc<Book>, used: &ResourceList) -> Result<Progress, ReconcileError> {
         let api = Api::<SandboxQuota>::all(self.client.clone());
         let released = self.released(book.quota().reservations()).await?;
-        let generation = book.quota().metadata.generation;
-        let uid = book.quota().metadata.uid.clone();
-        let mut conflicts = 0;
-        loop {
-            let old = book.quota();
-            let can_count = self.can_count(old);
-            let mut quota = if can_count { self.usage.count(&book, used, &released) } else { old.clone() };
-            let ready = coverage::ready(old, &self.manager, &self.usage.items, &self.home);
-            if !can_count && ready.as_ref().is_none_or(|ready| ready.status == "True") {
-                return Ok(Progress::Pending);
-            }
-            quota.status.get_or_insert_default().conditions = Vec::from_iter(ready);
-            let mut quota = Book::from(quota).into_quota();
-            let is_settled = can_count && quota.reservations().is_empty();
-            let progress = if is_settled { Progress::Settled } else { Progress::Pending };
-            let versions = if can_count { Some(self.versions_of(old)) } else { None };
-            let has_other_kinds = versions.as_ref().is_some_and(|versions| {
-                !versions.keys().eq(old.status.iter().flat_map(|status| status.counted_versions.keys()))
-            });
-            if quota.status == old.status && !has_other_kinds {
-                return Ok(progress);
-            }
-
-            if let Some(versions) = versions {
-                // An earlier leader may have counted pools that this cache has yet to see.
-                let version = self.usage.snapshot.version;
-                let counted =
-                    old.status.as_ref().and_then(|old| old.counted_version.as_ref()?.parse().ok()).unwrap_or(0);
-                if version < counted && !self.is_current().await? {
-                    return Ok(Progress::Pending);
-                }
-                let status = quota.status.get_or_insert_default();
-                status.counted_version = Some(version.max(counted).to_string());
-                status.counted_versions = versions;
-            }
+        let spec_of = |quota: &SandboxQuota| (quota.metadata.uid.clone(), quota.metadata.generation);
+        let counted_spec = spec_of(book.quota());
+        for _ in 0..CONFLICTS {
+            let (quota, progress) = self.next_version(&book, used, &released).await?;
+            let Some(quota) = quota else { return Ok(progress) };
             match api.replace_status(quota.name(), &PostParams::default(), &quota).await {
                 Err(error) if cluster::code(&error) == Some(404) => return Ok(Progress::Settled),
-                Err(error) if cluster::code(&error) == Some(409) && conflicts < CONFLICTS => conflicts += 1,
-                Err(error) if cluster::code(&error) == Some(409) => return Ok(Progress::Pending),
+                Err(error) if cluster::code(&error) == Some(409) => {}
                 result => return Ok(result.map(|_| progress)?),
             }
-            let Some(latest) = api.get_opt(quota.name()).await? else { return Ok(Progress::Settled) };
-            if latest.metadata.generation != generation || latest.metadata.uid != uid {
-                return Ok(Progress::Pending);
+            match api.get_opt(quota.name()).await? {
+                Some(latest) if spec_of(&latest) == counted_spec => book = Arc::new(latest.into()),
+                Some(_) => break,
+                None => return Ok(Progress::Settled),
             }
-            book = Arc::new(latest.into());
         }
+        Ok(Progress::Pending)
+    }
+
+    /// The quota to write, if there is anything new to say.
+    async fn next_version(
+        &self,
+        book: &Book,
+        used: &ResourceList,
+        released: &HashSet<String>,
+    ) -> Result<(Option<SandboxQuota>, Progress), ReconcileError> {
+        let old = book.quota();
+        let ready = coverage::ready(old, &self.manager, &self.usage.items, &self.home);
+        let with_ready = |mut quota: SandboxQuota| {
+            quota.status.get_or_insert_default().conditions = Vec::from_iter(ready.clone());
+            Book::from(quota).into_quota()
+        };
+        if !self.can_count(old) {
+            let has_fault = ready.as_ref().is_some_and(|ready| ready.status == "False");
+            let quota = Some(with_ready(old.clone())).filter(|quota| has_fault && quota.status != old.status);
+            return Ok((quota, Progress::Pending));
+        }
+
+        let mut quota = with_ready(self.usage.count(book, used, released));
+        let progress = if quota.reservations().is_empty() { Progress::Settled } else { Progress::Pending };
+        let is_unchanged = quota.status == old.status;
+        let status = quota.status.get_or_insert_default();
+        let versions = self.usage.versions(old);
+        if is_unchanged && versions.has_kinds_of(&status.counted_versions) {
+            return Ok((None, progress));
+        }
+
+        // An earlier leader may have counted pools that this cache has yet to see.
+        let version = self.usage.snapshot.version;
+        let counted = status.counted_version.as_ref().and_then(|counted| counted.parse().ok()).unwrap_or(0);
+        if version < counted && !self.is_current().await? {
+            return Ok((None, Progress::Pending));
+        }
+        status.counted_version = Some(version.max(counted).to_string());
+        status.counted_versions = versions;
+        Ok((Some(quota), progress))
     }
 
     /// Whether each of the quota's kinds has been listed, and seen as far as the last count saw it.
     fn can_count(&self, quota: &SandboxQuota) -> bool {
-        let counted: HashMap<_, _> = quota.counted_versions().map(|(_, kind, version)| (kind, version)).collect();
         watcher::kinds_of(&self.manager, |family| quota.counts(family)).all(|versions| {
             let key = kind_key(versions[0].kind());
-            self.usage.items.has_seen(&key, counted.get(key.as_str()).copied().unwrap_or(0))
+            let counted =
+                quota.status.as_ref().map_or(0, |status| status.counted_versions.of_kind(&key, quota.version()));
+            self.usage.items.has_seen(&key, counted)
         })
-    }
-
-    /// A version never falls, though a new listing may hold no object as late as it.
-    fn versions_of(&self, quota: &SandboxQuota) -> BTreeMap<String, String> {
-        let counted: HashMap<_, _> = quota.counted_versions().map(|(_, kind, version)| (kind, version)).collect();
-        let kinds = self.usage.items.kinds.iter().filter(|(_, kind)| quota.counts(kind.family));
-        let versions = kinds.map(|(key, kind)| {
-            let version = kind.latest.max(counted.get(key.as_str()).copied().unwrap_or(0));
-            (format!("{}/{key}", kind.family), version.to_string())
-        });
-        versions.collect()
     }
 
     /// The ids of the reservations that stand for nothing any more. No cache is trusted for that.

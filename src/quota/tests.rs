@@ -1,137 +1,62 @@
-//! What a pool is charged when it is admitted, against what it is counted at once it is stored.
+//! Small workloads of one CPU-priced container, in the namespace `ns`, each with its name for a uid.
 
-use std::sync::Arc;
+mod pricing;
+mod races;
+mod rules;
 
-use async_trait::async_trait;
-use parking_lot::Mutex;
-use proptest::prelude::*;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
-use super::{
-    claim::{Claim, Ledger},
-    resource::SandboxQuota,
-};
-use crate::{
-    app::chain,
-    config::Config,
-    framework::{Handle, Registry, ReserveError},
-    json::{MAX_VALUES, entries, items},
-    objects::Kind,
-    testing::{Gate, block_on, pool, seeded, with, yaml},
-};
+use crate::testing::{with, yaml};
 
-/// The first sidecar objects to a container named `s`, and the plugins after it still add to the price.
-const CHAIN: &str = "[
-    {name: sidecar, args: {initContainers: [{name: s, image: s, restartPolicy: Always, resources: {limits: {cpu: 250m}}}]}},
-    {name: sidecar, args: {containers: [{name: t, image: t, resources: {limits: {cpu: 100m, memory: 64Mi}}}]}},
-    {name: defaults, args: {container: {resources: {requests: {cpu: 30m}}}}},
-    {name: defaults, mode: warn, args: {container: {resources: {limits: {memory: 9Gi}}}}},
-    {name: isolation, args: {runtimeClasses: [gvisor]}},
-    {name: quota}]";
+const EXTENSIONS: &str = "extensions.agents.x-k8s.io/v1beta1";
 
-fn cluster() -> Vec<Value> {
-    [
-        "{apiVersion: poolgate.dev/v1alpha1, kind: SandboxQuota, metadata: {name: q}, spec: {hard: {pools: 9, replicas: 1G, requests.cpu: 1P, requests.ephemeral-storage: 1E, requests.a/gpu: 1P}}}",
-        "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: gvisor}, overhead: {podFixed: {cpu: 50m}}}",
-        "{apiVersion: v1, kind: LimitRange, metadata: {name: l, namespace: ns}, spec: {limits: [{type: Container, default: {ephemeral-storage: 1Gi}}]}}",
-    ]
-    .map(yaml)
-    .into()
+fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    let metadata = json!({"name": name, "namespace": "ns", "uid": name});
+    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 }
 
-/// Grants every claim, and keeps the last.
-#[derive(Debug, Default)]
-struct Recorder(Mutex<Option<Claim>>);
-
-#[async_trait]
-impl Ledger for Recorder {
-    async fn reserve(&self, claim: Claim, _: Instant) -> Result<(), ReserveError> {
-        *self.0.lock() = Some(claim);
-        Ok(())
-    }
+fn pod_template(cpu: u32) -> Value {
+    json!({"spec": {"containers": [{"name": "a", "image": "a:1", "resources": {"requests": {"cpu": cpu}}}]}})
 }
 
-/// The claim of a request that is admitted.
-fn charge(old: Option<&Value>, new: &Value) -> Option<Claim> {
-    let recorder = Arc::new(Recorder::default());
-    let mut services = hyper::http::Extensions::new();
-    services.insert::<Arc<dyn Ledger>>(recorder.clone());
-    let cache = Handle::with_objects(cluster()).unwrap().cache().clone();
-    let handle = Handle::with_services(cache, None, services);
-    let config = Config::parse(None, format!("plugins: {CHAIN}").as_bytes()).unwrap();
-    let gate = Gate(block_on(chain::start(&config, &Registry::builtin(), &handle)).unwrap());
-    let verdict = old.map_or_else(|| gate.create(new), |old| gate.update(old, new));
-    if verdict.denial.is_some() { None } else { recorder.0.lock().take() }
+fn quota(hard: &str) -> Value {
+    let spec = json!({"workloads": ["scitix", "agent-sandbox", "kubernetes"], "hard": yaml(hard)});
+    json!({"apiVersion": "poolgate.dev/v1alpha1", "kind": "SandboxQuota", "metadata": {"name": "q"}, "spec": spec})
 }
 
-fn count(stored: Value) -> Arc<SandboxQuota> {
-    let gate = Gate::over(CHAIN, cluster().into_iter().chain([stored]));
-    gate.0.handle().cache().get(Kind::QUOTA, "", "q").unwrap().decode().unwrap()
+fn template(name: &str, cpu: u32) -> Value {
+    object(EXTENSIONS, "SandboxTemplate", name, json!({"podTemplate": pod_template(cpu)}))
 }
 
-fn values(value: &Value) -> usize {
-    1 + items(value).iter().map(values).sum::<usize>() + entries(value).map(|(_, field)| values(field)).sum::<usize>()
+fn warm_pool(name: &str, replicas: u32, template: &str) -> Value {
+    object(EXTENSIONS, "SandboxWarmPool", name, json!({"replicas": replicas, "sandboxTemplateRef": {"name": template}}))
 }
 
-fn resources() -> impl Strategy<Value = Value> {
-    let amounts = || {
-        let names = prop::sample::select(vec!["cpu", "ephemeral-storage", "a/gpu"]);
-        prop::collection::btree_map(names, "[0-9]{1,3}(m|k|Mi|[.]5|e2)?", 0..3)
-    };
-    (amounts(), amounts()).prop_map(|(requests, limits)| json!({"requests": requests, "limits": limits}))
+fn claim(name: &str, pool: &str) -> Value {
+    object(EXTENSIONS, "SandboxClaim", name, json!({"warmPoolRef": {"name": pool}}))
 }
 
-fn pools() -> impl Strategy<Value = Value> {
-    let container = || {
-        let name = prop_oneof![9 => "c[0-9]{4}", 1 => "s"];
-        (name, resources(), prop::option::of(Just("Always"))).prop_map(
-            |(name, resources, restart)| json!({"name": name, "resources": resources, "restartPolicy": restart}),
-        )
-    };
-    let containers = (prop::collection::vec(container(), 0..3), prop::collection::vec(container(), 1..4));
-    (1..50_u32, containers, prop::option::weighted(0.2, resources())).prop_map(|(replicas, (init, app), resources)| {
-        let spec = json!({"initContainers": init, "containers": app, "resources": resources});
-        pool(replicas, &spec.to_string())
-    })
+fn sandbox(name: &str, cpu: u32) -> Value {
+    object("agents.x-k8s.io/v1beta1", "Sandbox", name, json!({"podTemplate": pod_template(cpu)}))
 }
 
-/// Arguments up to exactly the limit on values.
-fn padded(mut pool: Value) -> Value {
-    let room = MAX_VALUES - values(&pool) - 1;
-    pool["spec"]["template"]["spec"]["containers"][0]["args"] = vec![""; room].into();
-    pool
+fn suspended(sandbox: &Value) -> Value {
+    with(sandbox, "spec: {operatingMode: Suspended}")
 }
 
-fn statuses() -> impl Strategy<Value = Value> {
-    let deep = (0..110).fold(json!(0), |inner, _| json!([inner]));
-    prop_oneof![
-        20 => Just(json!({"phase": "Ready", "replicas": 0})),
-        4 => Just(json!({"conditions": deep})),
-        1 => Just(json!({"conditions": vec![0; MAX_VALUES]})),
-    ]
+/// A kind of `apps/v1`.
+fn app(kind: &str, name: &str, replicas: u32, cpu: u32) -> Value {
+    object("apps/v1", kind, name, json!({"replicas": replicas, "template": pod_template(cpu)}))
 }
 
-proptest! {
-    #![proptest_config(seeded(150))]
-    #[test]
-    fn an_admitted_pool_is_counted_at_no_less_than_it_was_charged(
-        pool in pools(),
-        is_padded in prop::bool::weighted(0.03),
-        is_update in prop::bool::weighted(0.3),
-        status in statuses(),
-    ) {
-        let pool = if is_padded { padded(pool) } else { pool };
-        let old = with(&pool, "metadata: {labels: {a: old}}");
-        let Some(claim) = charge(is_update.then_some(&old), &pool) else {
-            prop_assert!(pool.to_string().contains(r#""name":"s""#), "a sound pool was refused");
-            return Ok(());
-        };
-        let mut stored = with(&pool, "metadata: {generation: 1, creationTimestamp: now, finalizers: [a/b]}");
-        stored["status"] = status;
-        let quota = count(stored);
-        for (key, used) in quota.status.as_ref().unwrap().used.iter() {
-            prop_assert!(used >= claim.new.amount(key), "{key}: counted {used}, charged {}", claim.new.amount(key));
-        }
-    }
+fn owned_by(owner: &Value, mut child: Value) -> Value {
+    let metadata = &owner["metadata"];
+    child["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": metadata["name"],
+        "uid": metadata["uid"],
+        "controller": true,
+    }]);
+    child
 }

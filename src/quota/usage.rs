@@ -17,6 +17,7 @@ use super::{
     prices,
     prices::Prices,
     resource::{Reservation, SandboxQuota},
+    versions::Versions,
 };
 use crate::{
     engine::Manager,
@@ -124,9 +125,18 @@ impl Usage {
             let is_gone = self.snapshot.deleted.contains(&reservation.uid) || released.contains(&reservation.id);
             !is_gone && !self.counts_result_of(before, reservation)
         });
+        if status.reservations.is_empty() {
+            status.reserved_versions = Versions::default();
+        }
         let withheld = self.withheld(book, &Book::from(quota.clone()));
         quota.status.get_or_insert_default().withheld = withheld;
         quota
+    }
+
+    /// For `status.countedVersions`.
+    pub fn versions(&self, quota: &SandboxQuota) -> Versions {
+        let counted = quota.status.as_ref().map(|status| status.counted_versions.clone()).unwrap_or_default();
+        counted.raised(self.items.versions(quota), quota.version())
     }
 
     /// A request may have been admitted into a place that its owner paid for, or at a price that has risen since.

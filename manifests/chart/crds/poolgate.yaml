@@ -241,6 +241,13 @@ spec:
                   - uid
                   type: object
                 type: array
+              reservedVersions:
+                additionalProperties:
+                  type: string
+                description: >-
+                  How far those kinds had been seen for the reservations. None is added from an
+                  earlier view.
+                type: object
               summary:
                 description: Usage, limits and what is reserved on one line, for kubectl get.
                 nullable: true

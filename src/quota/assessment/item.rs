@@ -42,17 +42,22 @@ pub(super) fn assess(
     let before = Charges { quota, items, pending: &[book.pending(), &old], pods: None, now };
 
     let mut proposal = proposal(quota, new, &keys);
-    proposal.credit = credit(before, change, &keys);
+    let moved_from = change.old.as_ref().filter(|old| old.demand.owner != new.demand.owner);
+    let is_seen = |old: &Item| !items.is_watched || items.get(&old.id).is_some_and(|own| own.version >= old.version);
+    if let Some(old) = moved_from.filter(|old| is_seen(old)) {
+        give_credit(before, old, &mut proposal, &keys);
+    }
     let trial = Trial::new(before, claim, &proposal, &keys);
     let mut rise = trial.rise(new.demand.replicas);
     let price = before.price(&proposal.demand).into_owned();
     let owners = before.owners_of(&new.id, &proposal.demand);
 
+    let lacks_place = !rise.amount(REPLICAS).is_zero() && owners.iter().any(|owner| owner.replicas > 0);
     let mut doubt = None;
     if items.is_watched && !is_current(quota, items, new) {
         doubt = Some(Doubt::Behind);
-    } else if items.is_watched && !rise.amount(REPLICAS).is_zero() && owners.iter().any(|owner| owner.replicas > 0) {
-        doubt = Some(Doubt::OwnerIsFull);
+    } else if items.is_watched && (lacks_place || moved_from.is_some_and(|old| !is_seen(old))) {
+        doubt = Some(Doubt::MayBePaidFor);
     }
     let is_counted = proposal.is_selected || !owners.is_empty();
     let is_copy = owners
@@ -169,36 +174,36 @@ fn limited(price: &ResourceList, keys: &[&str]) -> ResourceList {
     keys.iter().map(|key| (rate_key(key), price.amount(rate_key(key)))).collect::<ResourceList>().nonzero()
 }
 
-/// No stored version decides a request that is still being judged.
 fn request(claim: &Claim, proposal: Proposal) -> Request {
-    Request { uid: claim.uid.clone(), version: u64::MAX, proposal }
+    Request { uid: claim.uid.clone(), version: None, proposal }
 }
 
-/// What a child that changes its owner is charged now, for each replica, beyond what that owner pays anyway.
-fn credit(before: Charges<'_>, change: &ItemChange, keys: &[&str]) -> ResourceList {
-    let new = &change.new;
-    let Some(old) = &change.old else { return ResourceList::default() };
-    if old.demand.owner == new.demand.owner || new.demand.replicas > old.demand.replicas {
-        return ResourceList::default();
+/// A child that changes its owner takes along what it is charged now, beyond what that owner pays anyway.
+fn give_credit(before: Charges<'_>, old: &Item, new: &mut Proposal, keys: &[&str]) {
+    if new.demand.replicas > old.demand.replicas {
+        return;
     }
     let owners = before.owners_of(&old.id, &old.demand);
-    if owners.is_empty() && !before.quota.selects_item(old) {
-        return ResourceList::default();
+    if owners.is_empty() {
+        if !before.quota.selects_item(old) {
+            return;
+        }
+        new.demand.is_pool = false;
     }
-    let mut credit = limited(&old.demand.each, keys);
     let mut paid = ResourceList::default();
     owners.iter().filter(|owner| owner.replicas > 0).for_each(|owner| paid.raise_to(&owner.each));
+    let mut credit = limited(&old.demand.each, keys);
     credit.subtract(&paid);
-    credit.nonzero()
+    new.credit = credit.nonzero();
 }
 
-/// Whether the item's family has been counted, and the inventory knows all that the count knew of its relations.
-/// Or else it could take a place for paid that the count has given away.
+/// Whether the item's family has been counted, and the inventory knows all that the ledger's writers knew of its
+/// relations. Or else it could take for paid what one of them has given away.
 fn is_current(quota: &SandboxQuota, items: &Items, item: &Item) -> bool {
+    let Some(status) = quota.status.as_ref().filter(|_| quota.is_counted()) else { return false };
     let family = item.layout.family;
     let owner = item.demand.owner.as_ref().map(|owner| owner.id.kind_key());
-    let mut related = quota.counted_versions().filter(|(own, kind, _)| *own == family || Some(*kind) == owner);
-    quota.is_counted()
-        && quota.counted_versions().any(|(own, ..)| own == family)
-        && related.all(|(_, kind, version)| items.has_seen(kind, version))
+    let known = [&status.counted_versions, &status.reserved_versions].map(|versions| versions.read(quota.version()));
+    let mut related = known.into_iter().flatten().filter(|(own, kind, _)| *own == family || Some(*kind) == owner);
+    status.counted_versions.has_family(family) && related.all(|(_, kind, version)| items.has_seen(kind, version))
 }
