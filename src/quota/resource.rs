@@ -122,9 +122,14 @@ pub(crate) struct Reservation {
     pub time: Time,
     /// What the object would ask for, unless it is a SandboxPool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
+    #[schemars(with = "Option<Opaque>")]
     pub workload: Option<Proposal>,
 }
+
+// The schema of an object that the API server must not prune.
+#[derive(JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+struct Opaque {}
 
 impl Reservation {
     /// At least its bytes as JSON.

@@ -228,10 +228,10 @@ spec:
                       description: The object's uid.
                       type: string
                     workload:
-                      additionalProperties: true
                       description: What the object would ask for, unless it is a SandboxPool.
                       nullable: true
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - amount
                   - id
