@@ -53,6 +53,7 @@ impl Args {
             let first = answers.len();
             for target in &targets {
                 answers.extend(failures.note(target.cluster.as_deref(), Answer::find(target, pool.clone()).await)?);
+                make_referable(target, &pool)?;
             }
             all_fit &= answers[first..].iter().any(|answer| answer.probe.refusal.is_none());
         }
@@ -73,7 +74,7 @@ impl Args {
         };
         let mut pools = Vec::new();
         for pool in written {
-            if pool.replicas_path().is_some() || pool.layout().count.default > 0 {
+            if asks_for_pods(&pool) {
                 pools.push(pool);
             } else if targets[0].manager.chain.workloads.of(&pool).is_namespaced {
                 let members = targets[0].manager.members(&pool).await;
@@ -132,15 +133,28 @@ impl Args {
             if let Some((path, fault)) = excess.or_else(|| workload.check_types(given.view()).into_iter().next()) {
                 return Err(document.error(&path, fault).into());
             }
-            let object = offline::complete(&document, namespace)?;
-            for target in targets.iter().filter(|_| workload.is_referable) {
-                let cache = target.manager.handle().cache();
-                cache.insert(api_version, kind, Stored::from_value(&object)?).map_err(anyhow::Error::msg)?;
+            let pool = workload.pool(Object::new(offline::complete(&document, namespace)?));
+            if !asks_for_pods(&pool) {
+                targets.iter().try_for_each(|target| make_referable(target, &pool))?;
             }
-            pools.push(workload.pool(Object::new(object)));
+            pools.push(pool);
         }
         Ok(pools)
     }
+}
+
+fn asks_for_pods(pool: &Pool) -> bool {
+    pool.replicas_path().is_some() || pool.layout().count.default > 0
+}
+
+/// Lets the other objects of a file refer to this one. From then on it passes for stored.
+fn make_referable(target: &Target, pool: &Pool) -> Result<()> {
+    if !target.manager.chain.workloads.of(pool).is_referable {
+        return Ok(());
+    }
+    let kind = pool.kind();
+    let stored = Stored::from_value(pool.json())?;
+    target.manager.handle().cache().insert(kind.api_version, kind.name, stored).map_err(anyhow::Error::msg)
 }
 
 struct Answer<'a> {
