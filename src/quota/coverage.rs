@@ -21,7 +21,8 @@ type Gap = (&'static str, String);
 /// A quota without `workloads` has a condition only while something is wrong, as in the first release.
 pub(super) fn ready(quota: &SandboxQuota, manager: &Manager, items: &Items, home: &str) -> Option<Condition> {
     let gaps: Vec<_> = quota.families().into_iter().filter_map(|name| gap(quota, name, manager, items, home)).collect();
-    let object = json!({"metadata": {"generation": quota.metadata.generation}, "status": {"conditions": quota.status.as_ref().map(|status| &status.conditions)}});
+    let conditions = quota.status.as_ref().map(|status| &status.conditions);
+    let object = json!({"metadata": {"generation": quota.metadata.generation}, "status": {"conditions": conditions}});
     let ready = match gaps.first() {
         Some((reason, _)) => {
             let messages: Vec<_> = gaps.iter().map(|(_, message)| message.as_str()).collect();

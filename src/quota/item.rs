@@ -135,7 +135,6 @@ impl Item {
             layout: layout.clone(),
             uid: pool.meta("uid").into(),
             version: pool.meta("resourceVersion").parse().unwrap_or(0),
-
             labels: labels.map(|(key, value)| format!("{key}={}\n", value.text())).collect(),
             demand,
             expires_at: layout.count.expires_at(pool.view()),

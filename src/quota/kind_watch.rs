@@ -5,11 +5,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::OptionFuture, stream};
 use kube::{Client, api::ListParams, runtime::watcher};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
@@ -85,9 +85,10 @@ impl KindWatch {
         };
         let (sender, events) = mpsc::unbounded_channel();
         let api = cluster::api(&self.client, &kind.resource(), "");
+        let send = |event| drop(sender.send(event));
         // Both are in one task, so the next page is read only while the pricing waits.
         tokio::select! {
-            () = cluster::follow(api, watcher::Config::default(), Recovery::Resume, |event| drop(sender.send(event))) => {}
+            () = cluster::follow(api, watcher::Config::default(), Recovery::Resume, send) => {}
             () = self.consume(workload, events, version) => {}
         }
     }
@@ -101,7 +102,7 @@ impl KindWatch {
             let mut batch = Vec::new();
             tokio::select! {
                 _ = events.recv_many(&mut batch, usize::MAX) => {}
-                () = tokio::time::sleep_until(reprice_at.unwrap_or_else(Instant::now)), if reprice_at.is_some() => return,
+                Some(()) = OptionFuture::from(reprice_at.map(sleep_until)) => return,
             }
             let mut steps = stream::iter(batch).map(|event| self.price(workload, event)).buffered(prices::AT_ONCE);
             while let Some(step) = steps.next().await {

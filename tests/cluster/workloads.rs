@@ -2,7 +2,9 @@
 
 mod controller_manager;
 mod kinds;
+mod mixed_run;
 mod operators;
+mod quota;
 mod stand_ins;
 
 use serde_json::{Value, json};
@@ -76,6 +78,18 @@ fn install_crds(cluster: &Cluster, versions: &[&str]) {
         cluster.create(&crd).unwrap();
     }
     cluster.kubectl("wait --for=condition=Established crd --all").ok();
+}
+
+/// An entry of the config's `workloads`.
+fn rollouts() -> Value {
+    json!({
+        "name": "rollouts",
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Rollout",
+        "resource": "rollouts",
+        "template": "spec.template",
+        "replicas": "spec.replicas",
+    })
 }
 
 /// Labels the namespace, and waits until the API server acts on that.

@@ -87,16 +87,8 @@ fn cases(version: &str, name: &str, is_bad: bool) -> Vec<Case> {
 }
 
 fn config() -> Value {
-    let rollouts = json!({
-        "name": "rollouts",
-        "apiVersion": "argoproj.io/v1alpha1",
-        "kind": "Rollout",
-        "resource": "rollouts",
-        "template": "spec.template",
-        "replicas": "spec.replicas",
-    });
     let defaults = json!({"name": "defaults", "args": {"pod": {"spec": {"enableServiceLinks": false}}}});
-    json!({"workloads": [rollouts], "plugins": [defaults, {"name": "pod-security"}]})
+    json!({"workloads": [rollouts()], "plugins": [defaults, {"name": "pod-security"}]})
 }
 
 fn every_kind_is_judged_on_a_cluster_that_serves(versions: &[&str]) {

@@ -32,14 +32,14 @@ fn a_warm_pool_is_filled_claimed_from_refilled_and_deleted() {
     site.create(&workload(EXTENSIONS, "SandboxTemplate", "t", spec)).unwrap();
     let labelled =
         |key: &str| pods_of(&site, "agent").iter().filter(|pod| !pod["metadata"]["labels"][key].is_null()).count();
-    reconcile_agent_sandbox(&site);
+    reconcile(&site);
     assert_eq!([labelled(WARM), labelled(CLAIM)], [2, 0]);
 
     // Two adopt, and the third finds the pool empty.
     let spec = json!({"warmPoolRef": {"name": "warm"}, "additionalPodMetadata": {"labels": {"user": "ada"}}});
     let claims =
         ["a", "b", "c"].map(|name| site.create(&workload(EXTENSIONS, "SandboxClaim", name, spec.clone())).unwrap());
-    reconcile_agent_sandbox(&site);
+    reconcile(&site);
     assert_eq!([labelled(WARM), labelled(CLAIM), labelled("user")], [2, 3, 2]);
 
     // The pool's own pods are among the replicas that fit, and those that it has lost to claims are not.
@@ -50,7 +50,7 @@ fn a_warm_pool_is_filled_claimed_from_refilled_and_deleted() {
         equal(reply.code, 200).and(holds(reply.warnings.concat(), "resource-quota: 3 of 9 replicas fit"))
     });
     site.scale(&pool, 3).unwrap();
-    reconcile_agent_sandbox(&site);
+    reconcile(&site);
     assert_eq!(labelled(WARM), 3);
 
     site.delete(&pool).unwrap();
@@ -76,7 +76,7 @@ fn an_env_is_rendered_into_pools_up_to_its_quota() {
     let before = denials(&site);
     site.create(&env).unwrap();
     let used = |cpu: &str| eventually(|| equal(&site.get(&quota).unwrap()["status"]["used"]["requests.cpu"], cpu));
-    reconcile_scitix(&site);
+    reconcile(&site);
     used("6");
 
     // As its autoscaler does it.
@@ -86,13 +86,13 @@ fn an_env_is_rendered_into_pools_up_to_its_quota() {
         site.patch(&env, "", json!({"spec": {"clusters": clusters}}))
     };
     scale(3).unwrap();
-    reconcile_scitix(&site);
+    reconcile(&site);
     used("7");
 
     // With the quota full, a new image is rendered into every member.
     site.patch(&base, "", json!({"spec": {"template": template("agent", json!({"image": "registry.example/b:2"}))}}))
         .unwrap();
-    reconcile_scitix(&site);
+    reconcile(&site);
     assert_eq!(pods_of(&site, "agent").len(), 5);
     assert_eq!(denials(&site), before);
     scale(4).unwrap_err().is("InsufficientResources", "member \"small\": 3 of 4 replicas fit").unwrap();

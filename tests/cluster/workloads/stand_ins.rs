@@ -1,7 +1,6 @@
 //! What the controllers of agent-sandbox and of scitix's SandboxEnv write, one pass at a time.
-//!
-//! Any write that is refused fails the test.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::*;
@@ -11,6 +10,32 @@ pub const EXTENSIONS: &str = "extensions.agents.x-k8s.io/v1beta1";
 pub const WARM: &str = "agents.x-k8s.io/warm-pool-sandbox";
 pub const CLAIM: &str = "agents.x-k8s.io/claim-uid";
 
+/// One pass. Any write that fails also fails the test.
+#[track_caller]
+pub fn reconcile(cluster: &Cluster) {
+    let failures = try_reconcile(cluster);
+    assert!(failures.is_empty(), "{failures:?}");
+}
+
+/// One pass. Returns the writes that a real controller would try again.
+pub fn try_reconcile(cluster: &Cluster) -> Vec<Refusal> {
+    let mut pass = Pass { cluster, failures: Vec::new() };
+    let pools = pass.all(EXTENSIONS, "SandboxWarmPool");
+    for claim in pass.all(EXTENSIONS, "SandboxClaim") {
+        pass.bind(&claim, &pools);
+    }
+    for pool in &pools {
+        pass.fill_warm_pool(pool);
+    }
+    for sandbox in pass.all(SANDBOXES, "Sandbox") {
+        pass.sync_pod(&sandbox);
+    }
+    for env in pass.all(NAVIX, "SandboxEnv") {
+        pass.render(env);
+    }
+    pass.failures
+}
+
 fn hash(name: &str) -> String {
     format!(
         "{:08x}",
@@ -18,115 +43,152 @@ fn hash(name: &str) -> String {
     )
 }
 
-fn name(object: &Value) -> &str {
+pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-fn owned_by(owner: &Value) -> Value {
+pub fn owned_by(owner: &Value) -> Value {
     let uid = &owner["metadata"]["uid"];
     json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name(owner), "uid": uid, "controller": true}])
 }
 
-fn is_owned_by(object: &Value, owner: &Value) -> bool {
+pub fn is_owned_by(object: &Value, owner: &Value) -> bool {
     object["metadata"]["ownerReferences"][0]["uid"] == owner["metadata"]["uid"]
 }
 
-fn all(cluster: &Cluster, api_version: &str, kind: &str) -> Vec<Value> {
-    cluster.list(&object(api_version, kind, TEAM, ""))
+struct Pass<'a> {
+    cluster: &'a Cluster,
+    failures: Vec<Refusal>,
 }
 
-fn create_sandbox(cluster: &Cluster, pool: &Value, owner: &Value, metadata: Value) {
-    let template_name = text(&pool["spec"]["sandboxTemplateRef"]["name"]);
-    let Ok(template) = cluster.get(&object(EXTENSIONS, "SandboxTemplate", TEAM, template_name)) else { return };
-    let defaults = json!({"spec": {"automountServiceAccountToken": false, "dnsPolicy": "None", "dnsConfig": {"nameservers": ["8.8.8.8", "1.1.1.1"]}}});
-    let spec = json!({
-        "podTemplate": with(defaults, template["spec"]["podTemplate"].clone()),
-        "volumeClaimTemplates": template["spec"]["volumeClaimTemplates"],
-    });
-    let labels = json!({"agents.x-k8s.io/sandbox-template-ref-hash": hash(template_name)});
-    let metadata = with(json!({"namespace": TEAM, "labels": labels, "ownerReferences": owned_by(owner)}), metadata);
-    cluster.create(&json!({"apiVersion": SANDBOXES, "kind": "Sandbox", "metadata": metadata, "spec": spec})).unwrap();
-}
+impl Pass<'_> {
+    fn all(&self, api_version: &str, kind: &str) -> Vec<Value> {
+        let typed = |own| with(own, json!({"apiVersion": api_version, "kind": kind}));
+        self.cluster.list(&object(api_version, kind, TEAM, "")).into_iter().map(typed).collect()
+    }
 
-/// Binds claims, fills warm pools, and gives each Sandbox its pod.
-pub fn reconcile_agent_sandbox(cluster: &Cluster) {
-    let pools = all(cluster, EXTENSIONS, "SandboxWarmPool");
-    for claim in all(cluster, EXTENSIONS, "SandboxClaim") {
-        let sandboxes = all(cluster, SANDBOXES, "Sandbox");
-        let pool = pools.iter().find(|pool| claim["spec"]["warmPoolRef"]["name"] == name(pool));
-        let Some(pool) = pool.filter(|_| !sandboxes.iter().any(|sandbox| is_owned_by(sandbox, &claim))) else {
-            continue;
-        };
+    fn owned(&self, api_version: &str, kind: &str, owner: &Value) -> Vec<Value> {
+        self.all(api_version, kind).into_iter().filter(|own| is_owned_by(own, owner)).collect()
+    }
+
+    fn write(&mut self, result: Result<Value, Refusal>) -> Option<Value> {
+        result.map_err(|refusal| self.failures.push(refusal)).ok()
+    }
+
+    fn delete(&mut self, object: &Value) {
+        self.write(self.cluster.delete(object));
+    }
+
+    fn template_of(&self, pool: &Value) -> Option<Value> {
+        let name = text(&pool["spec"]["sandboxTemplateRef"]["name"]);
+        self.cluster.get(&object(EXTENSIONS, "SandboxTemplate", TEAM, name)).ok()
+    }
+
+    fn create_sandbox(&mut self, template: &Value, owner: &Value, metadata: Value) {
+        let dns = json!({"nameservers": ["8.8.8.8", "1.1.1.1"]});
+        let defaults = json!({"spec": {"automountServiceAccountToken": false, "dnsPolicy": "None", "dnsConfig": dns}});
+        let spec = json!({
+            "podTemplate": with(defaults, template["spec"]["podTemplate"].clone()),
+            "volumeClaimTemplates": template["spec"]["volumeClaimTemplates"],
+        });
+        let labels = json!({"agents.x-k8s.io/sandbox-template-ref-hash": hash(name(template))});
+        let metadata = with(json!({"namespace": TEAM, "labels": labels, "ownerReferences": owned_by(owner)}), metadata);
+        let sandbox = json!({"apiVersion": SANDBOXES, "kind": "Sandbox", "metadata": metadata, "spec": spec});
+        self.write(self.cluster.create(&sandbox));
+    }
+
+    /// Adopts a warm Sandbox, or else starts a cold one.
+    fn bind(&mut self, claim: &Value, pools: &[Value]) {
+        let Some(pool) = pools.iter().find(|pool| claim["spec"]["warmPoolRef"]["name"] == name(pool)) else { return };
+        let sandboxes = self.all(SANDBOXES, "Sandbox");
+        if sandboxes.iter().any(|sandbox| is_owned_by(sandbox, claim)) {
+            return;
+        }
         let uid = &claim["metadata"]["uid"];
-        match sandboxes.iter().find(|sandbox| is_owned_by(sandbox, pool)) {
-            Some(warm) => {
-                let metadata = json!({"ownerReferences": owned_by(&claim), "labels": {WARM: null, CLAIM: uid}});
-                let pod_metadata =
-                    with(json!({"labels": {CLAIM: uid}}), claim["spec"]["additionalPodMetadata"].clone());
-                let adoption = json!({"metadata": metadata, "spec": {"podTemplate": {"metadata": pod_metadata}}});
-                cluster.patch(warm, "", adoption).unwrap();
+        if let Some(warm) = sandboxes.iter().find(|sandbox| is_owned_by(sandbox, pool)) {
+            let metadata = json!({"ownerReferences": owned_by(claim), "labels": {WARM: null, CLAIM: uid}});
+            let pod_metadata = with(json!({"labels": {CLAIM: uid}}), claim["spec"]["additionalPodMetadata"].clone());
+            let adoption = json!({"metadata": metadata, "spec": {"podTemplate": {"metadata": pod_metadata}}});
+            self.write(self.cluster.patch(warm, "", adoption));
+        } else if let Some(template) = self.template_of(pool) {
+            self.create_sandbox(&template, claim, json!({"name": name(claim), "labels": {CLAIM: uid}}));
+        }
+    }
+
+    /// As with `updateStrategy.type: Recreate`.
+    fn fill_warm_pool(&mut self, pool: &Value) {
+        let Some(template) = self.template_of(pool) else { return };
+        let containers = |object: &Value| object["spec"]["podTemplate"]["spec"]["containers"].clone();
+        let mut missing = pool["spec"]["replicas"].as_u64().unwrap();
+        for sandbox in self.owned(SANDBOXES, "Sandbox", pool) {
+            if missing > 0 && containers(&sandbox) == containers(&template) {
+                missing -= 1;
+            } else {
+                self.delete(&sandbox);
             }
-            None => create_sandbox(cluster, pool, &claim, json!({"name": name(&claim), "labels": {CLAIM: uid}})),
         }
-    }
-    for pool in &pools {
-        let have = all(cluster, SANDBOXES, "Sandbox").iter().filter(|sandbox| is_owned_by(sandbox, pool)).count();
-        for _ in have as u64..pool["spec"]["replicas"].as_u64().unwrap() {
+        for _ in 0..missing {
             let metadata = json!({"generateName": format!("{}-", name(pool)), "labels": {WARM: hash(name(pool))}});
-            create_sandbox(cluster, pool, pool, metadata);
+            self.create_sandbox(&template, pool, metadata);
         }
     }
-    for sandbox in all(cluster, SANDBOXES, "Sandbox") {
-        sync_pod(cluster, &sandbox);
-    }
-}
 
-fn sync_pod(cluster: &Cluster, sandbox: &Value) {
-    let template = &sandbox["spec"]["podTemplate"];
-    let own =
-        with(sandbox["metadata"]["labels"].clone(), json!({"agents.x-k8s.io/sandbox-name-hash": hash(name(sandbox))}));
-    let mut labels = with(template["metadata"]["labels"].clone(), own);
-    let mut pod = workload("v1", "Pod", name(sandbox), template["spec"].clone());
-    if cluster.get(&pod).is_ok() {
-        labels[WARM] = labels[WARM].clone();
-        cluster.patch(&pod, "", json!({"metadata": {"labels": labels}})).unwrap();
-        return;
+    fn sync_pod(&mut self, sandbox: &Value) {
+        let spec = &sandbox["spec"];
+        let mut pod = workload("v1", "Pod", name(sandbox), spec["podTemplate"]["spec"].clone());
+        let live = self.cluster.get(&pod).ok();
+        let has_expired = text(&spec["shutdownTime"]).parse().is_ok_and(|time: Timestamp| time <= Timestamp::now());
+        if has_expired || spec["operatingMode"] == "Suspended" {
+            return live.iter().for_each(|pod| self.delete(pod));
+        }
+        let own = json!({"agents.x-k8s.io/sandbox-name-hash": hash(name(sandbox))});
+        let own = with(sandbox["metadata"]["labels"].clone(), own);
+        let mut labels = with(spec["podTemplate"]["metadata"]["labels"].clone(), own);
+        if live.is_some() {
+            // A null takes the label away.
+            labels[WARM] = labels[WARM].clone();
+            self.write(self.cluster.patch(&pod, "", json!({"metadata": {"labels": labels}})));
+            return;
+        }
+        let volume = |claim: &Value| json!({"name": name(claim), "persistentVolumeClaim": {"claimName": name(claim)}});
+        pod["spec"]["volumes"] = items(&spec["volumeClaimTemplates"]).iter().map(volume).collect();
+        let pod = with(pod, json!({"metadata": {"labels": labels, "ownerReferences": owned_by(sandbox)}}));
+        self.write(self.cluster.create(&pod));
     }
-    let volume = |claim: &Value| json!({"name": name(claim), "persistentVolumeClaim": {"claimName": name(claim)}});
-    pod["spec"]["volumes"] = items(&sandbox["spec"]["volumeClaimTemplates"]).iter().map(volume).collect();
-    cluster.create(&with(pod, json!({"metadata": {"labels": labels, "ownerReferences": owned_by(sandbox)}}))).unwrap();
-}
 
-/// Renders each member into its Env, copies it into a pool, and makes that pool's pods.
-pub fn reconcile_scitix(cluster: &Cluster) {
-    for mut env in all(cluster, NAVIX, "SandboxEnv") {
-        let Ok(template) =
-            cluster.get(&object(NAVIX, "SandboxTemplate", "", text(&env["spec"]["templateRef"]["name"])))
-        else {
-            continue;
-        };
+    /// Renders each member into its Env, copies it into a pool, and makes that pool's pods.
+    fn render(&mut self, mut env: Value) {
+        let template = object(NAVIX, "SandboxTemplate", "", text(&env["spec"]["templateRef"]["name"]));
+        let Ok(template) = self.cluster.get(&template) else { return };
         for member in env["spec"]["clusters"][0]["members"].as_array_mut().unwrap() {
             let mut spec = with(template["spec"].clone(), json!({"replicas": member["spec"]["replicas"]}));
             spec["template"]["spec"]["containers"][0]["resources"] = member["config"]["inlineResources"].clone();
             member["spec"] = spec;
         }
-        cluster.patch(&env, "", json!({"spec": {"clusters": env["spec"]["clusters"]}})).unwrap();
+        if self.write(self.cluster.request("PUT", &url(&env), &env)).is_none() {
+            return;
+        }
         for member in items(&env["spec"]["clusters"][0]["members"]) {
             let pool = workload(NAVIX, "SandboxPool", text(&member["name"]), member["spec"].clone());
             let pool = with(pool, json!({"metadata": {"ownerReferences": owned_by(&env)}}));
-            let written =
-                if cluster.get(&pool).is_ok() { cluster.patch(&pool, "", pool.clone()) } else { cluster.create(&pool) };
-            fill_pool(cluster, &written.unwrap());
+            let written = match self.cluster.get(&pool) {
+                Ok(_) => self.cluster.patch(&pool, "", pool.clone()),
+                Err(_) => self.cluster.create(&pool),
+            };
+            self.write(written).inspect(|pool| self.fill_pool(pool));
         }
     }
-}
 
-fn fill_pool(cluster: &Cluster, pool: &Value) {
-    let have = all(cluster, "v1", "Pod").iter().filter(|pod| is_owned_by(pod, pool)).count();
-    for index in have as u64..pool["spec"]["replicas"].as_u64().unwrap() {
+    fn fill_pool(&mut self, pool: &Value) {
+        let replicas = pool["spec"]["replicas"].as_u64().unwrap() as usize;
+        let pods = self.owned("v1", "Pod", pool);
+        pods.iter().skip(replicas).for_each(|pod| self.delete(pod));
         let template = &pool["spec"]["template"];
-        let pod = workload("v1", "Pod", &format!("{}-{index}", name(pool)), template["spec"].clone());
-        let labels = with(template["metadata"]["labels"].clone(), json!({POOL_LABEL: name(pool)}));
-        cluster.create(&with(pod, json!({"metadata": {"labels": labels, "ownerReferences": owned_by(pool)}}))).unwrap();
+        for _ in pods.len()..replicas {
+            let labels = with(template["metadata"]["labels"].clone(), json!({POOL_LABEL: name(pool)}));
+            let metadata = json!({"generateName": name(pool), "labels": labels, "ownerReferences": owned_by(pool)});
+            let pod = with(workload("v1", "Pod", "", template["spec"].clone()), json!({"metadata": metadata}));
+            self.write(self.cluster.create(&pod));
+        }
     }
 }

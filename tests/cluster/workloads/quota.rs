@@ -1,0 +1,292 @@
+//! One SandboxQuota over every family.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{stand_ins::*, *};
+
+pub const FULL: &str = "InsufficientResources";
+const FAMILIES: [&str; 5] = ["scitix", "agent-sandbox", "kubernetes", "kruise", "rollouts"];
+
+/// With the controller manager and the built-in chain, and no replica yet.
+pub fn install(values: Value) -> Install {
+    let cluster = Cluster::start(&["--controllers"]);
+    install_crds(&cluster, &["v1beta1"]);
+    let built_in: Value = serde_saphyr::from_str(&poolgate(&["print", "config"]).ok()).unwrap();
+    let config = json!({"workloads": [rollouts()], "plugins": built_in["plugins"]});
+    let site = Install::helm(cluster, with(json!({"config": config}), values));
+    site.namespace(TEAM, json!({"team": "a"}));
+    site
+}
+
+/// Starts the replicas, and gives the team a quota of so many CPUs.
+pub fn limit(site: Install, replicas: usize, cpus: u64) -> Install {
+    let site = site.with_replicas(replicas);
+    enforce(&site);
+    let selector = json!({"matchLabels": {"team": "a"}});
+    let spec = json!({"namespaceSelector": selector, "workloads": FAMILIES, "hard": {"requests.cpu": cpus}});
+    site.create(&with(quota(), json!({"spec": spec}))).unwrap();
+    await_used(&site, 0);
+    site
+}
+
+fn start(cpus: u64) -> Install {
+    limit(install(json!({"extraArgs": []})), 1, cpus)
+}
+
+fn quota() -> Value {
+    own("SandboxQuota", "", "team-a", json!({}))
+}
+
+/// Whether the quota has counted so many CPUs, with nothing reserved.
+pub fn is_used(cluster: &Cluster, cpus: u64) -> Result<(), String> {
+    let status = cluster.get(&quota()).unwrap()["status"].take();
+    equal(text(&status["used"]["requests.cpu"]), cpus.to_string()).and(equal(&status["reservations"], &Value::Null))
+}
+
+#[track_caller]
+fn await_used(cluster: &Cluster, cpus: u64) {
+    eventually(|| is_used(cluster, cpus));
+}
+
+pub fn costing(name: &str, cpus: u64) -> Value {
+    template(name, cpu(&cpus.to_string()))
+}
+
+pub fn sandbox_template(name: &str, cpus: u64) -> Value {
+    workload(EXTENSIONS, "SandboxTemplate", name, json!({"podTemplate": costing("agent", cpus)}))
+}
+
+pub fn warm_pool(name: &str, replicas: u64, template: &str) -> Value {
+    let spec = json!({"replicas": replicas, "sandboxTemplateRef": {"name": template}});
+    workload(EXTENSIONS, "SandboxWarmPool", name, spec)
+}
+
+pub fn claim(name: &str, pool: &str) -> Value {
+    workload(EXTENSIONS, "SandboxClaim", name, json!({"warmPoolRef": {"name": pool}}))
+}
+
+pub fn sandbox(name: &str, cpus: u64) -> Value {
+    workload(SANDBOXES, "Sandbox", name, json!({"podTemplate": costing("agent", cpus)}))
+}
+
+pub fn replicated(kind: &str, name: &str, replicas: u64, cpus: u64) -> Value {
+    let api_version = match kind {
+        "CloneSet" => "apps.kruise.io/v1alpha1",
+        "Rollout" => "argoproj.io/v1alpha1",
+        _ => "apps/v1",
+    };
+    with(app(kind, name, costing(name, cpus)), json!({"apiVersion": api_version, "spec": {"replicas": replicas}}))
+}
+
+fn denials(site: &Install) -> f64 {
+    let series = "poolgate_requests_total{endpoint=\"validate\",result=\"denied\"";
+    site.replicas.iter().map(|server| server.metric(series)).sum()
+}
+
+#[test]
+fn of_two_hundred_claims_at_once_exactly_the_ten_that_fit_are_stored_and_served() {
+    let site = limit(install(json!({})), 3, 14);
+    site.create(&sandbox_template("t", 1)).unwrap();
+    site.create(&warm_pool("warm", 4, "t")).unwrap();
+    reconcile(&site);
+    for round in 0..3 {
+        await_used(&site, 4);
+        let results = in_parallel(200, 0..200, |index| site.create(&claim(&format!("c{round}-{index}"), "warm")));
+        for refusal in results.iter().filter_map(|result| result.as_ref().err()) {
+            assert_eq!(refusal.code, 403, "{refusal:?}");
+            refusal.is(FULL, "0 of 1 replicas fit. SandboxQuota team-a, requests.cpu: 14 of 14 used").unwrap();
+        }
+        let stored = site.list(&claim("", ""));
+        assert_eq!(stored.len(), 10);
+
+        // With the quota full, four adopt, six start cold, and the pool refills.
+        reconcile(&site);
+        assert_eq!(pods_of(&site, "agent").len(), 14);
+        await_used(&site, 14);
+        stored.iter().for_each(|claim| drop(site.delete(claim).unwrap()));
+        within(2 * PATIENCE, || is_used(&site, 4));
+    }
+}
+
+#[test]
+fn a_full_quota_blocks_no_rollout_and_a_forged_owner_gets_nothing() {
+    let site = start(8);
+    let _kubelet = Kubelet::start(&site.cluster);
+    let deployment = site.create(&replicated("Deployment", "web", 5, 1)).unwrap();
+    site.create(&replicated("StatefulSet", "db", 3, 1)).unwrap();
+    let before = denials(&site);
+    for target in ["deployment/web", "statefulset/db"] {
+        site.kubectl(&format!("rollout status {target} -n {TEAM} --timeout=60s")).ok();
+        site.kubectl(&format!("set image {target} main=registry.example/b:2 -n {TEAM}")).ok();
+        site.kubectl(&format!("rollout status {target} -n {TEAM} --timeout=60s")).ok();
+    }
+    assert_eq!(denials(&site), before);
+    await_used(&site, 8);
+
+    site.scale(&deployment, 6).unwrap_err().is(FULL, "5 of 6 replicas fit").unwrap();
+    let gone = with(deployment.clone(), json!({"metadata": {"name": "gone"}}));
+    for owner in [&deployment, &gone] {
+        let metadata = json!({"metadata": {"ownerReferences": owned_by(owner)}});
+        for child in [replicated("ReplicaSet", "forged", 1, 1), sandbox("forged", 1)] {
+            site.create(&with(child, metadata.clone())).unwrap_err().is(FULL, "0 of 1 replicas fit").unwrap();
+        }
+    }
+}
+
+#[test]
+fn what_is_suspended_expired_or_finished_gives_its_room_back() {
+    let site = start(4);
+    let mode = |mode: &str| json!({"spec": {"operatingMode": mode}});
+    let paused = site.create(&sandbox("paused", 3)).unwrap();
+    reconcile(&site);
+    site.patch(&paused, "", mode("Suspended")).unwrap();
+    reconcile(&site);
+    await_used(&site, 0);
+
+    let soon = Timestamp::now() + SignedDuration::from_secs(6);
+    site.create(&with(sandbox("brief", 2), json!({"spec": {"shutdownTime": soon}}))).unwrap();
+    site.patch(&paused, "", mode("Running")).unwrap_err().is(FULL, "0 of 1 replicas fit").unwrap();
+    await_used(&site, 0);
+
+    let job =
+        with(workload("batch/v1", "Job", "batch", job_spec(costing("batch", 1))), json!({"spec": {"parallelism": 5}}));
+    site.create(&job).unwrap_err().is(FULL, "4 of 5 replicas fit").unwrap();
+    site.create(&with(job.clone(), json!({"spec": {"completions": 3}}))).unwrap();
+    for (suspend, cpus) in [(true, 0), (false, 3)] {
+        site.patch(&job, "", json!({"spec": {"suspend": suspend}})).unwrap();
+        eventually(|| equal(pods_of(&site, "batch").len() as u64, cpus));
+        await_used(&site, cpus);
+    }
+    for pod in pods_of(&site, "batch") {
+        site.patch(&object("v1", "Pod", TEAM, name(&pod)), "/status", json!({"status": {"phase": "Succeeded"}}))
+            .unwrap();
+    }
+    await_used(&site, 0);
+    site.patch(&paused, "", mode("Running")).unwrap();
+}
+
+#[test]
+fn a_cron_job_counts_by_its_jobs_and_a_daemon_set_by_its_pods() {
+    let site = start(4);
+    let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job_spec(costing("nightly", 2))}});
+    site.create(&workload("batch/v1", "CronJob", "nightly", spec)).unwrap();
+    for name in ["a", "b"] {
+        site.create(&node(name, json!({"cpu": 8, "pods": 110}))).unwrap();
+    }
+    let tolerant = with(costing("agent", 1), json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
+    site.create(&app("DaemonSet", "agent", tolerant)).unwrap();
+    await_used(&site, 2);
+
+    let run = |name| site.kubectl(&format!("create job {name} --from=cronjob/nightly -n {TEAM}"));
+    run("first").ok();
+    holds(run("second").failed(1), "0 of 1 replicas fit").unwrap();
+    await_used(&site, 4);
+}
+
+#[test]
+fn a_template_reprices_its_pools_all_or_nothing_also_in_a_race() {
+    let site = limit(install(json!({"extraArgs": ["--lease-duration=4s", "--reservation-ttl=5s"]})), 3, 10);
+    let pools = ["a", "b"].map(|name| site.create(&warm_pool(name, 2, "t")).unwrap());
+    let late = site.create(&sandbox_template("t", 3)).unwrap_err();
+    late.is(FULL, "3 of 4 replicas fit, of the pools and claims that use this template").unwrap();
+    let template = site.create(&sandbox_template("t", 1)).unwrap();
+
+    // Each of the three fits alone, and the edit fits with neither of the others.
+    let mut edits = 0;
+    for round in 0..12 {
+        await_used(&site, 4);
+        let mut order = [0, 1, 2];
+        order.rotate_left(round % 3);
+        let results = in_parallel(3, order, |change| match change {
+            0 => site.patch(&template, "", sandbox_template("t", 2)),
+            1 => site.scale(&pools[0], 4),
+            _ => site.create(&warm_pool("c", 2, "t")).and_then(|_| site.create(&claim("c", "b"))),
+        });
+        let mut refusals = results.iter().filter_map(|result| result.as_ref().err());
+        refusals.try_for_each(|refusal| refusal.is(FULL, "replicas fit")).unwrap();
+        let is_edited = results[order.iter().position(|change| *change == 0).unwrap()].is_ok();
+        let replicas: u64 = site.list(&pools[0]).iter().map(|pool| pool["spec"]["replicas"].as_u64().unwrap()).sum();
+        let cpus = (replicas + site.list(&claim("", "")).len() as u64) * if is_edited { 2 } else { 1 };
+        assert!(cpus <= 10, "{cpus} CPUs in round {round}");
+        await_used(&site, cpus);
+        edits += u32::from(is_edited);
+
+        site.patch(&template, "", sandbox_template("t", 1)).unwrap();
+        site.scale(&pools[0], 2).unwrap();
+        [claim("c", ""), warm_pool("c", 0, "")].iter().for_each(|object| drop(site.delete(object)));
+    }
+    assert!(edits > 0);
+    assert_eq!(site.get(&pools[1]).unwrap()["metadata"]["resourceVersion"], pools[1]["metadata"]["resourceVersion"]);
+}
+
+#[test]
+fn every_kind_with_a_count_is_probed_and_fitted_and_its_manifest_applies_again() {
+    let site = start(6);
+    site.create(&sandbox_template("t", 2)).unwrap();
+    let job = workload("batch/v1", "Job", "w", with(job_spec(costing("w", 2)), json!({"parallelism": 50})));
+    let mut workloads = vec![pool(TEAM, "w", 50, cpu("2")), warm_pool("w", 50, "t"), job];
+    workloads.extend(
+        ["Deployment", "ReplicaSet", "StatefulSet", "CloneSet", "Rollout"].map(|kind| replicated(kind, "w", 50, 2)),
+    );
+    for workload in workloads {
+        let kind = text(&workload["kind"]);
+        let count = if kind == "Job" { "parallelism" } else { "replicas" };
+        let file =
+            site.file(with(workload.clone(), json!({"metadata": {"annotations": {"poolgate.dev/fit": "true"}}})));
+        let probe =
+            ["probe", &site.file(&workload), "--config", &site.path("config.yaml"), "--kubeconfig", &site.kubeconfig()];
+        holds(poolgate(&probe).out, "3 of 50 replicas fit").unwrap();
+
+        let apply = || {
+            site.kubectl(&format!("apply -f {file}")).ok();
+            let live = site.get(&workload).unwrap();
+            (live["spec"][count].clone(), live["metadata"]["generation"].clone())
+        };
+        assert_eq!([apply(), apply()], [(json!(3), json!(1)), (json!(3), json!(1))], "{kind}");
+        holds(poolgate(&probe).out, "3 of 50 replicas fit").unwrap();
+        if kind != "Job" {
+            // As an autoscaler does it.
+            site.scale(&workload, 1).unwrap();
+            await_used(&site, 2);
+            assert_eq!(site.scale(&workload, 9).unwrap()["spec"]["replicas"], 3, "{kind}");
+            assert_eq!(site.scale(&workload, 9).unwrap()["spec"]["replicas"], 3, "{kind}");
+        }
+        site.kubectl(&format!("delete -f {file}")).ok();
+        await_used(&site, 0);
+    }
+}
+
+#[test]
+fn a_quota_says_when_it_is_no_hard_limit() {
+    let site = start(4);
+    let await_ready = |reason: &str, part: &str| {
+        eventually(|| {
+            let ready = site.get(&quota()).unwrap()["status"]["conditions"][0].take();
+            equal(text(&ready["reason"]), reason).and(holds(text(&ready["message"]), part))
+        });
+        let is_flagged = site.kubectl("get sandboxquotas").ok().contains("not a hard limit");
+        assert_eq!(is_flagged, reason != "Enforced");
+    };
+    await_ready("Enforced", "");
+
+    site.namespace("lax", json!({"team": "a"}));
+    await_ready(
+        "OutOfScope",
+        "kubernetes is counted but not refused in namespaces without poolgate.dev/enforce=true: lax",
+    );
+    site.create(&with(replicated("Deployment", "free", 9, 1), json!({"metadata": {"namespace": "lax"}}))).unwrap();
+    await_used(&site, 9);
+
+    site.patch(&quota(), "", json!({"spec": {"workloads": ["scitix", "kubernets"]}})).unwrap();
+    await_ready("UnknownWorkload", "\"kubernets\"");
+
+    // It then has no field that a replica of the first release would drop.
+    site.patch(&quota(), "", json!({"spec": {"workloads": null}})).unwrap();
+    eventually(|| {
+        let status = site.get(&quota()).unwrap()["status"].take();
+        let fields: Vec<_> = status.as_object().unwrap().keys().collect();
+        equal(fields, ["countedVersion", "observedGeneration", "summary", "used"])
+    });
+    await_used(&site, 0);
+}
