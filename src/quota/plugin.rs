@@ -10,6 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
+    assessment,
     assessment::Assessment,
     book::Book,
     claim::{Charge, Claim, ItemChange, Ledger},
@@ -171,7 +172,7 @@ async fn assess(
         }
         let planned = cx.call.planned.as_ref().and_then(|planned| planned.get(stored.name()));
         let planned = planned.cloned().unwrap_or_default();
-        let assessment = Assessment::of(&book, claim, &inventory.read(), &planned, Timestamp::now());
+        let assessment = assessment::assess(&book, claim, &inventory.read(), &planned, Timestamp::now());
         if assessment.shortage.is_none() || cx.call.attempt == Attempt::Again {
             return Ok(Some((book, assessment)));
         }

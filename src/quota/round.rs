@@ -6,7 +6,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use tokio::time::Instant;
 
 use super::{
-    assessment::{Assessment, Doubt},
+    assessment::{Doubt, assess},
     book::Book,
     claim::Claim,
     invalid::InvalidQuota,
@@ -61,7 +61,7 @@ impl Round {
         let mut due = Vec::new();
         let mut shortages = Vec::new();
         for (index, book) in self.books.iter().enumerate().filter(|(_, book)| !book.holds(id)) {
-            let assessment = Assessment::of(book, claim, items, &ResourceList::default(), self.now);
+            let assessment = assess(book, claim, items, &ResourceList::default(), self.now);
             let must_wait = match assessment.doubt {
                 Some(Doubt::Behind) => true,
                 Some(Doubt::MayBePaidFor) => is_patient,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Assessment, Doubt, cap, is_passed};
+use super::outcome::{Assessment, Doubt, cap, is_passed};
 use crate::{
     framework::{Cap, Headroom},
     objects::Role,

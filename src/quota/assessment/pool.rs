@@ -1,6 +1,6 @@
 //! A SandboxPool owns no workload and refers to none, so its two versions say all.
 
-use super::{Assessment, cap, is_passed};
+use super::outcome::{Assessment, cap, is_passed};
 use crate::{
     framework::Headroom,
     quota::{claim::Claim, resource::SandboxQuota},
