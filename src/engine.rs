@@ -8,6 +8,7 @@ mod decode;
 mod defaulting;
 mod dispatch;
 mod doubt;
+mod effort;
 mod entry;
 mod fit;
 mod inherited;
@@ -31,6 +32,7 @@ mod search;
 mod workload;
 
 pub(crate) use chain::Chain;
+pub(crate) use effort::Effort;
 pub(crate) use entry::Entry;
 pub(crate) use fit::FIT_ANNOTATION;
 pub use manager::{Manager, StartError};

@@ -10,32 +10,49 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     runtime::{Handle, RuntimeFlavor},
-    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
+    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
 };
 
 /// A number of turns, of which one namespace gets at most half.
 pub(crate) struct Turns {
-    all: Semaphore,
+    all: Arc<Semaphore>,
     share: usize,
     shares: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
 /// Ends when it is dropped.
-pub(crate) struct Turn<'a> {
+pub(crate) struct Turn {
     _share: OwnedSemaphorePermit,
-    _turn: SemaphorePermit<'a>,
+    _turn: OwnedSemaphorePermit,
+}
+
+/// The turn of work that may turn out to be costly.
+struct LateTurn {
+    turns: Arc<Turns>,
+    namespace: String,
+    taken: OnceCell<Option<Turn>>,
+}
+
+tokio::task_local! {
+    static LATE_TURN: Arc<LateTurn>;
 }
 
 impl Turns {
     pub fn new(count: usize) -> Self {
-        Self { all: Semaphore::new(count), share: (count / 2).max(1), shares: Mutex::default() }
+        Self { all: Arc::new(Semaphore::new(count)), share: (count / 2).max(1), shares: Mutex::default() }
     }
 
     /// The share comes first, so that a namespace's backlog waits in a queue of its own. `weight` is
     /// how many of the turns to take.
-    pub async fn take(&self, namespace: &str, weight: u32) -> Option<Turn<'_>> {
+    pub async fn take(&self, namespace: &str, weight: u32) -> Option<Turn> {
         let share = self.share_of(namespace).acquire_owned().await.ok()?;
-        Some(Turn { _share: share, _turn: self.all.acquire_many(weight).await.ok()? })
+        Some(Turn { _share: share, _turn: self.all.clone().acquire_many_owned(weight).await.ok()? })
+    }
+
+    /// Runs `work`, which gets a turn only if it calls [`take_late`].
+    pub async fn offer<T>(self: &Arc<Self>, namespace: &str, work: impl Future<Output = T>) -> T {
+        let late = LateTurn { turns: self.clone(), namespace: namespace.to_owned(), taken: OnceCell::new() };
+        LATE_TURN.scope(Arc::new(late), work).await
     }
 
     fn share_of(&self, namespace: &str) -> Arc<Semaphore> {
@@ -46,6 +63,13 @@ impl Turns {
             shares.insert(namespace.to_owned(), Arc::downgrade(&share));
             share
         })
+    }
+}
+
+/// Waits for the turn that this task's work was offered, if any, and keeps it until that work ends.
+pub(crate) async fn take_late() {
+    if let Ok(late) = LATE_TURN.try_with(Arc::clone) {
+        late.taken.get_or_init(|| late.turns.take(&late.namespace, 1)).await;
     }
 }
 
@@ -79,5 +103,21 @@ mod tests {
         assert!(turns.take("calm", 1).now_or_never().is_some());
         drop(first);
         assert!(backlog.now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn work_that_is_offered_a_turn_waits_only_if_it_takes_it() {
+        let turns = Arc::new(Turns::new(2));
+        let first = turns.take("team", 1).await;
+        assert!(turns.offer("team", async {}).now_or_never().is_some());
+        let twice = async {
+            take_late().await;
+            take_late().await;
+        };
+        let mut costly = Box::pin(turns.offer("team", twice));
+        assert!(costly.as_mut().now_or_never().is_none());
+        drop(first);
+        assert!(costly.now_or_never().is_some());
+        assert!(turns.take("team", 1).now_or_never().is_some());
     }
 }

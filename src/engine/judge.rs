@@ -15,10 +15,8 @@ use super::{
 use crate::{
     crds::policy::Mode,
     framework::{Attempt, Call, ENGINE, Hook, Phase, Purpose},
-    json::{Edit, JsonBuf, Object},
-    objects::limits,
+    json::{Edit, Object},
     review::{Operation, Parsed, Reason, Request, Response, Review},
-    workloads::Workload,
 };
 
 pub(super) async fn judge(
@@ -48,30 +46,6 @@ pub(super) async fn judge(
         verdict => verdict,
     };
     (respond(verdict, &mut report), report)
-}
-
-/// Whether the review may take milliseconds.
-pub(super) fn is_costly(chain: &Chain, review: &Review<'_, Parsed>) -> bool {
-    let Ok(request) = &review.request else { return false };
-    let mut objects = [&request.object, &request.old_object].into_iter().flatten().flatten();
-    match dispatch(&chain.workloads, review, request) {
-        Some(Target::Pod) => objects.any(|pod| limits::is_costly(pod, pod.view())),
-        Some(Target::Pool(workload)) => objects.any(|pool| workload.is_costly(pool)) || reads_others(workload, request),
-        Some(Target::Scale(workload)) => scale::is_costly(chain, workload, request),
-        None => false,
-    }
-}
-
-/// What it refers to may be of any size.
-fn reads_others(workload: &Workload, request: &Request<'_, Parsed>) -> bool {
-    if !workload.controller.has_references() {
-        return false;
-    }
-    let pool = |object: &JsonBuf| workload.pool(Object::of(object.clone()));
-    match (&request.object, &request.old_object) {
-        (Some(Ok(new)), Some(Ok(old))) => !workload.is_routine(&pool(new), &pool(old)),
-        (new, _) => new.is_some(),
-    }
 }
 
 fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -> Call {

@@ -6,8 +6,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    chain::Chain, decode, entry::Entry, judge, pool_hooks::PoolHooks, price, price::Price, probe, probe::Probe,
-    report::Report, workload,
+    chain::Chain, decode, effort, effort::Effort, entry::Entry, judge, pool_hooks::PoolHooks, price, price::Price,
+    probe, probe::Probe, report::Report, workload,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
@@ -114,9 +114,8 @@ impl Manager {
         judge::judge(&self.chain, purpose, phase, review, deadline).await
     }
 
-    /// Whether the review may take milliseconds.
-    pub(crate) fn is_costly(&self, review: &Review<'_, Parsed>) -> bool {
-        judge::is_costly(&self.chain, review)
+    pub(crate) fn effort(&self, review: &Review<'_, Parsed>) -> Effort {
+        effort::effort(&self.chain, review)
     }
 
     /// How many replicas of `pool` fit in the place of `old`.

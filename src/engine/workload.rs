@@ -5,7 +5,8 @@ use crate::{
     crds::policy::Mode,
     framework::{Call, Phase, Purpose},
     json::Edit,
-    objects::Pool,
+    objects::{Pool, limits},
+    turns,
     workloads::Reader,
 };
 
@@ -100,6 +101,9 @@ pub(super) async fn resolve(chain: &Chain, call: &Call, pool: &Pool) -> Result<(
     }
     match workload.controller.resolve(Reader { handle: &chain.handle, namespace: &call.namespace }, pool).await {
         Ok(resolved) => {
+            if limits::has_many_parts(resolved.template_view()) {
+                turns::take_late().await;
+            }
             decode::check_stored(workload, &resolved)?;
             Ok((resolved, None))
         }

@@ -46,8 +46,17 @@ pub(crate) fn check(object: Json<'_>) -> Result<(), Excess> {
 /// Whether judging it is too much work for a thread that serves other requests.
 /// `pod` is the object itself, or its template.
 pub(crate) fn is_costly(object: &JsonBuf, pod: Json<'_>) -> bool {
+    object.parsed_values() + weight_of_parts(pod) > COSTLY
+}
+
+/// Whether a pod of few bytes is costly all the same.
+pub(crate) fn has_many_parts(pod: Json<'_>) -> bool {
+    weight_of_parts(pod) > COSTLY
+}
+
+fn weight_of_parts(pod: Json<'_>) -> usize {
     let spec = pod.get("spec");
-    object.parsed_values() + 50 * (container_count(spec) + affinity_count(spec)) > COSTLY
+    50 * (container_count(spec) + affinity_count(spec))
 }
 
 pub(crate) fn check_template(object: Json<'_>, template: &Path) -> Result<(), Excess> {

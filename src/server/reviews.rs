@@ -27,7 +27,7 @@ use super::{
     telemetry,
 };
 use crate::{
-    engine::{Manager, Report},
+    engine::{Effort, Manager, Report},
     framework::{DEFAULT_TIMEOUT, Phase, Purpose},
     json::clip,
     jsonnet::Admissions,
@@ -44,6 +44,10 @@ use crate::{
 const LARGE: usize = 256 << 10;
 /// How many large or costly reviews are judged at once. Each can take tens of MiB. A huge one is judged alone.
 const AT_ONCE: u32 = 2;
+/// How many small reviews read other objects at once. Each may get 1.5 MiB, and then waits for a turn.
+const READERS: usize = 64;
+/// The hooks end by the deadline, so a review that is this late is still waiting for a turn.
+const OVERDUE: Duration = Duration::from_millis(100);
 
 const NOT_FOUND: (StatusCode, &str) = (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate\n");
 
@@ -52,7 +56,8 @@ pub(crate) struct Reviews {
     manager: watch::Receiver<Arc<Manager>>,
     admissions: Arc<Admissions>,
     budget: Budget,
-    turns: Turns,
+    turns: Arc<Turns>,
+    readers: Turns,
     leaving: CancellationToken,
 }
 
@@ -100,7 +105,8 @@ impl Reviews {
         admissions: Arc<Admissions>,
         leaving: CancellationToken,
     ) -> Self {
-        Self { manager, admissions, budget: Budget::default(), turns: Turns::new(AT_ONCE as usize), leaving }
+        let turns = Arc::new(Turns::new(AT_ONCE as usize));
+        Self { manager, admissions, budget: Budget::default(), turns, readers: Turns::new(READERS), leaving }
     }
 
     pub fn router(self) -> Router {
@@ -144,8 +150,12 @@ impl Reviews {
                 if body.len() <= LARGE {
                     let text = manifest::decode(body)?;
                     let review = Review::parse_whole(&text)?;
-                    if !manager.is_costly(&review) {
-                        return Ok(run_hooks(&manager, *phase, &review, deadline).await);
+                    match manager.effort(&review) {
+                        Effort::Small => return Ok(run_hooks(&manager, *phase, &review, deadline).await),
+                        Effort::Unknown => {
+                            return Box::pin(self.run_hooks_as_reader(&manager, *phase, &review, deadline)).await;
+                        }
+                        Effort::Costly => {}
                     }
                     // With no wait for a turn, it need not be parsed again.
                     if let Some(_turn) = self.turns.take(namespace_of(&review), 1).now_or_never() {
@@ -160,6 +170,20 @@ impl Reviews {
                 if body.len() <= LARGE { answer.await } else { turns::blocking_future(answer).await }
             }
         }
+    }
+
+    /// Claims come in bursts and mostly wait for the API server, so one takes a turn only if what it reads is large.
+    async fn run_hooks_as_reader(
+        &self,
+        manager: &Manager,
+        phase: Phase,
+        review: &Review<'_, Parsed>,
+        deadline: Instant,
+    ) -> Result<Vec<u8>, Rejection> {
+        let namespace = namespace_of(review);
+        let _reader = timeout_at(deadline, self.readers.take(namespace, 1)).await.map_err(|_| Rejection::Busy)?;
+        let answer = self.turns.offer(namespace, run_hooks(manager, phase, review, deadline));
+        timeout_at(deadline + OVERDUE, turns::blocking_future(answer)).await.map_err(|_| Rejection::Busy)
     }
 
     /// While it waits, a review holds only its body, which is within the budget.

@@ -10,7 +10,11 @@ use crate::{
     json::{Object, Path, quote},
     metrics::METRICS,
     objects::{Kind, Stored},
+    turns,
 };
+
+/// A review that reads more than this is a costly one.
+const SMALL: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
@@ -49,11 +53,17 @@ impl Reader<'_> {
     }
 
     pub(super) async fn get(self, kind: Kind, name: &str) -> Result<Option<Arc<Stored>>, Error> {
-        self.handle.stored(kind, self.namespace, name).await.inspect_err(|error| Self::report(kind, error))
+        let found =
+            self.handle.stored(kind, self.namespace, name).await.inspect_err(|error| Self::report(kind, error))?;
+        if found.as_ref().is_some_and(|stored| stored.text().len() > SMALL) {
+            turns::take_late().await;
+        }
+        Ok(found)
     }
 
     /// `labels` may be ignored, so check what comes back.
     pub(super) async fn list(self, kind: Kind, labels: &str) -> Result<Vec<Arc<Stored>>, Error> {
+        turns::take_late().await;
         let namespace = Some(self.namespace).filter(|namespace| !namespace.is_empty());
         self.handle.select(kind, namespace, labels).await.inspect_err(|error| Self::report(kind, error))
     }
