@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
 mod cluster;
+mod crds;
 pub mod hostile;
 mod http;
 mod install;
@@ -22,6 +23,7 @@ use std::{
 };
 
 pub use cluster::{Cluster, Refusal, collection, tool, url};
+pub use crds::{crd, install_crds};
 pub use http::{Http, Reply};
 pub use install::{HOME, Install};
 pub use kubelet::Kubelet;
@@ -44,9 +46,20 @@ pub fn puppet() -> &'static Path {
     &BUILT
 }
 
-/// Without the variables that cargo gives a test, which would make it build ring and all above it again.
+/// The binary of the first release, built from the repository's history.
+pub fn first_release() -> &'static Path {
+    static BUILT: LazyLock<PathBuf> =
+        LazyLock::new(|| Ran::of(&mut builder(repo("scripts/first-release"))).ok().trim().into());
+    &BUILT
+}
+
 pub fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
+    builder(env!("CARGO").into())
+}
+
+/// Without the variables that cargo gives a test, which would make it build ring and all above it again.
+fn builder(program: PathBuf) -> Command {
+    let mut cargo = Command::new(program);
     for (name, _) in std::env::vars() {
         if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
             cargo.env_remove(name);
