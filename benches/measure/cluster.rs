@@ -72,45 +72,6 @@ pub fn latency() {
     );
 }
 
-pub fn ledger() {
-    let site = Install::helm(Cluster::start(&[]), json!({"extraArgs": []})).with_replicas(3);
-    let rate = |round: &str| {
-        let started = Instant::now();
-        in_parallel(64, 0..2000, |index| {
-            site.create(&pool("default", &format!("{round}-{index}"), 1, cpu("1"))).map(drop).unwrap()
-        });
-        2000.0 / started.elapsed().as_secs_f64()
-    };
-    let free = rate("free");
-    let quota = site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 5000}}))).unwrap();
-    let is_counted = |used: &str| equal(text(&site.get(&quota).unwrap()["status"]["used"]["replicas"]), used);
-    eventually(|| is_counted("2000"));
-    let reserved = rate("reserved");
-    eventually(|| is_counted("4000"));
-    println!(
-        "pools stored a second over three replicas: {reserved:.0} under one quota, {free:.0} under none ({:.2} times)",
-        reserved / free
-    );
-
-    // Above, the API server's own work on each pool takes most of the machine. Here it has only the ledger's.
-    let http = Http::unverified();
-    let started = Instant::now();
-    in_parallel(500, 0..1000, |index| {
-        let review = creation(&with(
-            pool("default", &format!("direct-{index}"), 1, cpu("1")),
-            json!({"metadata": {"uid": format!("u{index}")}}),
-        ));
-        let url = format!("https://{}/validate", site.replicas[index % 3].address());
-        assert_eq!(
-            http.send("POST", &url, &[], review.to_string().as_bytes()).unwrap().json()["response"]["allowed"],
-            true
-        );
-    });
-    let rate = 1000.0 / started.elapsed().as_secs_f64();
-    assert_eq!(items(&site.get(&quota).unwrap()["status"]["reservations"]).len(), 1000);
-    println!("reservations a second in one quota, from 500 clients that call the replicas directly: {rate:.0}");
-}
-
 pub fn pool_growth() {
     let site = Install::start(json!({"controllers": {"pools": {"enabled": true}}}));
     let subject = site.create(&managed(pool("default", "p", 0, json!({})), json!({}))).unwrap();

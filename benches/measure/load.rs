@@ -54,14 +54,8 @@ impl<'a> Target<'a> {
             .take()
     }
 
-    /// In seconds, with that of the workers that have ended. Linux counts in hundredths.
     fn cpu(&self) -> f64 {
-        (self.pids)()
-            .into_iter()
-            .filter_map(stat)
-            .map(|fields| fields[11..15].iter().map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>())
-            .sum::<f64>()
-            / 100.0
+        cpu_seconds((self.pids)())
     }
 
     /// Microseconds of the server's CPU for each review, and reviews a second.
@@ -104,6 +98,12 @@ impl<'a> Target<'a> {
         let mut times: Vec<_> = (0..3 * per_second).map(send).skip(per_second as usize / 10).collect();
         (quantile(&mut times, 0.5), quantile(&mut times, 0.99))
     }
+}
+
+/// With that of the workers that have ended. Linux counts in hundredths.
+pub fn cpu_seconds(pids: impl IntoIterator<Item = u32>) -> f64 {
+    let ticks = |fields: Vec<String>| fields[11..15].iter().map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>();
+    pids.into_iter().filter_map(stat).map(ticks).sum::<f64>() / 100.0
 }
 
 /// The median cost and rate of each target. They take turns, so that noise falls on all alike.

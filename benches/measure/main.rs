@@ -5,20 +5,22 @@ mod cluster;
 mod document;
 mod load;
 mod opa;
+mod quota;
 mod sample;
 mod scaling;
 mod stress;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("opa", opa::compare),
     ("document", document::weigh),
     ("scaling", scaling::tenfold),
     ("abuse", stress::abuse),
     ("soak", stress::soak),
     ("latency", cluster::latency),
-    ("ledger", cluster::ledger),
+    ("ledger", quota::ledger),
+    ("claims", quota::claims),
     ("pool", cluster::pool_growth),
     ("memory", cluster::memory),
 ];
