@@ -57,9 +57,9 @@ fn compare(site: &Install, stored: &mut usize, count: usize, measure: impl Fn(us
         site.create(&quota()).unwrap();
         await_used(site, *stored);
         // This one waits until a replica has listed the quota's kinds.
-        for server in &site.replicas {
+        for replica in 0..site.replicas.len() {
             let review = with(creation(&claim("canary")), json!({"request": {"dryRun": true}}));
-            assert_eq!(server.review("/validate", &review)["allowed"], true);
+            assert_eq!(site.validate(replica, &review)["allowed"], true);
         }
         limited.push(measure(*stored));
         *stored += count;

@@ -5,7 +5,7 @@ use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{BINARY, Cluster, Relay, Server, equal, eventually, holds, object, pool, with};
+use super::{BINARY, Cluster, Http, Relay, Server, equal, eventually, holds, object, pool, with};
 
 pub const HOME: &str = "poolgate-system";
 
@@ -127,6 +127,12 @@ impl Install {
             let _ = self.dry_run(&pool("default", "canary", 0, json!({})));
             equal(calls() > before, true)
         });
+    }
+
+    /// Sends a review to one replica, past the API server.
+    pub fn validate(&self, replica: usize, review: &Value) -> Value {
+        let url = format!("https://{}/validate", self.replicas[replica].address());
+        Http::unverified().send("POST", &url, &[], review.to_string().as_bytes()).unwrap().json()["response"].take()
     }
 
     pub fn leader(&self) -> usize {

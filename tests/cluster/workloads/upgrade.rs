@@ -67,6 +67,6 @@ fn the_first_release_leaves_the_ledger_of_a_quota_with_workloads_alone() {
     site.create(&pool(TEAM, "p", 1, cpu("1"))).unwrap_err().is("InternalError", "team-a").unwrap();
 
     let large = replicated("Deployment", "web", 50, 1);
-    assert_eq!(site.replicas[0].review("/validate", &creation(&large))["allowed"], true);
+    assert_eq!(site.validate(0, &creation(&large))["allowed"], true);
     throughout(2, || equal(&site.get(&quota).unwrap()["status"], &edited["status"]));
 }
