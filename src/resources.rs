@@ -4,7 +4,7 @@ mod cost;
 mod list;
 mod quantity;
 
-pub(crate) use cost::{PodCost, PodResources};
+pub(crate) use cost::{ContainerStatus, PodCost, PodResources};
 pub(crate) use list::ResourceList;
 pub(crate) use quantity::Quantity;
 

@@ -10,7 +10,7 @@ use super::{
     pool::Pool,
     stored::Stored,
 };
-use crate::resources::{PodCost, PodResources};
+use crate::resources::{ContainerStatus, PodCost, PodResources};
 
 /// What the cache keeps of a pod that has not finished.
 #[derive(Debug, PartialEq, Eq)]
@@ -87,11 +87,26 @@ impl PodSummary {
             deletion_timestamp: Option<IgnoredAny>,
         }
         #[derive(Default, Deserialize)]
-        #[serde(default)]
+        #[serde(default, rename_all = "camelCase")]
         struct Status {
             phase: String,
+            conditions: Option<Vec<Condition>>,
+            container_statuses: Option<Vec<ContainerStatus>>,
+            init_container_statuses: Option<Vec<ContainerStatus>>,
         }
-        let Fields { metadata, spec, status } = pod.parse()?;
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Condition {
+            r#type: String,
+            reason: Option<String>,
+        }
+        let Fields { metadata, mut spec, status } = pod.parse()?;
+        let mut conditions = status.conditions.iter().flatten();
+        let is_infeasible =
+            conditions.any(|own| own.r#type == "PodResizePending" && own.reason.as_deref() == Some("Infeasible"));
+        let statuses: Vec<_> =
+            status.container_statuses.into_iter().chain(status.init_container_statuses).flatten().collect();
+        spec.raise_to_status(&statuses, is_infeasible);
         let label = |key| pod.labels().get(key).map(|value| value.as_str().into());
         Ok((status.phase != "Succeeded" && status.phase != "Failed").then(|| Self {
             name: pod.name().into(),

@@ -1,6 +1,6 @@
 //! What a pod costs, by the rules that ResourceQuota and the scheduler share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 
@@ -21,8 +21,17 @@ pub(crate) struct PodResources {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    name: String,
     resources: Option<PodCost>,
     restart_policy: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ContainerStatus {
+    name: String,
+    resources: Option<PodCost>,
+    allocated_resources: ResourceList,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -41,6 +50,7 @@ impl PodResources {
             Some(PodCost { requests, limits })
         };
         let container = |json: Json<'_>| Container {
+            name: String::new(),
             resources: resources(json),
             restart_policy: json.get("restartPolicy").as_str().map(String::from),
         };
@@ -53,16 +63,37 @@ impl PodResources {
         }
     }
 
-    pub fn cost(&self) -> PodCost {
+    /// While a container is being resized, it holds the larger of what it has and what it asks for.
+    pub fn raise_to_status(&mut self, statuses: &[ContainerStatus], is_infeasible: bool) {
+        let containers = self.containers.iter_mut().chain(&mut self.init_containers).flatten();
+        let statuses: HashMap<_, _> = statuses.iter().map(|status| (status.name.as_str(), status)).collect();
+        for container in containers {
+            let Some(status) = statuses.get(container.name.as_str()) else { continue };
+            let Some(actual) = &status.resources else { continue };
+            let resources = container.resources.get_or_insert_default();
+            // The kubelet will never grant it.
+            if is_infeasible {
+                *resources = PodCost::default();
+            }
+            resources.raise_to(actual);
+            resources.requests.raise_to(&status.allocated_resources);
+        }
+    }
+
+    /// What the containers come to, without pod-level resources and overhead.
+    pub fn of_containers(&self) -> PodCost {
         let requested = |own: &PodCost| {
             let mut requests = own.requests.clone();
             requests.fill(&own.limits);
             requests
         };
-        let mut requests = self.total(requested);
-        let mut limits = self.total(|own| own.limits.clone());
+        PodCost { requests: self.total(requested), limits: self.total(|own| own.limits.clone()) }
+    }
 
+    pub fn cost(&self) -> PodCost {
+        let PodCost { mut requests, mut limits } = self.of_containers();
         if let Some(pod) = &self.resources {
+            let own = requests.clone();
             // A cluster that lacks pod-level resources drops them, so they must never lower a request.
             for (name, limit) in pod_level(&pod.limits).iter() {
                 limits.set(name, limit);
@@ -71,9 +102,12 @@ impl PodResources {
                     requests.set(name, limit);
                 }
             }
-            let own = self.total(requested);
             for (name, request) in pod_level(&pod.requests).iter() {
                 requests.set(name, request.max(own.amount(name)));
+                // From Kubernetes 1.37, the pod gets a limit of at least its request.
+                if let Some(limit) = limits.get(name) {
+                    limits.set(name, limit.max(request));
+                }
             }
         }
 
@@ -91,7 +125,7 @@ impl PodResources {
     /// started before it.
     fn total(&self, pick: impl Fn(&PodCost) -> ResourceList) -> ResourceList {
         let amounts =
-            |container: &Container| container.resources.as_ref().map(|own| rounded(&pick(own))).unwrap_or_default();
+            |container: &Container| container.resources.as_ref().map(|own| pick(own).ceil_milli()).unwrap_or_default();
         let mut running = BTreeMap::<String, Quantity>::new();
         let mut peak = BTreeMap::<String, Quantity>::new();
         let init =
@@ -113,20 +147,24 @@ impl PodResources {
 
 /// Kubernetes takes no other resource at the level of the pod.
 fn pod_level(list: &ResourceList) -> ResourceList {
-    rounded(list)
+    list.clone()
+        .ceil_milli()
         .iter()
         .filter(|(name, _)| matches!(*name, "cpu" | "memory") || name.starts_with("hugepages-"))
         .collect()
-}
-
-fn rounded(list: &ResourceList) -> ResourceList {
-    list.iter().map(|(name, amount)| (name, amount.ceil_milli())).collect()
 }
 
 impl PodCost {
     pub fn add(&mut self, other: &Self) {
         self.requests.add(&other.requests);
         self.limits.add(&other.limits);
+    }
+
+    /// What it has more of than `other`.
+    pub fn above(mut self, other: &Self) -> Self {
+        self.requests.subtract(&other.requests);
+        self.limits.subtract(&other.limits);
+        Self { requests: self.requests.nonzero(), limits: self.limits.nonzero() }
     }
 
     pub fn raise_to(&mut self, other: &Self) {

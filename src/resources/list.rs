@@ -64,6 +64,12 @@ impl ResourceList {
         self.0.iter_mut().for_each(|(name, amount)| *amount = other.amount(name).min(*amount));
     }
 
+    /// As the API server stores a pod's resources.
+    pub fn ceil_milli(mut self) -> Self {
+        self.0.iter_mut().for_each(|(_, amount)| *amount = amount.ceil_milli());
+        self
+    }
+
     /// Without the amounts that are zero.
     pub fn nonzero(mut self) -> Self {
         self.0.retain(|(_, amount)| !amount.is_zero());

@@ -65,6 +65,11 @@ impl Quantity {
         if self.0 < 10_i128.pow(MAX_DIGITS as u32) { self } else { Self((self.0.min(MAX) + ONE - 1) / ONE * ONE) }
     }
 
+    /// Rounded up, for arithmetic that the API server does in floating point.
+    pub fn thousandths(self) -> f64 {
+        (self.ceil_milli().0 / MILLI) as f64
+    }
+
     /// Rounded up to thousandths, as the API server stores a pod's resources.
     pub fn ceil_milli(self) -> Self {
         Self(self.0.saturating_add(MILLI - 1) / MILLI * MILLI)
