@@ -29,9 +29,11 @@ mod respond;
 mod scale;
 mod scope;
 mod search;
+mod surcharge;
 mod workload;
 
 pub(crate) use chain::Chain;
+pub(crate) use dispatch::is_preflight;
 pub(crate) use effort::Effort;
 pub(crate) use entry::Entry;
 pub(crate) use fit::FIT_ANNOTATION;

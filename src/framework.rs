@@ -14,11 +14,11 @@ mod violation;
 
 pub(crate) use call::{Accounts, Attempt, Call, DEFAULT_TIMEOUT, Purpose};
 pub use context::Context;
-pub(crate) use context::Output;
+pub(crate) use context::{Output, Planned};
 pub(crate) use error::Cause;
 pub use error::{Error, ErrorKind};
-pub(crate) use handle::Backend;
 pub use handle::Handle;
+pub(crate) use handle::{Backend, DryRunReply, PREFLIGHT_MANAGER};
 pub(crate) use headroom::{Cap, Headroom};
 pub use hooks::{Hook, Hooks, Phase};
 pub use plugin::Plugin;

@@ -1,5 +1,6 @@
 //! Views of the Kubernetes objects that poolgate reads, and the rules for their fields.
 
+pub(crate) mod api_defaults;
 pub(crate) mod duration;
 pub(crate) mod image;
 mod kind;
@@ -22,7 +23,8 @@ pub(crate) mod typed;
 pub use kind::Kind;
 pub(crate) use kind::{API_VERSION, group_of, is_cluster_scoped};
 pub(crate) use labels::{
-    ENFORCE_LABEL, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, WARM_POOL_LABEL, excluded_namespaces, name_hash,
+    ENFORCE_LABEL, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, SURCHARGE_ANNOTATION, WARM_POOL_LABEL,
+    excluded_namespaces, name_hash,
 };
 pub(crate) use layout::{Count, Layout, Membership, SANDBOX_POOL, SCITIX};
 pub(crate) use name::{is_dns_label, is_dns_name, is_path_segment};

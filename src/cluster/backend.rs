@@ -1,16 +1,17 @@
-//! Live reads, for what a cache cannot answer.
+//! Live reads and dry runs, for what a cache cannot answer.
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use hyper::{Request, header};
 use kube::{Client, api::ListParams};
 
 use super::{
-    error::{describe, found},
+    error::{code, describe, found},
     requests::{api, list_pages},
 };
 use crate::{
-    framework::{Backend, Cause},
-    objects::{Kind, Stored},
+    framework::{Backend, Cause, DryRunReply, PREFLIGHT_MANAGER},
+    objects::{Kind, Stored, is_dns_label},
     store::{Cache, Update},
 };
 
@@ -37,6 +38,28 @@ impl Backend for Live {
             .await
             .map_err(|error| describe(&error).into())
     }
+
+    /// kube's own `create` drops the warnings.
+    async fn dry_run_pod(&self, namespace: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause> {
+        if !is_dns_label(namespace) {
+            return Err("no namespace can have this name".into());
+        }
+        let options = format!("dryRun=All&fieldValidation=Warn&fieldManager={PREFLIGHT_MANAGER}&timeout=9s");
+        let request = Request::post(format!("/api/v1/namespaces/{namespace}/pods?{options}"))
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(pod.into())?;
+        let (head, body) = self.client.send(request).await.map_err(|error| describe(&error))?.into_parts();
+        let body = body.collect_bytes().await.map_err(|error| describe(&error))?;
+        // The API server writes each as a quoted string with no control character, which is JSON too.
+        let warnings = head.headers.get_all(header::WARNING).into_iter();
+        let warnings =
+            warnings.filter_map(|line| serde_json::from_slice(line.as_bytes().strip_prefix(b"299 - ")?).ok());
+        Ok(DryRunReply {
+            code: head.status.as_u16(),
+            body: String::from_utf8(body.into())?,
+            warnings: warnings.collect(),
+        })
+    }
 }
 
 /// Fills `cache` once, for a command that does not stay to watch.
@@ -47,7 +70,11 @@ pub(crate) async fn load(client: &Client, cache: &Cache) -> Result<(), String> {
             page.into_iter().for_each(|object| cache.update(kind, Update::Put(object)));
             std::future::ready(Ok(()))
         });
-        pages.await.map_err(|error| format!("cannot list {}: {}", kind.plural, describe(&error)))?;
+        match pages.await {
+            // They give only a default, and few tenants may list them.
+            Err(error) if kind == Kind::PRIORITY_CLASS && code(&error) == Some(403) => {}
+            result => result.map_err(|error| format!("cannot list {}: {}", kind.plural, describe(&error)))?,
+        }
         cache.update(kind, Update::Listed);
     }
     Ok(())

@@ -19,7 +19,8 @@ use super::{
 use crate::{
     crds::policy::{FailurePolicy, Mode},
     framework::{
-        Attempt, Call, Cap, Context, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, Sizing, Violation,
+        Attempt, Call, Cap, Context, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Planned, Purpose, Sizing,
+        Violation,
     },
     json::{Path, Segment},
     objects::{ContainerKind, Pod, Pool},
@@ -51,6 +52,11 @@ impl Chain {
     /// Whether the plugin of this name is a hard limit.
     pub(super) fn is_limit(&self, plugin: &str) -> bool {
         self.entries.iter().any(|entry| entry.name == plugin && entry.hooks.is_limit())
+    }
+
+    /// Whether a workload's price is that of its pod as the API server would store it.
+    pub fn prices_by_dry_run(&self) -> bool {
+        self.entries.iter().any(|entry| entry.hooks.sets_price() && entry.mode == Mode::Enforce)
     }
 
     /// Runs a pod through the chain, and once more if a container was added or replaced, so that
@@ -167,6 +173,9 @@ impl Chain {
     /// One plugin's answer, less the faults that the old object had, with paths as the user wrote them.
     async fn run_plugin<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
         let mut answer = self.call_hook(entry, pass, subject).await;
+        let Output { advice, warnings, .. } = &mut answer.output;
+        pass.trace(advice, subject);
+        warnings.extend(advice.drain(..).map(|advice| format!("{}: {}", advice.path, advice.message)));
         let Err(error) = &mut answer.result else { return answer };
         if error.violations.is_empty() {
             if error.kind() == ErrorKind::InsufficientResources && !pass.needs_room() {
@@ -213,6 +222,11 @@ impl Chain {
             handle: &self.handle,
             phase: pass.phase,
             sizing: pass.sizing,
+            planned: pass
+                .planned
+                .zip(pass.pool)
+                .map(|(planned, pool)| Planned { pool, controller_labels: &planned.origin.labels }),
+            is_enforced: entry.mode_for(pass, subject) == Mode::Enforce,
             injected: &injected,
             output: Output::default(),
         };

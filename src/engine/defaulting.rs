@@ -1,11 +1,12 @@
-//! What the API server does to a pod around the mutating webhooks, as far as it changes the price.
+//! What the API server does to a pod around the mutating webhooks, as far as a price or a default depends on it.
 
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
     framework::{Error, Handle},
     json::{Json, JsonBuf, Path},
-    objects::{ContainerKind, Kind, Pod},
+    objects::{ContainerKind, Kind, Pod, api_defaults},
     resources::PodResources,
 };
 
@@ -14,8 +15,10 @@ use crate::{
 const LIMIT_RANGE_DEFAULTS: [(&str, &[&str]); 2] =
     [("limits", &["default", "max"]), ("requests", &["defaultRequest", "default", "max", "min"])];
 
-/// Requests from limits, and then the namespace's LimitRanges.
+/// The fields that always have a value, requests from limits, and then the namespace's LimitRanges.
 pub(super) fn before_webhooks(handle: &Handle, namespace: &str, pod: &mut Pod) {
+    api_defaults::fill(pod);
+    default_priority_class(handle, pod);
     let containers = pod.containers().filter(|container| container.kind() != ContainerKind::Ephemeral);
     let paths: Vec<_> = containers.map(|container| container.path().key("resources")).collect();
     for path in &paths {
@@ -46,13 +49,37 @@ pub(super) async fn after_webhooks(handle: &Handle, namespace: &str, pod: &mut P
         && let Some(class) = handle.get(Kind::RUNTIME_CLASS, "", name).await?
     {
         let scheduling = class.view().get("scheduling");
-        pod.set("spec.overhead", class.view().get("overhead").get("podFixed"));
+        // The API server refuses a pod that gives another one.
+        if pod.spec_view().get("overhead").is_empty() {
+            pod.set("spec.overhead", class.view().get("overhead").get("podFixed"));
+        }
         fill_all(pod, &"spec.nodeSelector".into(), scheduling.get("nodeSelector"));
         for toleration in scheduling.get("tolerations").items() {
             pod.push("spec.tolerations", toleration);
         }
     }
     Ok(())
+}
+
+/// Of several default classes, the lowest wins.
+fn default_priority_class(handle: &Handle, pod: &mut Pod) {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Class {
+        global_default: bool,
+        value: i64,
+    }
+    if !pod.spec_view().get("priorityClassName").text().is_empty() {
+        return;
+    }
+    let classes = handle.cache().list(Kind::PRIORITY_CLASS, None);
+    let defaults = classes.iter().filter_map(|stored| {
+        let class = stored.decode::<Class>().ok().filter(|class| class.global_default)?;
+        Some((class.value, stored.name()))
+    });
+    if let Some((_, name)) = defaults.min() {
+        pod.set("spec.priorityClassName", name);
+    }
 }
 
 /// With pod-level limits, a missing pod-level request is the containers' total, or else the limit.

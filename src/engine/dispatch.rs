@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::{
+    framework::PREFLIGHT_MANAGER,
     objects::Outline,
     review::{Operation, Parsed, Request, Review},
     workloads::{Workload, Workloads},
@@ -39,6 +40,11 @@ pub(super) fn dispatch<'a>(
         (Target::Pool(workload), "scale") => Some(Target::Scale(workload)),
         _ => None,
     }
+}
+
+/// Whether it is the dry run of a pod that a plugin has sent, while the review of its workload waits.
+pub(crate) fn is_preflight<O>(request: &Request<'_, O>) -> bool {
+    request.dry_run && request.options.field_manager == PREFLIGHT_MANAGER && request.resource.resource == "pods"
 }
 
 fn by_kind<'a>(workloads: &'a Workloads, group: &str, version: &str, kind: &str) -> Option<Target<'a>> {

@@ -44,6 +44,9 @@ fn take_from_assumed<S: Subject>(
     violations: &mut Vec<Violation>,
 ) -> Vec<Violation> {
     let is_assumed = |violation: &Violation| {
+        if violation.is_of_whole {
+            return planned.origin.assumed.iter().any(|name| violation.message.contains(name));
+        }
         pod.container_at(&violation.path).is_some_and(|container| planned.origin.assumed.contains(&container.name()))
     };
     // Its image stands in for the real one, and is judged where it was written.

@@ -42,7 +42,8 @@ impl Entry {
 
     pub(super) fn applies<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
         let old = pass.change.old().map(|old| &**old);
-        self.hooks.has(pass.phase, pass.hook())
+        let takes_planned = pass.planned.is_some() && pass.phase == Phase::Validate && self.hooks.takes_planned_pods();
+        (self.hooks.has(pass.phase, pass.hook()) || takes_planned)
             && (self.hooks.is_limit() || !pass.only_limits)
             && self.is_for(pass, subject)
             && self.scope.covers(&pass.call.namespace, subject, old)
@@ -107,7 +108,7 @@ impl Entry {
     ) -> Vec<Violation> {
         let is_reported = pass.phase == Phase::Validate
             || (self.mode != Mode::Enforce && !self.hooks.has(Phase::Validate, pass.hook()));
-        if undone.is_empty() || !is_reported {
+        if undone.is_empty() || !is_reported || pass.is_mirror {
             return Vec::new();
         }
         let mut missing = undone.into_iter().map(Violation::missing).collect();

@@ -19,13 +19,18 @@ struct Identity {
 impl Identity {
     /// Leaves out list indices, so that moving a container or a volume makes nothing new.
     fn of(violation: &Violation, object: &Object, pod: Option<&Pod>) -> Self {
+        let value = if violation.is_of_whole {
+            violation.message.clone()
+        } else {
+            serde_json::to_string(&object.at(&violation.path)).unwrap_or_default()
+        };
         let container = pod.and_then(|pod| pod.container_at(&violation.path));
         Self {
             check: violation.check,
             // A container whose image changes is judged afresh.
             container: container.map(|container| (container.name().to_owned(), container.image().to_owned())),
             field: violation.path.0.iter().filter(|segment| matches!(segment, Segment::Key(_))).cloned().collect(),
-            value: serde_json::to_string(&object.at(&violation.path)).unwrap_or_default(),
+            value,
         }
     }
 }

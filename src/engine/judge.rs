@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{
     chain::Chain,
     decode::decode,
-    dispatch::{Target, dispatch},
+    dispatch::{Target, dispatch, is_preflight},
     pod, pool,
     refusal::Refusal,
     report::Report,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Attempt, Call, ENGINE, Hook, Phase, Purpose},
+    framework::{Accounts, Attempt, Call, ENGINE, Hook, Phase, Purpose},
     json::{Edit, Object},
     review::{Operation, Parsed, Reason, Request, Response, Review},
 };
@@ -33,6 +33,9 @@ pub(super) async fn judge(
     };
     let Some(target) = dispatch(&chain.workloads, review, request) else { return (Response::default(), report) };
     let mut call = call_of(request, purpose, deadline);
+    if is_preflight(request) {
+        call = Call { purpose: Purpose::Preflight, ..call.by_controller(&Accounts::ANY_SERVICE_ACCOUNT) };
+    }
     // No namespace's policy applies to it, so nothing may refuse it.
     let mut mode = Mode::Enforce;
     if matches!(target, Target::Pool(workload) if !workload.is_namespaced) {
@@ -45,7 +48,12 @@ pub(super) async fn judge(
         }
         verdict => verdict,
     };
-    (respond(verdict, &mut report), report)
+    let mut response = respond(verdict, &mut report);
+    // The review of the workload gives them itself, with its own paths.
+    if call.purpose == Purpose::Preflight {
+        response.warnings.clear();
+    }
+    (response, report)
 }
 
 fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -> Call {

@@ -6,13 +6,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    chain::Chain, decode, effort, effort::Effort, entry::Entry, judge, pool_hooks::PoolHooks, price, price::Price,
-    probe, probe::Probe, report::Report, workload,
+    chain::Chain, decode, defaulting, effort, effort::Effort, entry::Entry, judge, pool_hooks::PoolHooks, price,
+    price::Price, probe, probe::Probe, report::Report, workload,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
     framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, Purpose},
-    objects::{Kind, Pool},
+    objects::{Kind, Pod, Pool},
     review::{Parsed, Response, Review},
     workloads::{Members, Reader, Workloads},
 };
@@ -64,6 +64,7 @@ impl Manager {
         let handle = self.handle();
         // Each of its pods looks its pool up. The other kinds are read only when a review needs them.
         handle.cache().want_if_allowed(self.chain.workloads.fallback().kind());
+        handle.cache().want_if_allowed(Kind::PRIORITY_CLASS);
         handle.watch(Kind::LIMIT_RANGE);
         handle.watch(Kind::RUNTIME_CLASS);
         for entry in &self.chain.entries {
@@ -150,6 +151,12 @@ impl Manager {
     pub(crate) async fn members(&self, pool: &Pool) -> Members {
         let reader = Reader { handle: self.handle(), namespace: pool.namespace() };
         self.chain.workloads.of(pool).controller.members(reader, pool, None).await
+    }
+
+    /// Gives a pod from a file what the API server would before it calls a webhook.
+    pub(crate) fn apply_api_defaults(&self, pod: &mut Pod) {
+        let namespace = pod.namespace().to_owned();
+        defaulting::before_webhooks(self.handle(), &namespace, pod);
     }
 
     /// What one replica of a stored pool costs.

@@ -65,6 +65,8 @@ pub(super) struct Pass<'a, S> {
     pub is_controller_exempt: bool,
     /// Leaves out every plugin that is no hard limit.
     pub only_limits: bool,
+    /// For the kubelet's copy of a static pod, which takes no edit and so can lack none.
+    pub is_mirror: bool,
 }
 
 impl<'a, S: Subject> Pass<'a, S> {
@@ -78,6 +80,7 @@ impl<'a, S: Subject> Pass<'a, S> {
             planned: None,
             is_controller_exempt: false,
             only_limits: false,
+            is_mirror: false,
         }
     }
 

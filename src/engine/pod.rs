@@ -30,6 +30,10 @@ pub(super) async fn admit(
     if matches!(change, Change::Update(_)) && !chain.hooks.has(phase, Hook::UpdatePod) {
         return Ok(Vec::new());
     }
+    let is_mirror = is_mirror(call, &pod);
+    if is_mirror && phase == Phase::Mutate {
+        return Ok(Vec::new());
+    }
     let pool = match pool_of(chain, call, &pod).await {
         Ok(pool) => pool,
         Err(error) => {
@@ -38,12 +42,19 @@ pub(super) async fn admit(
         }
     };
 
-    let pass = Pass { pool: pool.as_ref(), ..Pass::new(call, phase, change) };
+    let pass = Pass { pool: pool.as_ref(), is_mirror, ..Pass::new(call, phase, change) };
     chain.converge(&pass, &mut pod, report).await?;
     if phase == Phase::Validate && matches!(change, Change::Growth(_)) {
         chain.run(&Pass { change: Change::Create, ..pass }, &mut pod, report).await?;
     }
     Ok(pod.take_edits())
+}
+
+/// An edit would change nothing that runs, and could make the pod invalid. Anyone can write the annotation.
+fn is_mirror(call: &Call, pod: &Pod) -> bool {
+    call.user.username.starts_with("system:node:")
+        && call.user.groups.iter().any(|group| group == "system:nodes")
+        && pod.annotation("kubernetes.io/config.mirror").is_some()
 }
 
 /// A pod that joins a pool was out of scope until now, so its past excuses nothing. None may leave one.

@@ -8,7 +8,7 @@ use super::{
     refusal::Refusal,
     replica,
     report::Report,
-    search,
+    search, surcharge,
 };
 use crate::{
     crds::policy::Mode,
@@ -62,7 +62,23 @@ async fn mutate(
         return Err(search::search(&hooks, call, pool, floor, first).await.refusal(pool.replicas()));
     }
     fit::lower_replicas(chain, call, pool, old, report).await;
+    if surcharge::is_kept_on(chain, pool) {
+        record_surcharge(chain, call, pool, old, report).await;
+    }
     Ok(())
+}
+
+/// A pod that is refused is left for `/validate`.
+async fn record_surcharge(chain: &Chain, call: &Call, pool: &mut Pool, old: Option<&Pool>, report: &mut Report) {
+    let mut sizing = None;
+    if old.is_none_or(|old| !chain.workloads.of(pool).is_routine(pool, old)) {
+        sizing = replica::check_and_price(chain, call, pool, old, &mut Report::default()).await.ok();
+    }
+    let edits = pool.edits().len();
+    surcharge::record(chain, pool, old, sizing.as_ref().and_then(Sizing::measured_surcharge));
+    if pool.edits().len() > edits {
+        report.edited.push("surcharge");
+    }
 }
 
 async fn validate(
@@ -75,6 +91,7 @@ async fn validate(
     if let Some(old) = old
         && chain.workloads.of(pool).is_routine(pool, old)
     {
+        surcharge::check(chain, call, pool, Some(old), None)?;
         replica::check_annotations(chain, call, pool, old).await?;
         return PoolHooks::validating(chain, Some(old), None).run(call, pool, report).await;
     }
@@ -83,6 +100,7 @@ async fn validate(
     let sizing = replica::check_and_price(chain, call, pool, old, report)
         .await
         .map_err(|refusal| refusal.fitting(floor, asked))?;
+    surcharge::check(chain, call, pool, old, Some(&sizing))?;
     let hooks = PoolHooks::validating(chain, old, Some(&sizing));
     run_and_reserve(chain, call, &hooks, pool, floor, report).await
 }

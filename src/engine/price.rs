@@ -5,6 +5,7 @@ use super::{
     defaulting,
     pass::{Change, Pass},
     report::Report,
+    surcharge,
 };
 use crate::{
     crds::policy::Mode,
@@ -26,6 +27,7 @@ pub(crate) struct Price {
 pub(super) async fn price(chain: &Chain, call: &Call, pool: &Pool) -> Price {
     let mut price = Price::default();
     let Some(planned) = chain.workloads.of(pool).pods(pool, &call.namespace).into_iter().next() else { return price };
+    price.cost = surcharge::recorded(chain, pool);
     for part in parts(&planned.pod) {
         let (replica, failure) = stored_replica(chain, call, pool, part).await;
         price.cost.add(&replica.cost);

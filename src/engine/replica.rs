@@ -13,10 +13,11 @@ use super::{
     price,
     refusal::Refusal,
     report::Report,
+    surcharge,
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Call, Phase, Replica, Sizing, Violation},
+    framework::{Call, Phase, Purpose, Replica, Sizing, Violation},
     json::Path,
     objects::{Kind, Pod, Pool, limits},
 };
@@ -53,6 +54,17 @@ pub(super) async fn check_and_price(
         after.push(admit_for_any_account(chain, &pass, &planned.pod, report).await?);
     }
 
+    let mut added = surcharge::recorded(chain, pool);
+    if let Some(new) = after.first_mut() {
+        new.measured_surcharge().into_iter().for_each(|measured| added.raise_to(measured));
+        new.cost.add(&added);
+    }
+    if let (Some(old), Some(before)) = (old, before.first_mut()) {
+        // The pods that it has are charged no more for being measured now.
+        let paid = if surcharge::is_scale(chain, pool, old) { added } else { surcharge::recorded(chain, old) };
+        before.cost.add(&paid);
+    }
+
     let first = |replicas: Vec<Replica>| replicas.into_iter().next().map(Arc::new);
     let mut sizing = Sizing { new: first(after), old: first(before), grows: true, is_unknown: false };
     if let Some(old) = old {
@@ -65,7 +77,9 @@ pub(super) async fn check_and_price(
 pub(super) async fn price_only(chain: &Chain, call: &Call, pool: &Pool, old: Option<&Pool>) -> Sizing {
     let first_pod = async |pool: &Pool| {
         let planned = chain.workloads.of(pool).pods(pool, &call.namespace).into_iter().next()?;
-        Some(Arc::new(price::stored_replica(chain, call, pool, planned.pod).await.0))
+        let (mut replica, _) = price::stored_replica(chain, call, pool, planned.pod).await;
+        replica.cost.add(&surcharge::recorded(chain, pool));
+        Some(Arc::new(replica))
     };
     let mut sizing = Sizing { new: first_pod(pool).await, grows: true, ..Sizing::default() };
     if let Some(old) = old {
@@ -80,6 +94,7 @@ pub(super) async fn check_annotations(chain: &Chain, call: &Call, pool: &Pool, o
     if !chain.workloads.of(pool).controller.copies_annotations(pool) || pool.at(&annotations) == old.at(&annotations) {
         return Ok(());
     }
+    let call = &Call { purpose: Purpose::Annotate, ..call.clone() };
     let Err(mut refusal) = check_and_price(chain, call, pool, Some(old), &mut Report::default()).await else {
         return Ok(());
     };
@@ -139,7 +154,11 @@ async fn admit_planned_pod(
     }
 
     let mut replica = Replica::of(pod);
+    report.returned_pod = None;
     chain.run(&Pass { phase: Phase::Validate, ..*pass }, &mut replica.pod, report).await?;
+    if let Some(returned) = report.returned_pod.take() {
+        replica.set_returned(returned);
+    }
     if let Some(class) = replica.pod.runtime_class()
         && chain.handle.backend().is_some()
         && let Ok(None) = chain.handle.stored(Kind::RUNTIME_CLASS, "", class).await

@@ -1,11 +1,12 @@
 //! All that happened on the way to a verdict.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::refusal::Refusal;
 use crate::{
     crds::policy::Mode,
     framework::{Cap, Headroom, Output, Reserve},
+    objects::Pod,
     review::Reason,
 };
 
@@ -17,6 +18,8 @@ pub(crate) struct Report {
     pub timings: Vec<(&'static str, Duration)>,
     pub headroom: Vec<(&'static str, Mode, Headroom)>,
     pub(super) reservation: Option<(&'static str, Box<dyn Reserve>)>,
+    /// From the last planned pod.
+    pub(super) returned_pod: Option<Arc<Pod>>,
     /// How long the plugins that are not enforced have taken.
     pub(super) unenforced_time: Duration,
     /// Which warning tells of a lack of room.
@@ -48,10 +51,14 @@ impl Report {
             }
         }
         self.headroom.extend(output.headroom.into_iter().map(|row| (plugin, mode, row)));
-        if let Some(reservation) = output.reservation
-            && mode == Mode::Enforce
-        {
+        if mode != Mode::Enforce {
+            return;
+        }
+        if let Some(reservation) = output.reservation {
             self.reservation = Some((plugin, reservation));
+        }
+        if let Some(pod) = output.returned_pod {
+            self.returned_pod = Some(pod);
         }
     }
 

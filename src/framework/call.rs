@@ -46,6 +46,10 @@ pub(crate) enum Purpose {
     Admit,
     /// The same question, but nothing will be stored.
     DryRun,
+    /// The same, for a dry run that a plugin has sent in the place of a workload's controller.
+    Preflight,
+    /// Would the pod be admitted with other annotations? Nothing else of it changes, so no one else is asked.
+    Annotate,
     /// How many pods may exist? Being stored already gives a pool no right to room.
     Probe,
     /// Would this be admitted today? It is stored and counted already, so it needs no room.

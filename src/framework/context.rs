@@ -1,14 +1,20 @@
 //! What a hook knows about its request, and what it can say besides yes or no.
 
+use std::sync::Arc;
+
 use super::{
-    call::Call,
+    call::{Call, Purpose},
     handle::Handle,
     headroom::{Cap, Headroom},
     hooks::Phase,
     reserve::Reserve,
     sizing::Sizing,
+    violation::Violation,
 };
-use crate::review::User;
+use crate::{
+    objects::{Pod, Pool},
+    review::User,
+};
 
 /// What a hook has said, besides its result.
 #[derive(Debug, Default)]
@@ -17,6 +23,17 @@ pub(crate) struct Output {
     pub cap: Option<Cap>,
     pub reservation: Option<Box<dyn Reserve>>,
     pub headroom: Vec<Headroom>,
+    /// Warnings about fields.
+    pub advice: Vec<Violation>,
+    pub returned_pod: Option<Arc<Pod>>,
+}
+
+/// Where a pod comes from that no one has sent yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Planned<'a> {
+    pub pool: &'a Pool,
+    /// The keys of the labels that its controller adds.
+    pub controller_labels: &'a [&'static str],
 }
 
 /// The request that a hook is called for.
@@ -26,6 +43,8 @@ pub struct Context<'a> {
     pub(crate) handle: &'a Handle,
     pub(crate) phase: Phase,
     pub(crate) sizing: Option<&'a Sizing>,
+    pub(crate) planned: Option<Planned<'a>>,
+    pub(crate) is_enforced: bool,
     pub(crate) injected: &'a [&'a str],
     pub(crate) output: Output,
 }
@@ -75,6 +94,26 @@ impl<'a> Context<'a> {
     /// The priced pods of the pool. `None` on an update that adds nothing and changes no pod.
     pub(crate) fn sizing(&self) -> Option<&'a Sizing> {
         self.sizing
+    }
+
+    /// Whether the pod is that of an update which changes only annotations.
+    pub(crate) fn is_routine(&self) -> bool {
+        self.call.purpose == Purpose::Annotate
+    }
+
+    /// Whether the pod is one that `preflight` has sent, and so has our edits already.
+    pub(crate) fn is_preflight(&self) -> bool {
+        self.call.purpose == Purpose::Preflight
+    }
+
+    /// Adds warnings, whose paths are rewritten as those of violations are.
+    pub(crate) fn advise(&mut self, advice: Vec<Violation>) {
+        self.output.advice.extend(advice);
+    }
+
+    /// Gives the planned pod as the API server would store it.
+    pub(crate) fn set_returned_pod(&mut self, pod: Arc<Pod>) {
+        self.output.returned_pod = Some(pod);
     }
 
     /// Whether a plugin of the chain puts a container of this name in the pod.

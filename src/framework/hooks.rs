@@ -41,6 +41,8 @@ pub struct Hooks(u32);
 const ANY_WORKLOAD: u32 = 1 << 31;
 const ESTIMATE: u32 = 1 << 30;
 const LIMIT: u32 = 1 << 29;
+const PLANNED_PODS: u32 = 1 << 28;
+const PRICE: u32 = 1 << 27;
 
 impl Hooks {
     /// These hooks, in the mutating phase.
@@ -70,6 +72,24 @@ impl Hooks {
     /// For any workload, even one that must be stored whatever the other plugins say.
     pub(crate) fn limiting(self) -> Self {
         Self(self.0 | ANY_WORKLOAD | LIMIT)
+    }
+
+    /// `pre_create_pod` in the validating phase, for the pod that a workload would make and for no real one.
+    pub(crate) fn planned_pods() -> Self {
+        Self(PLANNED_PODS)
+    }
+
+    /// When it is enforced, the pod that it returns sets the price.
+    pub(crate) fn pricing(self) -> Self {
+        Self(self.0 | PRICE)
+    }
+
+    pub(crate) fn takes_planned_pods(self) -> bool {
+        self.0 & PLANNED_PODS != 0
+    }
+
+    pub(crate) fn sets_price(self) -> bool {
+        self.0 & PRICE != 0
     }
 
     pub(crate) fn is_limit(self) -> bool {

@@ -1,6 +1,6 @@
 //! A pool's pod and its price, before and after a change.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     objects::Pod,
@@ -12,12 +12,37 @@ use crate::{
 pub(crate) struct Replica {
     pub pod: Pod,
     pub cost: PodCost,
+    /// What a dry run made of the pod, and how much more that costs.
+    returned: Option<(Arc<Pod>, PodCost)>,
 }
 
 impl Replica {
     pub fn of(mut pod: Pod) -> Self {
         pod.take_edits();
-        Self { cost: PodResources::of(pod.spec_view()).cost(), pod }
+        Self { cost: PodResources::of(pod.spec_view()).cost(), pod, returned: None }
+    }
+
+    /// `cost` stays our own. The pod takes the resources that other webhooks have given its containers.
+    pub fn set_returned(&mut self, returned: Arc<Pod>) {
+        let resources: HashMap<_, _> =
+            returned.containers().map(|own| (own.name(), own.view().get("resources"))).collect();
+        let ours: Vec<_> = self.pod.containers().map(|own| (own.path(), resources.get(own.name()).copied())).collect();
+        for (container, resources) in ours {
+            if let Some(resources) = resources {
+                self.pod.set_json(container.key("resources"), resources.to_buf());
+            }
+        }
+        let surcharge = PodResources::of(returned.spec_view()).cost().above(&self.cost);
+        self.returned = Some((returned.clone(), surcharge));
+    }
+
+    /// As the scheduler and ResourceQuota would see it, if a dry run has shown that. It has only what they read.
+    pub fn returned(&self) -> Option<&Pod> {
+        self.returned.as_ref().map(|(pod, _)| &**pod)
+    }
+
+    pub fn measured_surcharge(&self) -> Option<&PodCost> {
+        self.returned.as_ref().map(|(_, surcharge)| surcharge)
     }
 }
 
@@ -36,6 +61,10 @@ impl Sizing {
     /// The sizing of an update that leaves the old pool as it was.
     pub fn before(&self) -> Self {
         Self { new: self.old.clone(), old: self.old.clone(), grows: false, is_unknown: self.is_unknown }
+    }
+
+    pub fn measured_surcharge(&self) -> Option<&PodCost> {
+        self.new.as_ref()?.measured_surcharge()
     }
 
     pub fn new_price(&self) -> PodCost {

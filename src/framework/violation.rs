@@ -17,6 +17,8 @@ pub struct Violation {
     pub(crate) check: &'static str,
     pub(crate) path: Path,
     pub(crate) message: String,
+    /// Whether it is in no one field, so that only its words tell it from another.
+    pub(crate) is_of_whole: bool,
 }
 
 impl Violation {
@@ -25,7 +27,11 @@ impl Violation {
     /// Point `path` at the offending value itself, in the object as the hook was given it: two
     /// violations are the same when their check, container, field and value are.
     pub fn new(check: &'static str, path: impl Into<Path>, message: impl Into<String>) -> Self {
-        Self { check, path: path.into(), message: message.into() }
+        Self { check, path: path.into(), message: message.into(), is_of_whole: false }
+    }
+
+    pub(crate) fn of_whole(check: &'static str, message: impl Into<String>) -> Self {
+        Self { is_of_whole: true, ..Self::new(check, Path::default(), message) }
     }
 
     pub(crate) fn too_large((path, limit): Excess) -> Self {
@@ -43,7 +49,7 @@ impl Violation {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { check, path, message } = self;
+        let Self { check, path, message, .. } = self;
         if path.is_root() { write!(f, "{message} [{check}]") } else { write!(f, "{path}: {message} [{check}]") }
     }
 }

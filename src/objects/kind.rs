@@ -26,6 +26,8 @@ impl Kind {
 
     pub(crate) const NODE: Self = Self::new("v1", "Node", "nodes");
     pub(crate) const SECRET: Self = Self::new("v1", "Secret", "secrets");
+    pub(crate) const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
+    pub(crate) const PRIORITY_CLASS: Self = Self::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
     pub(crate) const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub(crate) const RESOURCE_QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
     pub(crate) const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");

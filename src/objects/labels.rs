@@ -13,6 +13,9 @@ pub(crate) fn excluded_namespaces(home: &str) -> Vec<&str> {
     names
 }
 
+/// On a workload, what other webhooks add to the price of each of its pods.
+pub(crate) const SURCHARGE_ANNOTATION: &str = "poolgate.dev/surcharge";
+
 /// On a pod, the name of its pool.
 pub(crate) const POOL_LABEL: &str = "agentbox.navix.sh/sandbox-pool";
 

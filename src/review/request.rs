@@ -65,6 +65,8 @@ pub(crate) struct Request<'a, O = &'a RawValue> {
     pub user_info: User,
     #[serde(default, deserialize_with = "or_default")]
     pub dry_run: bool,
+    #[serde(default, borrow, deserialize_with = "or_default")]
+    pub options: Options<'a>,
     pub object: Option<O>,
     pub old_object: Option<O>,
 }
@@ -112,6 +114,13 @@ pub(crate) struct Resource<'a> {
     pub version: Cow<'a, str>,
     #[serde(borrow)]
     pub resource: Cow<'a, str>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Options<'a> {
+    #[serde(borrow)]
+    pub field_manager: Cow<'a, str>,
 }
 
 /// Who made a request, as the API server authenticated them.
@@ -196,6 +205,7 @@ impl<'a, O> Request<'a, O> {
             namespace: self.namespace,
             user_info: self.user_info,
             dry_run: self.dry_run,
+            options: self.options,
             object: self.object.map(&convert),
             old_object: self.old_object.map(&convert),
         }

@@ -27,7 +27,7 @@ use super::{
     telemetry,
 };
 use crate::{
-    engine::{Effort, Manager, Report},
+    engine::{Effort, Manager, Report, is_preflight},
     framework::{DEFAULT_TIMEOUT, Phase, Purpose},
     json::clip,
     jsonnet::Admissions,
@@ -37,7 +37,7 @@ use crate::{
     objects::{Key, duration},
     review::{NotAReview, Parsed, Review, printable},
     turns,
-    turns::Turns,
+    turns::{Turn, Turns},
 };
 
 /// Parsing more than this takes over a millisecond.
@@ -58,6 +58,8 @@ pub(crate) struct Reviews {
     budget: Budget,
     turns: Arc<Turns>,
     readers: Turns,
+    /// The review of a workload may hold its turn while it waits for that of its pod.
+    preflight_turns: Turns,
     leaving: CancellationToken,
 }
 
@@ -106,7 +108,15 @@ impl Reviews {
         leaving: CancellationToken,
     ) -> Self {
         let turns = Arc::new(Turns::new(AT_ONCE as usize));
-        Self { manager, admissions, budget: Budget::default(), turns, readers: Turns::new(READERS), leaving }
+        Self {
+            manager,
+            admissions,
+            budget: Budget::default(),
+            turns,
+            readers: Turns::new(READERS),
+            preflight_turns: Turns::new(1),
+            leaving,
+        }
     }
 
     pub fn router(self) -> Router {
@@ -158,7 +168,7 @@ impl Reviews {
                         Effort::Costly => {}
                     }
                     // With no wait for a turn, it need not be parsed again.
-                    if let Some(_turn) = self.turns.take(namespace_of(&review), 1).now_or_never() {
+                    if let Some(_turn) = self.turn(&review, 1).now_or_never() {
                         let answer = Box::pin(run_hooks(&manager, *phase, &review, deadline));
                         return Ok(turns::blocking_future(answer).await);
                     }
@@ -196,10 +206,17 @@ impl Reviews {
     ) -> Result<Vec<u8>, Rejection> {
         let text = manifest::decode(body)?;
         let review = Review::parse(&text)?;
-        let namespace = namespace_of(&review);
         let weight = if body.len() > HUGE { AT_ONCE } else { 1 };
-        let _turn = timeout_at(deadline, self.turns.take(namespace, weight)).await.map_err(|_| Rejection::Busy)?;
+        let _turn = timeout_at(deadline, self.turn(&review, weight)).await.map_err(|_| Rejection::Busy)?;
         Ok(run_hooks(manager, phase, &review.with_parsed_objects(), deadline).await)
+    }
+
+    async fn turn<O>(&self, review: &Review<'_, O>, weight: u32) -> Option<Turn> {
+        // A huge one takes all turns, whatever it calls itself.
+        if weight == 1 && review.request.as_ref().is_ok_and(is_preflight) {
+            return self.preflight_turns.take(namespace_of(review), 1).await;
+        }
+        self.turns.take(namespace_of(review), weight).await
     }
 
     /// The objects are parsed in a worker, so this needs no turn.

@@ -24,6 +24,8 @@ pub(crate) struct Origin {
     pub assumed: &'static [&'static str],
     /// Whether it is even in doubt that it adds them.
     pub is_guess: bool,
+    /// The keys of the labels that the controller adds.
+    pub labels: Vec<&'static str>,
 }
 
 impl PlannedPod {
@@ -52,7 +54,10 @@ impl PlannedPod {
         ]);
         let mut sources = Sources::default();
         sources.add(Path::default(), pool.layout().template.clone());
-        Some(Self { pod: Object::of(pod).into(), origin: Origin { sources, assumed: &[], is_guess: false } })
+        Some(Self {
+            pod: Object::of(pod).into(),
+            origin: Origin { sources, assumed: &[], is_guess: false, labels: Vec::new() },
+        })
     }
 
     /// Rewrites paths in `judged` as paths in the workload. Hooks add and remove containers and volumes,
@@ -80,6 +85,7 @@ impl PlannedPod {
 
     pub(super) fn label(&mut self, key: &'static str, value: &str) {
         self.pod.set(Path::from("metadata.labels").key(key), value);
+        self.origin.labels.push(key);
     }
 
     /// For a pod that the object makes through another.

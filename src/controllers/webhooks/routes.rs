@@ -45,6 +45,11 @@ fn has_ever(hooks: Hooks, hook: Hook) -> bool {
     hooks.has(Phase::Mutate, hook) || hooks.has(Phase::Validate, hook)
 }
 
+/// Whether a template goes through any pod hook.
+fn judges_templates(chain: &Chain) -> bool {
+    has_ever(chain.hooks, Hook::CreatePod) || chain.hooks.takes_planned_pods()
+}
+
 fn enforced(operator: Operator) -> Selector {
     Selector::default().and(ENFORCE_LABEL, operator, &["true"])
 }
@@ -56,9 +61,8 @@ fn namespaces(family: &Family) -> Selector {
 fn pools(phase: Phase, chain: &Chain) -> Option<Route> {
     let sees = |hook| match phase {
         // `fit` lowers replicas here, whichever phase finds the shortage.
-        Phase::Mutate => has_ever(chain.hooks, hook),
-        // A template goes through the pod hooks here.
-        Phase::Validate => chain.hooks.has(phase, hook) || has_ever(chain.hooks, Hook::CreatePod),
+        Phase::Mutate => has_ever(chain.hooks, hook) || chain.prices_by_dry_run(),
+        Phase::Validate => chain.hooks.has(phase, hook) || judges_templates(chain),
     };
     let operations = [sees(Hook::CreatePool), sees(Hook::UpdatePool), chain.hooks.has(phase, Hook::DeletePool)];
     Some(Route {
@@ -134,9 +138,11 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
         // The members of a SandboxEnv go through every pool hook.
         let has_members = family.pod_label == Some(POOL_LABEL)
             && (has_ever(chain.hooks, Hook::CreatePool) || has_ever(chain.hooks, Hook::UpdatePool));
-        if has_members || has_ever(chain.hooks, Hook::CreatePod) {
+        if has_members || judges_templates(chain) {
             operations[..2].fill(true);
         }
+    } else if chain.prices_by_dry_run() {
+        operations[..2].fill(true);
     } else if operations == [false; 3] && chain.entries.iter().any(|entry| entry.enforces(family)) {
         operations[..2].fill(true);
         workloads.retain(|workload| workload.layout.count.path.is_some());

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::kinds::{SANDBOXES, TEMPLATES};
 use crate::{
     json::{Json, JsonBuf, Object, Path},
-    objects::{Elsewhere, Kind, Pool, Sources, name_hash},
+    objects::{Elsewhere, Kind, Pool, SURCHARGE_ANNOTATION, Sources, name_hash},
     workloads::{
         additions::add_claim_volumes,
         planned::PlannedPod,
@@ -59,6 +59,8 @@ pub(super) fn adopt(pool: &Pool, template: &Object, field: Path) -> Result<(Obje
     }
     let mut object = Object::of(pool.view().to_buf());
     object.set_json(POD_TEMPLATE.into(), spec.get("podTemplate").to_buf());
+    let surcharge = Path::from("metadata.annotations").key(SURCHARGE_ANNOTATION);
+    object.set_json(surcharge.clone(), template.at(&surcharge).to_buf());
     let pod_spec = Path::from(POD_TEMPLATE).key("spec");
     add_defaults(&mut object, &pod_spec, spec);
 
