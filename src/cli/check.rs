@@ -156,8 +156,11 @@ async fn judge(
     let is_review = document.value["kind"] == "AdmissionReview"
         || (document.value["kind"].is_null() && !document.value["request"].is_null());
     let workloads = &admission.manager.chain.workloads;
-    let review =
-        if is_review { document.value.clone() } else { creation(offline::complete(document, namespace)?, workloads) };
+    let review = if is_review {
+        document.value.clone()
+    } else {
+        creation(admission.as_sent(offline::complete(document, namespace)?), workloads)
+    };
     let request = &review["request"];
     if !request.is_object() {
         return Err(document.error(&"request".into(), "must be an object"));

@@ -15,6 +15,7 @@ use crate::{
     framework::{DEFAULT_TIMEOUT, Phase, Purpose},
     json::{apply_patch, text},
     jsonnet::{Admissions, matching},
+    objects::{Kind, Pod, limits, shape},
     review::{Denial, Response, Review},
     workloads::Workloads,
 };
@@ -60,6 +61,19 @@ pub(super) fn creation(object: Value, workloads: &Workloads) -> Value {
 }
 
 impl OfflineAdmission<'_> {
+    /// A pod from a file, as the API server would send it to the first webhook.
+    pub fn as_sent(&self, object: Value) -> Value {
+        if !Kind::POD.is(text(&object["apiVersion"]), text(&object["kind"])) {
+            return object;
+        }
+        let mut pod = Pod::from(object);
+        // One that is mistyped or too large is refused as it is.
+        if limits::check(pod.view()).is_ok() && shape::POD.check(pod.view()).is_empty() {
+            self.manager.apply_api_defaults(&mut pod);
+        }
+        pod.json().clone()
+    }
+
     pub async fn run(&self, mut review: Value) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         for phase in [Phase::Mutate, Phase::Validate] {

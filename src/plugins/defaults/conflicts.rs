@@ -19,19 +19,28 @@ const INHERITED: [&str; 7] = [
     "windowsOptions",
 ];
 
+/// Whether a container of its kind may not have the field at all.
+pub(super) fn has_no_such_field(container: Container<'_>, keys: &[&str]) -> bool {
+    let is_ephemeral = container.kind() == ContainerKind::Ephemeral;
+    match *keys {
+        ["resources", ..] => is_ephemeral,
+        ["livenessProbe" | "readinessProbe" | "startupProbe" | "lifecycle" | "resizePolicy", ..] => {
+            is_ephemeral
+                || (container.kind() == ContainerKind::Init && container.view().get("restartPolicy") != "Always")
+        }
+        _ => false,
+    }
+}
+
 pub(super) fn in_container(pod: &Pod, container: Container<'_>, keys: &[&str], value: Json<'_>) -> bool {
     let json = container.view();
     let own = json.get("securityContext");
     let shared = pod.spec_view().get("securityContext");
-    let is_ephemeral = container.kind() == ContainerKind::Ephemeral;
     match *keys {
-        ["resources" | "resizePolicy", ..] if is_ephemeral => true,
+        _ if has_no_such_field(container, keys) => true,
         ["resources", list @ ("requests" | "limits"), name] => {
             sets_resource(pod.spec_view().get("resources"), name)
                 || breaks_bounds(json.get("resources"), list, name, value)
-        }
-        ["livenessProbe" | "readinessProbe" | "startupProbe" | "lifecycle" | "resizePolicy", ..] => {
-            is_ephemeral || (container.kind() == ContainerKind::Init && json.get("restartPolicy") != "Always")
         }
         ["securityContext", field, ..]
             if suits_another_os(pod, field) || (INHERITED.contains(&field) && !shared.get(field).is_null()) =>
