@@ -6,7 +6,7 @@
 pub(super) mod compare;
 
 use async_trait::async_trait;
-use compare::{is_container, satisfies};
+use compare::{Open, is_container, satisfies};
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ struct Settings {
     volumes: Vec<Value>,
     volume_mounts: Vec<Value>,
     env: Vec<Value>,
+    others_may_change: Vec<Open>,
 }
 
 pub(crate) struct Sidecar {
@@ -34,17 +35,19 @@ pub(crate) struct Sidecar {
     /// For the pod's own containers, as is `env`.
     volume_mounts: Vec<JsonBuf>,
     env: Vec<JsonBuf>,
+    others_may_change: Vec<Open>,
 }
 
 impl Sidecar {
     pub fn new(args: &Args) -> Result<Self, BuildError> {
-        let Settings { init_containers, containers, volumes, volume_mounts, env } = args.parse()?;
+        let Settings { init_containers, containers, volumes, volume_mounts, env, others_may_change } = args.parse()?;
         let sidecar = Self {
             init_containers: check::<core::Container>("initContainers", &init_containers, &["name", "image"], &[])?,
             containers: check::<core::Container>("containers", &containers, &["name", "image"], &init_containers)?,
             volumes: check::<core::Volume>("volumes", &volumes, &["name"], &[])?,
             volume_mounts: check::<core::VolumeMount>("volumeMounts", &volume_mounts, &["mountPath", "name"], &[])?,
             env: check::<core::EnvVar>("env", &env, &["name"], &[])?,
+            others_may_change,
         };
         let pod = JsonBuf::from(&json!({"spec": {"initContainers": init_containers, "containers": containers}}));
         match shape::POD.check(pod.view()).into_iter().next() {
@@ -58,6 +61,12 @@ impl Sidecar {
         init.chain(self.containers.iter().map(|container| (ContainerKind::App, container.view())))
     }
 
+    /// The fields in which this sidecar may differ from the config. A pod's author is not one of the others.
+    fn open_fields(&self, cx: &Context<'_>, pod: &Pod, sidecar: &JsonBuf) -> &[Open] {
+        let is_theirs = cx.phase() == Phase::Validate || cx.is_preflight() || !may_be_authors(pod, sidecar.view());
+        if is_theirs { &self.others_may_change } else { &[] }
+    }
+
     /// Gives the pod's own containers their env entries and mounts.
     fn equip(&self, pod: &mut Pod, containers: Vec<(Path, ContainerKind)>) {
         let volumes = pod.spec_view().get("volumes");
@@ -65,8 +74,11 @@ impl Sidecar {
             |mount: &&JsonBuf| volumes.items().any(|volume| volume.get("name") == mount.view().get("name"));
         let mounts: Vec<_> = self.volume_mounts.iter().filter(has_volume).collect();
         for (container, kind) in containers {
-            for entry in &self.env {
-                ensure(pod, container.clone().key("env"), "name", entry, usize::MAX, satisfies);
+            let env = container.clone().key("env");
+            for (index, entry) in self.env.iter().enumerate() {
+                // The entries after it may expand it too, so it goes before whatever expands them.
+                let place = first_to_expand(pod.at(&env), &self.env[index..]);
+                ensure(pod, env.clone(), "name", entry, place, satisfies);
             }
             for mount in &mounts {
                 // The API server allows no subPath in an ephemeral container.
@@ -77,6 +89,21 @@ impl Sidecar {
             }
         }
     }
+}
+
+/// The API server lists in `managedFields` all that was sent, before it calls a webhook. Without that, we cannot tell.
+fn may_be_authors(pod: &Pod, sidecar: Json<'_>) -> bool {
+    let key = format!(r#"k:{{"name":"{}"}}"#, sidecar.get("name").text());
+    let specs = pod.metadata().get("managedFields").items().map(|manager| manager.get("fieldsV1").get("f:spec"));
+    let lists = specs.flat_map(|spec| ["f:containers", "f:initContainers"].map(|list| spec.get(list)));
+    lists.clone().all(Json::is_empty) || lists.clone().any(|list| !list.get(&key).is_null())
+}
+
+/// The place of the first entry of `env` whose value has `$(NAME)` for one of `entries`, or else the end.
+fn first_to_expand(env: Json<'_>, entries: &[JsonBuf]) -> usize {
+    let references: Vec<_> = entries.iter().map(|entry| format!("$({})", entry.view().get("name").text())).collect();
+    let expands = |own: Json<'_>| references.iter().any(|reference| own.get("value").text().contains(reference));
+    env.items().position(expands).unwrap_or(usize::MAX)
 }
 
 /// Checks one list of the arguments. The first of `required` is the list's key.
@@ -108,7 +135,7 @@ fn ensure(
     key: &str,
     wanted: &JsonBuf,
     place: usize,
-    agrees: fn(Json<'_>, Json<'_>) -> bool,
+    agrees: impl Fn(Json<'_>, Json<'_>) -> bool,
 ) -> usize {
     let namesakes = pod.at(&list).items().enumerate().filter(|(_, item)| item.get(key) == wanted.view().get(key));
     let found: Vec<_> = namesakes.map(|(index, item)| (index, agrees(item, wanted.view()))).collect();
@@ -165,7 +192,9 @@ impl Plugin for Sidecar {
         let list = Path::from("spec.initContainers");
         let mut place = 0;
         for container in self.init_containers.iter().filter(is_free) {
-            let mut index = ensure(pod, list.clone(), "name", container, place, is_container);
+            let open = self.open_fields(cx, pod, container);
+            let mut index =
+                ensure(pod, list.clone(), "name", container, place, |own, ours| is_container(own, ours, open));
             if pod.at(&list).items().take(index).any(|earlier| is_own(earlier.get("name").text())) {
                 let late = pod.at(&list).item(index).to_buf();
                 pod.remove(list.clone().index(index));
@@ -175,7 +204,10 @@ impl Plugin for Sidecar {
             place = place.max(index + 1);
         }
         for container in self.containers.iter().filter(is_free) {
-            ensure(pod, "spec.containers".into(), "name", container, usize::MAX, is_container);
+            let open = self.open_fields(cx, pod, container);
+            ensure(pod, "spec.containers".into(), "name", container, usize::MAX, |own, ours| {
+                is_container(own, ours, open)
+            });
         }
         Error::violations(violations)
     }

@@ -3,8 +3,10 @@
 //! Equality would be wrong: between the two phases the API server adds defaults, drops zero values
 //! and respells quantities.
 
+use serde::Deserialize;
+
 use crate::{
-    json::{Json, Type},
+    json::{Json, JsonBuf, Type},
     resources::Quantity,
 };
 
@@ -32,12 +34,46 @@ const CLOSED_IN_ITEM: [&str; 4] = ["value", "valueFrom", "subPath", "subPathExpr
 /// The API server omits these when they are false or zero.
 const OMITTED: [&str; 6] = ["readOnly", "stdin", "stdinOnce", "tty", "hostPort", "initialDelaySeconds"];
 
+/// A field of a sidecar that the config may leave to other webhooks.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Open {
+    Image,
+    ImagePullPolicy,
+    Env,
+    EnvFrom,
+    Resources,
+    VolumeMounts,
+    SecurityContext,
+}
+
+impl Open {
+    fn field(self) -> &'static str {
+        match self {
+            Self::Image => "image",
+            Self::ImagePullPolicy => "imagePullPolicy",
+            Self::Env => "env",
+            Self::EnvFrom => "envFrom",
+            Self::Resources => "resources",
+            Self::VolumeMounts => "volumeMounts",
+            Self::SecurityContext => "securityContext",
+        }
+    }
+}
+
 /// Whether adding this field to a sidecar makes it another container.
 pub(crate) fn is_closed(field: &str) -> bool {
     field == "env" || field == MESSAGE || CLOSED.contains(&field)
 }
 
-pub(super) fn is_container(actual: Json<'_>, wanted: Json<'_>) -> bool {
+pub(super) fn is_container(actual: Json<'_>, wanted: Json<'_>, open: &[Open]) -> bool {
+    if !open.is_empty() {
+        let [actual, wanted] = [actual, wanted].map(|container| {
+            let closed = container.entries().filter(|(key, _)| open.iter().all(|open| open.field() != *key));
+            JsonBuf::object(closed.map(|(key, value)| (key, value.to_buf())))
+        });
+        return is_container(actual.view(), wanted.view(), &[]);
+    }
     let extras = |list, key| {
         actual.get(list).items().filter(move |item| wanted.get(list).items().all(|own| own.get(key) != item.get(key)))
     };
