@@ -70,15 +70,34 @@ impl Capacity {
         let Some((sizing, replica)) = cx.sizing().and_then(|sizing| Some((sizing, sizing.new.as_ref()?))) else {
             return;
         };
-        let placement = Placement::of(&replica.pod);
-        let moves = sizing.old.as_ref().is_none_or(|old| Placement::of(&old.pod) != placement);
+        let moves = sizing.old.as_ref().is_none_or(|old| Placement::of(&old.pod) != Placement::of(&replica.pod));
+        let pod = replica.returned().unwrap_or(&replica.pod);
+        let mut placement = Placement::of(pod);
         let cache = cx.handle().cache();
         // Files that describe no node say nothing about capacity.
         if !(sizing.grows || moves) || (cache.len(Kind::NODE) == 0 && cache.is_offline()) {
             return;
         }
         let nodes = cache.nodes();
-        let allowed: Vec<_> = nodes.iter().map(|(name, node)| node.usable && placement.allows(name, node)).collect();
+        let allowed_by = |placement: &Placement<'_>| -> Vec<_> {
+            nodes.iter().map(|(name, node)| node.usable && placement.allows(name, node)).collect()
+        };
+        let mut allowed = allowed_by(&placement);
+        let extended: Vec<_> =
+            replica.cost.requests.iter().map(|(name, _)| name).filter(|name| is_extended(name)).collect();
+        // Only a dry run shows whether the API server adds these tolerations.
+        if !extended.is_empty() && replica.returned().is_none() {
+            placement.tolerate(&extended);
+            if std::mem::replace(&mut allowed, allowed_by(&placement)) != allowed {
+                cx.warn(
+                    "cannot tell whether the pods may run on nodes that are tainted with a resource that they request. \
+                     Those are counted, as under ExtendedResourceToleration",
+                );
+            }
+        }
+        if !pod.spec_view().get("resourceClaims").is_empty() {
+            cx.warn("cannot tell how many devices there are for the pods' resourceClaims, so fewer may fit");
+        }
         let pods = cache.pods();
 
         let mut needs: ResourceList = replica.cost.requests.iter().filter(|(_, each)| !each.is_zero()).collect();
@@ -112,6 +131,10 @@ impl Capacity {
         });
         let rows: Vec<_> = if packing.nodes > 0 { rows.collect() } else { Vec::new() };
         let reason = match rows.iter().min_by_key(|row| row.fit) {
+            Some(tightest) if tightest.hard.is_zero() && is_extended(&tightest.resource) => {
+                let row = Headroom { limit, ..tightest.clone() };
+                format!("{row}; cannot tell whether a DRA driver provides it")
+            }
             Some(tightest) => Headroom { limit, ..tightest.clone() }.to_string(),
             None if nodes.is_empty() => "the cluster has no nodes".into(),
             None => format!("{limit}; check their selector, affinity and tolerations, and that the nodes are Ready"),
@@ -119,6 +142,10 @@ impl Capacity {
         cx.cap(packing.fit.saturating_add(stranded), reason);
         cx.report(rows);
     }
+}
+
+fn is_extended(resource: &str) -> bool {
+    resource.contains('/') && !resource.contains("kubernetes.io/")
 }
 
 #[async_trait]

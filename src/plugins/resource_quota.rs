@@ -115,6 +115,9 @@ fn charge(cost: &PodCost, key: &str) -> Quantity {
         {
             Quantity::ZERO
         }
+        "cpu" | "memory" | "ephemeral-storage" => cost.requests.amount(key),
+        // An extended resource is limited only as `requests.NAME`.
+        _ if !["requests.", "limits.", "hugepages-"].iter().any(|prefix| key.starts_with(prefix)) => Quantity::ZERO,
         _ => cost.by_quota_key(key).unwrap_or_default(),
     }
 }
@@ -132,7 +135,7 @@ impl ResourceQuota {
             let quota = stored
                 .decode::<Quota>()
                 .map_err(|fault| Error::internal(format!("{limit} cannot be read: {fault}")))?;
-            if !quota.spec.covers(&replica.pod) {
+            if !quota.spec.covers(replica.returned().unwrap_or(&replica.pod)) {
                 continue;
             }
             let keys = quota.spec.hard.iter().map(|(key, _)| key);

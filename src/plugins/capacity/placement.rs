@@ -3,7 +3,7 @@
 //! It is read out of the pod once, into sets, because it is then tried on thousands of nodes. The work for
 //! one node does not grow with the values of a requirement, nor with the tolerations.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     json::Json,
@@ -17,6 +17,9 @@ pub(super) struct Placement<'a> {
     /// Any one term will do. `None` when the pod requires no affinity.
     terms: Option<Vec<Vec<Requirement<'a>>>>,
     tolerations: BTreeSet<Toleration<'a>>,
+    /// The widest bound of the tolerations with `Gt`, and of those with `Lt`, by key and effect.
+    above: BTreeMap<(&'a str, &'a str), i64>,
+    below: BTreeMap<(&'a str, &'a str), i64>,
 }
 
 #[derive(PartialEq)]
@@ -51,12 +54,30 @@ impl<'a> Placement<'a> {
             value: (json.get("operator") != "Exists").then(|| json.get("value").text()),
             effect: json.get("effect").text(),
         };
+        let tolerations = spec.get("tolerations").items();
+        let bounds = |operator: &str, widest: fn(i64, i64) -> i64| {
+            let mut bounds = BTreeMap::new();
+            for json in tolerations.clone().filter(|json| json.get("operator") == operator) {
+                let Ok(bound) = json.get("value").text().parse() else { continue };
+                let known = bounds.entry((json.get("key").text(), json.get("effect").text())).or_insert(bound);
+                *known = widest(*known, bound);
+            }
+            bounds
+        };
+        let is_numeric = |json: &Json<'_>| matches!(json.get("operator").text(), "Gt" | "Lt");
         Self {
             node_name: spec.get("nodeName").text(),
             selector: spec.get("nodeSelector").entries().map(|(key, value)| (key, value.text())).collect(),
             terms: (!required.is_null()).then(|| required.get("nodeSelectorTerms").items().map(term).collect()),
-            tolerations: spec.get("tolerations").items().map(toleration).collect(),
+            tolerations: tolerations.clone().filter(|json| !is_numeric(json)).map(toleration).collect(),
+            above: bounds("Gt", i64::min),
+            below: bounds("Lt", i64::max),
         }
+    }
+
+    /// Adds what ExtendedResourceToleration would.
+    pub fn tolerate(&mut self, resources: &[&'a str]) {
+        self.tolerations.extend(resources.iter().map(|key| Toleration { key, value: None, effect: "NoSchedule" }));
     }
 
     pub fn allows(&self, name: &str, node: &NodeSummary) -> bool {
@@ -79,7 +100,12 @@ impl<'a> Placement<'a> {
                 }
             }
         }
-        false
+        let Ok(number) = taint.value.parse::<i64>() else { return false };
+        ["", &taint.effect].into_iter().any(|effect| {
+            let key = (taint.key.as_str(), effect);
+            self.above.get(&key).is_some_and(|bound| number > *bound)
+                || self.below.get(&key).is_some_and(|bound| number < *bound)
+        })
     }
 }
 
