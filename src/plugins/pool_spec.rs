@@ -1,5 +1,6 @@
 //! `pool-spec`: the checks that the SandboxPool CRD does not make.
 
+mod pod;
 mod template;
 
 use async_trait::async_trait;
@@ -8,8 +9,8 @@ use serde::Deserialize;
 
 use crate::{
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
-    json::{Json, Path, quote},
-    objects::{Pool, duration, is_dns_label, typed},
+    json::{Json, Object, Path, quote},
+    objects::{Kind, Pod, Pool, duration, is_dns_label, typed},
     workloads::scitix::rollout::{Rollout, Share},
 };
 
@@ -96,11 +97,19 @@ impl Plugin for PoolSpec {
     }
 
     fn hooks(&self) -> Hooks {
-        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool])
+        Hooks::validate(&[Hook::CreatePool, Hook::UpdatePool]) | Hooks::planned_pods()
     }
 
     fn checks(&self) -> Vec<&'static str> {
         vec!["replicas", "name", "duration", "max-unavailable", "image-policy", "rollout", "template", "resources"]
+    }
+
+    async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
+        let class = match pod.runtime_class() {
+            Some(name) => cx.handle().get(Kind::RUNTIME_CLASS, "", name).await?,
+            None => None,
+        };
+        Error::violations(pod::check(pod, class.as_ref().map(Object::view)))
     }
 
     async fn pre_create_pool(&self, _: &mut Context<'_>, pool: &mut Pool) -> Result<(), Error> {
