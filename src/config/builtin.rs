@@ -4,7 +4,9 @@ use serde::Deserialize;
 
 use crate::{
     framework::Registry,
-    plugins::{Capacity, Defaults, Images, Isolation, PodSecurity, PoolSpec, ResourceQuota, Sidecar},
+    plugins::{
+        Capacity, Defaults, Images, Isolation, LimitRange, PodSecurity, PoolSpec, Preflight, ResourceQuota, Sidecar,
+    },
     quota,
     quota::QuotaPlugin,
 };
@@ -19,6 +21,8 @@ impl Registry {
         registry.insert("pool-spec", |_, args| args.parse::<PoolSpec>());
         registry.insert("images", |_, args| args.parse::<Images>());
         registry.insert("pod-security", |_, args| args.parse::<PodSecurity>());
+        registry.insert("limit-range", |handle, args| args.parse().map(|NoArgs {}| LimitRange::new(handle)));
+        registry.insert("preflight", |_, args| args.parse().map(|NoArgs {}| Preflight::default()));
         registry.insert(quota::NAME, |_, args| args.parse().map(|NoArgs {}| QuotaPlugin));
         registry.insert("resource-quota", |_, args| args.parse().map(|NoArgs {}| ResourceQuota));
         registry.insert("capacity", |_, args| args.parse().map(|NoArgs {}| Capacity));

@@ -13,6 +13,9 @@ plugins:
   - name: pool-spec
   - name: pod-security
     args: {level: baseline}
+  - name: limit-range
+  - name: preflight
+    mode: warn
   - name: quota
   - name: resource-quota
   - name: capacity
