@@ -1240,6 +1240,23 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: poolgate-preflight
+  labels:
+    app.kubernetes.io/name: poolgate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  # The API server waits 1.5 s for this account before it says that a namespace has none.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [default]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
@@ -1251,6 +1268,9 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
   - apiGroups: [agents.navix.sh]
     resources: [sandboxpools]
     verbs: [get, list, watch]
@@ -1301,6 +1321,22 @@ rules:
     resources: [clusterroles/finalizers]
     resourceNames: [poolgate]
     verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: poolgate-preflight
+  labels:
+    app.kubernetes.io/name: poolgate
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: poolgate-preflight
+subjects:
+  - kind: ServiceAccount
+    name: poolgate
+    namespace: "poolgate-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1463,3 +1499,89 @@ spec:
               drop:
               - ALL
             readOnlyRootFilesystem: true
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: poolgate
+  labels:
+    app.kubernetes.io/name: poolgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchingPrecedence: 1000
+  priorityLevelConfiguration:
+    name: poolgate
+  distinguisherMethod:
+    type: ByNamespace
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: poolgate
+            namespace: "poolgate-system"
+      resourceRules:
+        - apiGroups: ["*"]
+          resources: ["*"]
+          verbs: [get]
+          namespaces: ["*"]
+          clusterScope: true
+        - apiGroups: [""]
+          resources: [pods]
+          verbs: [create]
+          namespaces: ["*"]
+        - apiGroups: [poolgate.dev]
+          resources: [sandboxquotas, sandboxquotas/status]
+          verbs: [list, update]
+          clusterScope: true
+---
+# A review holds a seat of the API server while it waits for poolgate. With seats of its own, poolgate never waits for those.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: poolgate
+  labels:
+    app.kubernetes.io/name: poolgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 20
+    lendablePercent: 0
+    limitResponse:
+      type: Queue
+      queuing: {queues: 16, handSize: 4, queueLengthLimit: 100}
+---
+# RBAC cannot tell a dry run from a real create, so this policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: poolgate-dry-runs-only
+  labels:
+    app.kubernetes.io/name: poolgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+  matchConditions:
+    - name: by-poolgate
+      expression: request.userInfo.username == 'system:serviceaccount:poolgate-system:poolgate'
+  validations:
+    - expression: request.dryRun
+      message: poolgate may create a pod only as a dry run
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: poolgate-dry-runs-only
+  labels:
+    app.kubernetes.io/name: poolgate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: poolgate-dry-runs-only
+  validationActions: [Deny]

@@ -25,6 +25,11 @@ config: {}
 #      mode: warn
 #      args: {level: restricted}
 
+# Lets the preflight plugin dry-run pods in every namespace. RBAC has to allow `create` for that, so a
+# ValidatingAdmissionPolicy refuses poolgate's real ones. It also gets seats of its own at the API server.
+preflight:
+  enabled: true
+
 # By default the replicas make and rotate their own certificates, in the Secret poolgate-tls.
 certificates:
   # Durations such as 2160h. Empty means the server's defaults.

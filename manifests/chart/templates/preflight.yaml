@@ -1,0 +1,103 @@
+{{- if .Values.preflight.enabled }}
+{{- $account := printf "system:serviceaccount:%s:poolgate" .Release.Namespace }}
+# RBAC cannot tell a dry run from a real create, so this policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: poolgate-dry-runs-only
+  labels:
+    {{- include "poolgate.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+  matchConditions:
+    - name: by-poolgate
+      expression: request.userInfo.username == {{ $account | squote }}
+  validations:
+    {{- if .Values.controllers.pools.enabled }}
+    - expression: >-
+        request.dryRun || object.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.kind == 'SandboxPool' && owner.apiVersion.startsWith('agents.navix.sh/'))
+      message: poolgate may create a pod only as a dry run, or for a SandboxPool
+    {{- else }}
+    - expression: request.dryRun
+      message: poolgate may create a pod only as a dry run
+    {{- end }}
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: poolgate-dry-runs-only
+  labels:
+    {{- include "poolgate.labels" . | nindent 4 }}
+spec:
+  policyName: poolgate-dry-runs-only
+  validationActions: [Deny]
+---
+{{ include "poolgate.role" (list . "ClusterRole" "poolgate-preflight") }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  # The API server waits 1.5 s for this account before it says that a namespace has none.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [default]
+    verbs: [get]
+---
+# A review holds a seat of the API server while it waits for poolgate. With seats of its own, poolgate never waits for those.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: poolgate
+  labels:
+    {{- include "poolgate.labels" . | nindent 4 }}
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 20
+    lendablePercent: 0
+    limitResponse:
+      type: Queue
+      queuing: {queues: 16, handSize: 4, queueLengthLimit: 100}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: poolgate
+  labels:
+    {{- include "poolgate.labels" . | nindent 4 }}
+spec:
+  matchingPrecedence: 1000
+  priorityLevelConfiguration:
+    name: poolgate
+  distinguisherMethod:
+    type: ByNamespace
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: poolgate
+            namespace: {{ .Release.Namespace | quote }}
+      resourceRules:
+        {{- /* What a review waits for: its dry run, its live reads, and the ledger. */}}
+        - apiGroups: ["*"]
+          resources: ["*"]
+          verbs: [get]
+          namespaces: ["*"]
+          clusterScope: true
+        - apiGroups: [""]
+          resources: [pods]
+          verbs: [create]
+          namespaces: ["*"]
+        - apiGroups: [poolgate.dev]
+          resources: [sandboxquotas, sandboxquotas/status]
+          verbs: [list, update]
+          clusterScope: true
+{{- end }}
