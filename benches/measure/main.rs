@@ -5,6 +5,7 @@ mod cluster;
 mod document;
 mod load;
 mod opa;
+mod preflight;
 mod quota;
 mod sample;
 mod scaling;
@@ -12,7 +13,7 @@ mod stress;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("opa", opa::compare),
     ("document", document::weigh),
     ("scaling", scaling::tenfold),
@@ -21,6 +22,7 @@ const PARTS: [(&str, fn()); 10] = [
     ("latency", cluster::latency),
     ("ledger", quota::ledger),
     ("claims", quota::claims),
+    ("preflight", preflight::burst),
     ("pool", cluster::pool_growth),
     ("memory", cluster::memory),
 ];
