@@ -20,6 +20,10 @@ fn sizes() -> Vec<(Spec, usize, &'static str)> {
         json_patch::merge(&mut container, &named(0));
         json!({"containers": [container]})
     }
+    fn mounting(count: usize) -> Value {
+        let mounts = many(count, |index| json!({"name": "v", "mountPath": format!("/{index}")}));
+        with(&one(json!({"volumeMounts": mounts})), "volumes: [{name: v}]")
+    }
     vec![
         (|n| json!({"containers": many(n, named)}), 1000, "spec: must have at most 1000 containers, not 1001"),
         (
@@ -27,7 +31,7 @@ fn sizes() -> Vec<(Spec, usize, &'static str)> {
             1000,
             "volumes: must have at most 1000",
         ),
-        (|n| one(json!({"volumeMounts": many(n, named)})), 1000, "containers[0].volumeMounts: must have at most 1000"),
+        (mounting, 1000, "containers[0].volumeMounts: must have at most 1000"),
         (
             |n| json!({"containers": [{"name": "a", "image": "a".repeat(n)}]}),
             1024,

@@ -1,4 +1,4 @@
-use crate::testing::{Gate, pod, pool, with};
+use crate::testing::{Gate, pod, pool, with, yaml};
 
 #[test]
 fn images_are_checked_in_every_list_and_in_volumes() {
@@ -67,4 +67,62 @@ fn pod_security_names_the_field_and_the_check() {
         verdict.invalid(field);
         verdict.invalid(check);
     }
+}
+
+#[test]
+fn pool_spec_finds_what_would_make_the_pod_invalid() {
+    let class = "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: kata}, \
+        overhead: {podFixed: {cpu: 250m}}, scheduling: {nodeSelector: {kata: 'on'}}}";
+    let chain = "[{name: sidecar, args: {volumes: [{name: injected, emptyDir: {}}]}}, {name: pool-spec}]";
+    let gate = Gate::over(chain, [yaml(class)]);
+    let container = |fields: &str| format!("containers: [{{name: a, image: a, {fields}}}]");
+    let beside = |fields: &str| format!("{{{}, {fields}}}", container("resources: {requests: {cpu: 2}}"));
+    for valid in [
+        container("volumeMounts: [{name: injected, mountPath: /a}], ports: [{containerPort: 80, protocol: UDP}]"),
+        beside("initContainers: [{name: i, image: a, restartPolicy: Always, livenessProbe: {}}]"),
+        beside("runtimeClassName: kata, overhead: {cpu: 0.25}, resources: {requests: {cpu: 2}}"),
+    ] {
+        gate.create(&pool(1, &valid)).admitted();
+    }
+    for (spec, expected) in [
+        (container("volumeMounts: [{name: v, mountPath: /a}]"), "containers[0].volumeMounts[0].name: \"v\" is not one"),
+        (
+            container("volumeMounts: [{name: injected, mountPath: /a}, {name: injected, mountPath: /a}]"),
+            "containers[0].volumeMounts[1].mountPath: \"/a\" is used twice",
+        ),
+        (container("ports: [{containerPort: 80, protocol: tcp}]"), "containers[0].ports[0].protocol: must be TCP"),
+        (container("ports: [{containerPort: 0}]"), "containers[0].ports[0].containerPort: must be from 1"),
+        ("containers: [{name: a, image: 'a '}]".into(), "containers[0].image: must not begin or end with a space"),
+        (beside("initContainers: [{name: i, image: a, livenessProbe: {}}]"), "initContainers[0].livenessProbe: must not"),
+        (beside("resources: {requests: {cpu: 1}}"), "resources.requests.cpu: must be at least the containers' total of 2"),
+        (beside("overhead: {cpu: 1}"), "overhead: must be left out"),
+        (beside("runtimeClassName: kata, overhead: {cpu: 1}"), "overhead: must be left out"),
+        (beside("runtimeClassName: kata, nodeSelector: {kata: 'off'}"), "nodeSelector.kata: must be \"on\""),
+    ] {
+        gate.create(&pool(1, &spec)).invalid(&format!("pool-spec: spec.template.spec.{expected}"));
+    }
+}
+
+#[test]
+fn a_limit_range_refuses_a_template_but_no_update_that_keeps_its_fault() {
+    let range = "{apiVersion: v1, kind: LimitRange, metadata: {name: l, namespace: ns}, spec: {limits: [\
+        {type: Container, default: {cpu: 500m}, max: {cpu: 2}}, {type: Pod, max: {cpu: 3}}]}}";
+    let gate = Gate::over("[{name: limit-range}]", [yaml(range)]);
+    let asking = |replicas, resources| pool(replicas, &format!("containers: [{{name: a, image: a, resources: {resources}}}]"));
+    gate.create(&asking(1, "{limits: {cpu: 2}}")).admitted();
+    gate.create(&asking(1, "{requests: {cpu: 700m}}")).invalid("requests.cpu: 700m needs a limit of its own");
+    let old = asking(1, "{limits: {cpu: 4}}");
+    let verdict = gate.create(&old);
+    verdict.invalid("spec.template.spec.containers[0].resources.limits.cpu: must be at most 2, not 4, by LimitRange l");
+    verdict.invalid("spec.template: the pod's total of limits.cpu must be at most 3, not 4");
+    gate.update(&old, &with(&old, "spec: {template: {spec: {hostname: h}}}")).admitted();
+    gate.update(&old, &asking(2, "{limits: {cpu: 4}}")).invalid("[max]");
+}
+
+#[test]
+fn with_no_cluster_preflight_steps_aside_unless_it_is_enforced() {
+    let subject = pool(1, "containers: [{name: a, image: a}]");
+    let verdict = Gate::new("[{name: preflight, mode: warn}]").create(&subject);
+    assert_eq!((verdict.admitted(), verdict.warnings.as_str()), (&subject, ""));
+    Gate::new("[{name: preflight}]").create(&subject).denied("InternalError", "there is no cluster");
 }

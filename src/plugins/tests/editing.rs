@@ -239,3 +239,21 @@ fn an_old_annotation_is_no_way_out_of_a_default_profile() {
         assert_eq!(verdict.warnings.contains("has no effect and is removed"), !stays, "{annotation}");
     }
 }
+
+#[test]
+fn an_env_entry_goes_before_whatever_expands_it() {
+    let gate = Gate::new("[{name: sidecar, args: {env: [{name: HOST, value: h}, {name: PROXY, value: $(HOST)}, {name: LAST}]}}]");
+    let verdict = gate.create(&pod("containers: [{name: a, env: [{name: FIRST}, {name: URL, value: 'http://$(PROXY)'}]}]"));
+    let env = crate::json::items(&verdict.admitted()["spec"]["containers"][0]["env"]);
+    let names: Vec<_> = env.iter().map(|entry| &entry["name"]).collect();
+    assert_eq!(names, ["FIRST", "HOST", "PROXY", "URL", "LAST"]);
+}
+
+#[test]
+fn an_override_of_a_pool_holds_on_updates_and_starts_no_rollout() {
+    let gate = Gate::new("[{name: defaults, args: {overrides: {pool: {spec: {idleImage: ours}}}}}]");
+    let old = with(&crate::testing::pool(1, "containers: [{name: a, image: a}]"), "spec: {idleImage: old}");
+    assert_eq!(gate.create(&old).admitted()["spec"]["idleImage"], "ours");
+    assert_eq!(gate.update(&old, &with(&old, "spec: {idleImage: new}")).admitted()["spec"]["idleImage"], "ours");
+    assert_eq!(gate.update(&old, &with(&old, "spec: {replicas: 0}")).admitted()["spec"]["idleImage"], "old");
+}

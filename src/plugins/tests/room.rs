@@ -124,3 +124,52 @@ fn capacity_packs_node_by_node_and_counts_the_pools_own_pods() {
             .starts_with("capacity: 1 of 3 replicas fit")
     );
 }
+
+fn tainted_node(taint: &str) -> Value {
+    let status = "{allocatable: {cpu: 8, pods: 100, example.com/gpu: 2}}";
+    yaml(&format!("{{apiVersion: v1, kind: Node, metadata: {{name: n1}}, spec: {{taints: [{taint}]}}, status: {status}}}"))
+}
+
+#[test]
+fn capacity_compares_numeric_tolerations_as_the_scheduler_does() {
+    let gate = Gate::over("[{name: capacity}]", [tainted_node("{key: sla, value: '950', effect: NoSchedule}")]);
+    for (operator, value, fits) in [("Gt", 900, true), ("Gt", 950, false), ("Lt", 951, true), ("Lt", 950, false)] {
+        let toleration = format!("{{key: sla, operator: {operator}, value: '{value}', effect: NoSchedule}}");
+        let verdict = gate.create(&pool(1, &format!("{{tolerations: [{toleration}], containers: [{{name: a}}]}}")));
+        if fits { drop(verdict.admitted()) } else { verdict.short("0 of 1 nodes can take these pods") }
+    }
+}
+
+#[test]
+fn capacity_says_what_it_cannot_tell_of_devices() {
+    let gate = Gate::over("[{name: capacity}]", [tainted_node("{key: example.com/gpu, effect: NoSchedule}")]);
+    let asking = |replicas, limits| {
+        gate.create(&pool(replicas, &format!("{{resourceClaims: [{{name: c}}], containers: [{{name: a, resources: {{limits: {limits}}}}}]}}")))
+    };
+    let verdict = asking(2, "{example.com/gpu: 1}");
+    verdict.admitted();
+    assert!(verdict.warnings.contains("ExtendedResourceToleration") && verdict.warnings.contains("resourceClaims"));
+    asking(3, "{example.com/gpu: 1}").short("2 of 3 replicas fit");
+    asking(1, "{example.com/gpu: 1, example.com/fpga: 1}").short("cannot tell whether a DRA driver provides it");
+}
+
+#[test]
+fn a_pod_in_mid_resize_holds_the_larger_size_unless_that_is_infeasible() {
+    let resizing = |asks: u32, has: u32, reason: &str| {
+        let status = format!(
+            "status: {{containerStatuses: [{{name: a, resources: {{requests: {{cpu: {has}}}}}}}], \
+                conditions: [{{type: PodResizePending, reason: {reason}}}]}}"
+        );
+        let spec = format!("{{nodeName: n1, containers: [{{name: a, resources: {{requests: {{cpu: {asks}}}}}}}]}}");
+        Gate::over("[{name: capacity}]", [tainted_node(""), with(&pod(&spec), &status)]).create(&asking(8, "1"))
+    };
+    resizing(1, 5, "Deferred").short("3 of 8 replicas fit");
+    resizing(6, 5, "Deferred").short("2 of 8 replicas fit");
+    resizing(60, 5, "Infeasible").short("3 of 8 replicas fit");
+}
+
+#[test]
+fn a_pod_level_request_is_charged_as_a_limit_too() {
+    let spec = "{resources: {requests: {cpu: 8}}, containers: [{name: a, resources: {limits: {cpu: 1}}}]}";
+    Gate::over("[{name: quota}]", [quota("{hard: {limits.cpu: 2}}")]).create(&pool(1, spec)).short("each replica needs 8");
+}
