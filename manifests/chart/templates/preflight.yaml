@@ -1,4 +1,5 @@
-{{- if .Values.preflight.enabled }}
+{{- /* An upgrade with --reuse-values brings no default for a new value. */}}
+{{- if (.Values.preflight | default (dict "enabled" true)).enabled }}
 {{- $account := printf "system:serviceaccount:%s:poolgate" .Release.Namespace }}
 # RBAC cannot tell a dry run from a real create, so this policy does.
 apiVersion: admissionregistration.k8s.io/v1
