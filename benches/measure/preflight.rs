@@ -37,7 +37,13 @@ pub fn burst() {
             let pool = subject(&format!("p{first}-{index}"), template);
             let url = format!("https://{}{}", site.address, collection(&pool));
             let started = Instant::now();
-            let code = http.send("POST", &url, &headers, pool.to_string().as_bytes()).unwrap().code;
+            let send = || http.send("POST", &url, &headers, pool.to_string().as_bytes()).unwrap().code;
+            let mut code = send();
+            // The API server throttles the account before any webhook is called. client-go then waits, too.
+            while code == 429 {
+                thread::sleep(Duration::from_secs(1));
+                code = send();
+            }
             assert!(code != 201 || template.is_multiple_of(2), "a pool whose pods are refused was admitted");
             (code, started.elapsed().as_secs_f64())
         };
