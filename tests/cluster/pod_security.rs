@@ -39,10 +39,6 @@ fn shared_changes() -> Value {
     ])
 }
 
-fn pick(rng: &mut Rng, options: Value) -> Value {
-    rng.choice(items(&options)).unwrap().clone()
-}
-
 fn container(rng: &mut Rng, name: &str) -> Value {
     let mut container = json!({"name": name, "image": IMAGE, "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
     let own = json!([

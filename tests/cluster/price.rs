@@ -123,7 +123,7 @@ fn two_hundred_templates_cost_what_resource_quota_charges() {
 }
 
 /// Both sides print an integer and a suffix, but not always the same suffix.
-fn thousandths(quantity: &str) -> u128 {
+pub fn thousandths(quantity: &str) -> u128 {
     let (digits, suffix) = quantity.split_at(quantity.find(|c: char| !c.is_ascii_digit()).unwrap_or(quantity.len()));
     let decimal = ["m", "", "k", "M", "G", "T"]
         .iter()

@@ -73,6 +73,17 @@ pub fn admission(namespace: &str, name: &str, mutating: bool, body: &str) -> Val
     )
 }
 
+/// A ClusterAdmission of new pods, which stands for any other webhook. `pod` is the pod.
+pub fn pod_webhook(name: &str, mutating: bool, body: &str) -> Value {
+    let mut webhook = admission("", name, mutating, &format!("local pod = a.admissionRequest().object;\n{body}"));
+    webhook["spec"]["webhookConfiguration"]["rules"][0]["resources"] = json!(["pods"]);
+    webhook
+}
+
+pub fn pick(rng: &mut fastrand::Rng, options: Value) -> Value {
+    rng.choice(items(&options)).unwrap().clone()
+}
+
 /// As a person would type it.
 pub fn creation(object: &Value) -> Value {
     json!({"request": {"uid": "u", "operation": "CREATE", "object": object}})
