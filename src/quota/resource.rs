@@ -120,22 +120,34 @@ pub(crate) struct Reservation {
     /// The rise in cost.
     pub amount: ResourceList,
     pub time: Time,
-    /// What the object would ask for, unless it is a SandboxPool.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Opaque>")]
+    /// What the object would ask for, as JSON, unless it is a SandboxPool.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "as_text")]
+    #[schemars(with = "Option<String>")]
     pub workload: Option<Proposal>,
 }
 
-// The schema of an object that the API server must not prune.
-#[derive(JsonSchema)]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
-struct Opaque {}
+/// The API server's work on each write of the ledger grows with its values, and a string is only one.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
+
+    use crate::quota::pending::Proposal;
+
+    pub fn serialize<S: Serializer>(proposal: &Option<Proposal>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&serde_json::to_string(proposal).map_err(ser::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Proposal>, D::Error> {
+        let text = Option::<String>::deserialize(deserializer)?;
+        text.map(|text| serde_json::from_str(&text)).transpose().map_err(de::Error::custom)
+    }
+}
 
 impl Reservation {
     /// At least its bytes as JSON.
     pub fn size(&self) -> usize {
         let amounts: usize = self.amount.iter().map(|(key, _)| key.len() + 28).sum();
-        let workload = self.workload.as_ref().map_or(0, |own| serde_json::to_string(own).unwrap_or_default().len());
+        let text = self.workload.as_ref().and_then(|own| serde_json::to_string(own).ok()).unwrap_or_default();
+        let workload = text.len() + text.matches(['"', '\\']).count();
         152 + self.namespace.len() + self.name.len() + self.uid.len() + amounts + workload
     }
 

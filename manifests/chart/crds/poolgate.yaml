@@ -228,10 +228,9 @@ spec:
                       description: The object's uid.
                       type: string
                     workload:
-                      description: What the object would ask for, unless it is a SandboxPool.
+                      description: What the object would ask for, as JSON, unless it is a SandboxPool.
                       nullable: true
-                      type: object
-                      x-kubernetes-preserve-unknown-fields: true
+                      type: string
                   required:
                   - amount
                   - id
