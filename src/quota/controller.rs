@@ -41,6 +41,9 @@ const COUNTED: [Kind; 4] = [Kind::POOL, Kind::QUOTA, Kind::NAMESPACE, Kind::POD]
 const SOON: Duration = Duration::from_millis(500);
 /// A tenant may give any time for an expiry.
 const LATER: Duration = Duration::from_secs(3600);
+/// In a burst, each count would make some replica's write of the ledger conflict. So the next one waits this long for
+/// each reservation, up to [`SOON`].
+const PAUSE_EACH: Duration = Duration::from_millis(10);
 const WRITES_AT_ONCE: usize = 16;
 /// How long a pass waits for its writes, before it leaves them to finish by themselves.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -92,7 +95,7 @@ impl QuotaController {
                 false => None,
             };
             // Pods change all the time in a large cluster. Counting takes at most a tenth of a core.
-            let least = (effort * 10).clamp(Duration::from_millis(25), Duration::from_secs(2));
+            let least = (effort * 10).max(pause(&cache)).clamp(Duration::from_millis(25), Duration::from_secs(2));
             let any = select_all(changes.iter_mut().map(|changes| Box::pin(changes.changed())));
             let change = async {
                 tokio::select! {
@@ -157,6 +160,12 @@ impl QuotaController {
         Ok(next_expiry
             .map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or(Duration::ZERO).min(LATER)))
     }
+}
+
+fn pause(cache: &Cache) -> Duration {
+    let books = cache.list(Kind::QUOTA, None).into_iter().filter_map(|quota| quota.decode::<Book>().ok());
+    let reservations = books.map(|book| book.quota().reservations().len()).max().unwrap_or(0);
+    PAUSE_EACH.saturating_mul(reservations.try_into().unwrap_or(u32::MAX)).min(SOON)
 }
 
 impl State {

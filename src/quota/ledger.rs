@@ -41,6 +41,10 @@ const REQUEST: Duration = Duration::from_secs(5);
 const LOCKSTEP: Duration = Duration::from_millis(200);
 /// How often claims that wait are looked at again.
 const TICK: Duration = Duration::from_millis(40);
+/// A write costs the API server about as much for one new reservation as for twenty. So after a round of several
+/// claims, the next one waits this long for each of them, and a lone claim does not wait.
+const GATHER_EACH: Duration = Duration::from_millis(12);
+const GATHER_MOST: Duration = Duration::from_millis(240);
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
 /// How long after its deadline a claim still tries to take its reservations back. They would expire
 /// in any case.
@@ -167,6 +171,7 @@ impl Writer {
                 return sleep(AFTER_FAILURE).await;
             }
         };
+        let claims = self.waiting.len();
         let changed = turns::blocking(|| {
             let mut round = Round::new(&quotas, Timestamp::now());
             for waiting in mem::take(&mut self.waiting) {
@@ -175,6 +180,9 @@ impl Writer {
             round.into_changed()
         });
 
+        if changed.is_empty() {
+            return;
+        }
         let mut unwritten = BTreeSet::new();
         for quota in changed {
             let name = quota.name().to_owned();
@@ -189,6 +197,11 @@ impl Writer {
         {
             unwritten.remove(&quota);
             self.finish(&quota, is_written);
+        }
+        if claims > 1 {
+            let longest = GATHER_EACH.saturating_mul(claims.try_into().unwrap_or(u32::MAX)).min(GATHER_MOST);
+            // It is random, so that replicas fall out of step.
+            sleep(longest.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
     }
 
