@@ -7,6 +7,7 @@ mod kind;
 mod labels;
 mod layout;
 pub(crate) mod limits;
+pub(crate) mod managed_fields;
 mod name;
 mod node;
 mod outline;

@@ -15,7 +15,7 @@ use crate::{
     framework::{DEFAULT_TIMEOUT, Phase, Purpose},
     json::{apply_patch, text},
     jsonnet::{Admissions, matching},
-    objects::{Kind, Pod, limits, shape},
+    objects::{Kind, Pod, limits, managed_fields, shape},
     review::{Denial, Response, Review},
     workloads::Workloads,
 };
@@ -76,6 +76,12 @@ impl OfflineAdmission<'_> {
 
     pub async fn run(&self, mut review: Value) -> Result<Outcome> {
         let mut outcome = Outcome::default();
+        let object = &mut review["request"]["object"];
+        let lacks_managed_fields =
+            object["kind"] == "Pod" && object["metadata"].is_object() && object["metadata"]["managedFields"].is_null();
+        if lacks_managed_fields {
+            object["metadata"]["managedFields"] = managed_fields::of(&Pod::from(object.clone()));
+        }
         for phase in [Phase::Mutate, Phase::Validate] {
             self.call_hooks(phase, &mut review, &mut outcome).await?;
             let edits = outcome.patch.len();
@@ -85,7 +91,11 @@ impl OfflineAdmission<'_> {
                 self.call_hooks(phase, &mut review, &mut outcome).await?;
             }
         }
-        Ok(Outcome { object: review["request"]["object"].take(), ..outcome })
+        let mut object = review["request"]["object"].take();
+        if lacks_managed_fields && let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+            metadata.remove("managedFields");
+        }
+        Ok(Outcome { object, ..outcome })
     }
 
     async fn call_hooks(&self, phase: Phase, review: &mut Value, outcome: &mut Outcome) -> Result<()> {

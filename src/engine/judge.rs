@@ -36,6 +36,9 @@ pub(super) async fn judge(
     if is_preflight(request) {
         call = Call { purpose: Purpose::Preflight, ..call.by_controller(&Accounts::ANY_SERVICE_ACCOUNT) };
     }
+    if matches!(target, Target::Pod) && phase == Phase::Mutate {
+        call.injected_earlier = pod::injected_earlier(chain, review);
+    }
     // No namespace's policy applies to it, so nothing may refuse it.
     let mut mode = Mode::Enforce;
     if matches!(target, Target::Pool(workload) if !workload.is_namespaced) {
@@ -73,6 +76,7 @@ fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -
         deadline,
         unenforced_share: deadline.saturating_duration_since(Instant::now()) / 4,
         planned: None,
+        injected_earlier: Vec::new(),
     }
 }
 

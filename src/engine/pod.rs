@@ -11,7 +11,8 @@ use crate::{
     crds::policy::Mode,
     framework::{Call, Error, Hook, Phase, Violation},
     json::{Edit, Path},
-    objects::{Pod, Pool},
+    objects::{Pod, Pool, managed_fields},
+    review::{Parsed, Request, Review},
 };
 
 pub(super) async fn admit(
@@ -48,6 +49,22 @@ pub(super) async fn admit(
         chain.run(&Pass { change: Change::Create, ..pass }, &mut pod, report).await?;
     }
     Ok(pod.take_edits())
+}
+
+/// The plugins' containers that the pod has, though its client did not send them.
+pub(super) fn injected_earlier(chain: &Chain, review: &Review<'_, Parsed>) -> Vec<String> {
+    let Ok(Request { object: Some(Ok(pod)), old_object: None, .. }) = &review.request else { return Vec::new() };
+    let spec = pod.view().get("spec");
+    let has = |name: &str| {
+        ["initContainers", "containers"].iter().any(|list| spec.get(list).items().any(|own| own.get("name") == name))
+    };
+    let injected = chain.entries.iter().flat_map(|entry| &entry.injects);
+    let present: Vec<_> = injected.filter(|name| has(name)).cloned().collect();
+    if present.is_empty() {
+        return present;
+    }
+    let [text, _] = review.object_texts();
+    managed_fields::unsent(text.map_or("", |text| text.get()), present)
 }
 
 /// An edit would change nothing that runs, and could make the pod invalid. Anyone can write the annotation.

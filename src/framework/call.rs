@@ -23,6 +23,8 @@ pub(crate) struct Call {
     pub unenforced_share: Duration,
     /// For a member of an object, what the members before it will take.
     pub planned: Option<Arc<Tally>>,
+    /// For a pod that comes back to `/mutate`, the containers that our plugins put there the first time.
+    pub injected_earlier: Vec<String>,
 }
 
 /// The accounts that a controller may run as. A name that ends in a colon stands for all that begin with it.
@@ -79,6 +81,7 @@ impl Call {
             deadline: Instant::now() + timeout,
             unenforced_share: timeout / 4,
             planned: None,
+            injected_earlier: Vec::new(),
         }
     }
 

@@ -101,9 +101,10 @@ impl<'a> Context<'a> {
         self.call.purpose == Purpose::Annotate
     }
 
-    /// Whether the pod is one that `preflight` has sent, and so has our edits already.
-    pub(crate) fn is_preflight(&self) -> bool {
-        self.call.purpose == Purpose::Preflight
+    /// Whether it was a plugin that put this container in the pod, and not its author. `preflight` sends a pod
+    /// that has our edits already.
+    pub(crate) fn was_injected_earlier(&self, container: &str) -> bool {
+        self.call.purpose == Purpose::Preflight || self.call.injected_earlier.iter().any(|name| name == container)
     }
 
     /// Adds warnings, whose paths are rewritten as those of violations are.

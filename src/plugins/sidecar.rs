@@ -62,9 +62,9 @@ impl Sidecar {
     }
 
     /// The fields in which this sidecar may differ from the config. A pod's author is not one of the others.
-    fn open_fields(&self, cx: &Context<'_>, pod: &Pod, sidecar: &JsonBuf) -> &[Open] {
-        let is_theirs = cx.phase() == Phase::Validate || cx.is_preflight() || !may_be_authors(pod, sidecar.view());
-        if is_theirs { &self.others_may_change } else { &[] }
+    fn open_fields(&self, cx: &Context<'_>, sidecar: &JsonBuf) -> &[Open] {
+        let is_ours = cx.phase() == Phase::Validate || cx.was_injected_earlier(sidecar.view().get("name").text());
+        if is_ours { &self.others_may_change } else { &[] }
     }
 
     /// Gives the pod's own containers their env entries and mounts.
@@ -89,14 +89,6 @@ impl Sidecar {
             }
         }
     }
-}
-
-/// The API server lists in `managedFields` all that was sent, before it calls a webhook. Without that, we cannot tell.
-fn may_be_authors(pod: &Pod, sidecar: Json<'_>) -> bool {
-    let key = format!(r#"k:{{"name":"{}"}}"#, sidecar.get("name").text());
-    let specs = pod.metadata().get("managedFields").items().map(|manager| manager.get("fieldsV1").get("f:spec"));
-    let lists = specs.flat_map(|spec| ["f:containers", "f:initContainers"].map(|list| spec.get(list)));
-    lists.clone().all(Json::is_empty) || lists.clone().any(|list| !list.get(&key).is_null())
 }
 
 /// The place of the first entry of `env` whose value has `$(NAME)` for one of `entries`, or else the end.
@@ -192,7 +184,7 @@ impl Plugin for Sidecar {
         let list = Path::from("spec.initContainers");
         let mut place = 0;
         for container in self.init_containers.iter().filter(is_free) {
-            let open = self.open_fields(cx, pod, container);
+            let open = self.open_fields(cx, container);
             let mut index =
                 ensure(pod, list.clone(), "name", container, place, |own, ours| is_container(own, ours, open));
             if pod.at(&list).items().take(index).any(|earlier| is_own(earlier.get("name").text())) {
@@ -204,7 +196,7 @@ impl Plugin for Sidecar {
             place = place.max(index + 1);
         }
         for container in self.containers.iter().filter(is_free) {
-            let open = self.open_fields(cx, pod, container);
+            let open = self.open_fields(cx, container);
             ensure(pod, "spec.containers".into(), "name", container, usize::MAX, |own, ours| {
                 is_container(own, ours, open)
             });

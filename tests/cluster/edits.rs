@@ -60,6 +60,11 @@ fn a_later_webhook_may_change_the_named_fields_of_a_sidecar_and_the_pods_author_
 
     site.reconfigure(sidecar(json!(["image"])));
     assert_eq!(image(&plain, 1), "mirror.example/registry.example/logs:1");
+    let files = [site.file(&plain), site.file(pod_webhook("mirror", true, mirror))];
+    let checked = poolgate(&["check", &files[0], "--objects", &files[1], "--config", &site.path("config.yaml")]).ok();
+    holds(&checked, "mirror.example/registry.example/logs:1").unwrap();
+    assert!(!checked.contains("managedFields"), "{checked}");
+
     let mut forged = plain.clone();
     forged["spec"]["containers"].as_array_mut().unwrap().push(with(logs.clone(), json!({"image": "evil"})));
     let innocent = json!({"f:spec": {"f:containers": {"k:{\"name\":\"main\"}": {".": {}}}}});
@@ -79,11 +84,14 @@ fn a_mirror_pod_is_not_edited_unless_a_tenant_wrote_it() {
         site.file(with(pod("default", "static-n1", fields), json!({"metadata": metadata, "spec": {"nodeName": "n1"}})))
     };
     site.kubectl("create clusterrolebinding kubelet --clusterrole=cluster-admin --user=system:node:n1").ok();
-    let as_kubelet = |file| site.kubectl(&format!("create --dry-run=server -o json -f {file} --as system:node:n1 --as-group system:nodes"));
+    let as_kubelet = |file| {
+        site.kubectl(&format!("create --dry-run=server -o json -f {file} --as system:node:n1 --as-group system:nodes"))
+    };
     let stored = eventually(|| Some(as_kubelet(mirror(json!({})))).filter(|ran| ran.code == Some(0)).ok_or("refused"));
     assert!(!stored.out.contains("secretName"), "{}", stored.out);
     holds(as_kubelet(mirror(privileged())).failed(1), "privileged: must not be true").unwrap();
-    holds(site.kubectl(&format!("create -f {}", mirror(json!({})))).failed(1), "mirror pod may not reference secrets").unwrap();
+    holds(site.kubectl(&format!("create -f {}", mirror(json!({})))).failed(1), "mirror pod may not reference secrets")
+        .unwrap();
 }
 
 #[test]
@@ -102,7 +110,9 @@ fn a_default_priority_class_decides_the_scope_of_a_resource_quota_and_a_bare_dev
 
     let gpu = json!({"resources": {"limits": {"example.com/gpu": 1}}});
     let short = "2 of 3 replicas fit. ResourceQuota normal, pods";
-    eventually(|| site.dry_run(&pool("default", "p", 3, gpu.clone())).err().unwrap_or_default().is("InsufficientResources", short));
+    eventually(|| {
+        site.dry_run(&pool("default", "p", 3, gpu.clone())).err().unwrap_or_default().is("InsufficientResources", short)
+    });
     let creations = [0, 1, 2].map(|index| pod("default", &format!("p{index}"), gpu.clone()));
     for fits in &creations[..2] {
         eventually(|| site.create(fits));

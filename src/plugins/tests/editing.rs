@@ -242,8 +242,11 @@ fn an_old_annotation_is_no_way_out_of_a_default_profile() {
 
 #[test]
 fn an_env_entry_goes_before_whatever_expands_it() {
-    let gate = Gate::new("[{name: sidecar, args: {env: [{name: HOST, value: h}, {name: PROXY, value: $(HOST)}, {name: LAST}]}}]");
-    let verdict = gate.create(&pod("containers: [{name: a, env: [{name: FIRST}, {name: URL, value: 'http://$(PROXY)'}]}]"));
+    let gate = Gate::new(
+        "[{name: sidecar, args: {env: [{name: HOST, value: h}, {name: PROXY, value: $(HOST)}, {name: LAST}]}}]",
+    );
+    let verdict =
+        gate.create(&pod("containers: [{name: a, env: [{name: FIRST}, {name: URL, value: 'http://$(PROXY)'}]}]"));
     let env = crate::json::items(&verdict.admitted()["spec"]["containers"][0]["env"]);
     let names: Vec<_> = env.iter().map(|entry| &entry["name"]).collect();
     assert_eq!(names, ["FIRST", "HOST", "PROXY", "URL", "LAST"]);
