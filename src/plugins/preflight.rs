@@ -12,14 +12,12 @@ use std::{collections::BTreeSet, sync::Once};
 
 use async_trait::async_trait;
 
-use self::{cache::DryRuns, dry_run::Verdict, request::Request};
+use self::{answer::CHECK, cache::DryRuns, dry_run::Verdict, request::Request};
 use crate::{
     framework::{Context, Error, Hooks, Planned, Plugin},
     objects::{Pod, Pool, Role},
     resources::{PodResources, ResourceList},
 };
-
-const CHECK: &str = "cluster";
 
 pub(crate) struct Preflight {
     dry_runs: DryRuns,

@@ -3,13 +3,13 @@
 //! Its admission plugins are told apart only by their words. Those are matched at the start of the message, where a
 //! webhook or a policy that quotes a tenant's text cannot put them.
 
-use super::CHECK;
 use crate::{
     framework::Violation,
     json::{Json, JsonBuf, Object, Path, clip},
     objects::Pod,
 };
 
+pub(super) const CHECK: &str = "cluster";
 const MAX_WORDS: usize = 2048;
 const MAX_FAULTS: usize = 100;
 /// Stands for a name that was made up for the dry run.

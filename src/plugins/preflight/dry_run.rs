@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 
 use super::{
-    CHECK,
-    answer::{Answer, Reference, Words},
+    answer::{Answer, CHECK, Reference, Words},
     request::generate_name,
 };
 use crate::{
