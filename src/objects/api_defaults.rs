@@ -50,7 +50,7 @@ pub(crate) fn fill(pod: &mut Pod) {
 
 /// To Go, an empty string is no value.
 fn fill_field(pod: &mut Pod, path: Path, value: Value) {
-    if pod.at(&path).is_null() || pod.at(&path) == "" {
+    if pod.at(&path).is_null() || pod.at(&path).as_str() == Some("") {
         pod.set(path, value);
     }
 }

@@ -35,7 +35,8 @@ fn range(rng: &mut Rng, namespace: &str) -> Value {
 }
 
 fn spec(rng: &mut Rng) -> Value {
-    let mut container = |name| json!({"name": name, "image": IMAGE, "resources": amounts(rng, &["requests", "limits"], 11)});
+    let mut container =
+        |name| json!({"name": name, "image": IMAGE, "resources": amounts(rng, &["requests", "limits"], 11)});
     let mut spec = json!({"containers": [container("a")]});
     let [second, init] = ["b", "i"].map(container);
     match rng.u8(..8) {
@@ -74,7 +75,8 @@ fn on_sixty_generated_ranges_it_refuses_the_pools_whose_pods_the_api_server_refu
     let checked: Value = serde_json::from_str(&checked.out).unwrap();
     assert_eq!(items(&checked["results"]).len(), pools.len());
     for (index, (ours, theirs)) in items(&checked["results"]).iter().zip(&verdicts).enumerate() {
-        let case = format!("{} under {}: {:?}", pools[index]["spec"], ranges[index / 15]["spec"], theirs.as_ref().err());
+        let case =
+            format!("{} under {}: {:?}", pools[index]["spec"], ranges[index / 15]["spec"], theirs.as_ref().err());
         assert_eq!(ours["allowed"], theirs.is_ok(), "{ours} for {case}");
         assert!(theirs.is_ok() || ours["reason"] == "InvalidSpec", "{ours}");
     }

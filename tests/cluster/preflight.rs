@@ -24,6 +24,12 @@ fn with_spec(pool: Value, spec: Value) -> Value {
     with(pool, json!({"spec": {"template": {"spec": spec}}}))
 }
 
+fn deployment(namespace: &str, fields: Value) -> Value {
+    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": pod_spec(fields)});
+    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
+    with(object("apps/v1", "Deployment", namespace, "web"), json!({"spec": spec}))
+}
+
 /// Gives every new pod a container that requests 100m and is limited to 200m.
 fn inject_sidecar(site: &Install) {
     let body = "local resources = {requests: {cpu: '100m', memory: '32Mi'}, limits: {cpu: '200m', memory: '64Mi'}};
@@ -41,9 +47,12 @@ fn require_registry(site: &Install, namespace: &str, labels: Value) {
         "messageExpression": "object.metadata.name + ' has an image from elsewhere'",
     });
     let constraints = json!({"resourceRules": rules, "namespaceSelector": {"matchLabels": labels}});
-    let create = |kind, spec| site.create(&with(object("admissionregistration.k8s.io/v1", kind, "", "registry"), json!({"spec": spec})));
+    let create = |kind, spec| {
+        site.create(&with(object("admissionregistration.k8s.io/v1", kind, "", "registry"), json!({"spec": spec})))
+    };
     create("ValidatingAdmissionPolicy", json!({"matchConstraints": constraints, "validations": [check]})).unwrap();
-    create("ValidatingAdmissionPolicyBinding", json!({"policyName": "registry", "validationActions": ["Deny"]})).unwrap();
+    create("ValidatingAdmissionPolicyBinding", json!({"policyName": "registry", "validationActions": ["Deny"]}))
+        .unwrap();
     let evil = pod(namespace, "p", json!({"image": "evil"}));
     eventually(|| site.dry_run(&evil).err().unwrap_or_default().is("Invalid", "from elsewhere"));
 }
@@ -75,7 +84,9 @@ fn a_refusal_has_the_clusters_words_and_the_users_paths() {
     let policy = "ValidatingAdmissionPolicy 'registry' with binding 'registry' denied request: <pod> has an image from";
     refusal(json!({"image": "evil"})).is(INVALID, policy).unwrap();
     let mount = json!({"volumeMounts": [{"name": "absent", "mountPath": "/x"}]});
-    refusal(mount).is(INVALID, r#"spec.template.spec.containers[0].volumeMounts[0].name: Not found: "absent""#).unwrap();
+    refusal(mount)
+        .is(INVALID, r#"spec.template.spec.containers[0].volumeMounts[0].name: Not found: "absent""#)
+        .unwrap();
 
     let cap = "if pod.metadata.labels['agentbox.navix.sh/sandbox-pool'] == 'banned' then a.denied('not the pool banned') else a.allowed()";
     site.create(&pod_webhook("cap", false, cap)).unwrap();
@@ -84,10 +95,7 @@ fn a_refusal_has_the_clusters_words_and_the_users_paths() {
     site.create(&pool(TEAM, "banned", 1, cpu("2"))).unwrap_err().is(INVALID, "not the pool banned").unwrap();
     site.create(&pool(TEAM, "welcome", 1, cpu("2"))).unwrap();
 
-    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": pod_spec(json!({"image": "evil"}))});
-    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
-    let deployment = with(object("apps/v1", "Deployment", TEAM, "web"), json!({"spec": spec}));
-    site.create(&deployment).unwrap_err().is(INVALID, policy).unwrap();
+    site.create(&deployment(TEAM, json!({"image": "evil"}))).unwrap_err().is(INVALID, policy).unwrap();
     assert_no_pods(&site);
 }
 
@@ -101,7 +109,9 @@ fn what_is_misspelt_or_not_applied_yet_is_a_warning() {
     holds(&said, r#"would violate PodSecurity "restricted:latest""#).unwrap();
 
     let said = of("early", json!({"serviceAccountName": "a", "priorityClassName": "b", "runtimeClassName": "c"}));
-    for missing in [r#"serviceAccountName: the ServiceAccount "a""#, r#"the PriorityClass "b""#, r#"the RuntimeClass "c""#] {
+    for missing in
+        [r#"serviceAccountName: the ServiceAccount "a""#, r#"the PriorityClass "b""#, r#"the RuntimeClass "c""#]
+    {
         assert_eq!(said.matches(&format!("{missing} does not exist")).count(), 1, "{said}");
     }
     let said = of("hiding", json!({"serviceAccountName": "a", "hostPID": true}));
@@ -125,10 +135,11 @@ fn an_old_fault_blocks_no_update_that_brings_none_and_a_routine_one_makes_no_cal
     site.namespace("lax", json!({}));
     let stored = site.create(&with_spec(pool("lax", "old", 2, privileged()), json!({"hostPID": true}))).unwrap();
     site.kubectl("label namespace lax pod-security.kubernetes.io/enforce=baseline").ok();
-    eventually(|| site.dry_run(&with(pool("lax", "new", 1, privileged()), json!({}))).err().ok_or("not in force yet"));
+    eventually(|| site.dry_run(&pool("lax", "new", 1, privileged())).err().ok_or("not in force yet"));
 
     let before = dry_runs(&site);
-    site.patch(&stored, "", json!({"metadata": {"annotations": {"note": "x"}, "finalizers": ["a.example/b"]}})).unwrap();
+    site.patch(&stored, "", json!({"metadata": {"annotations": {"note": "x"}, "finalizers": ["a.example/b"]}}))
+        .unwrap();
     site.scale(&stored, 1).unwrap();
     assert_eq!(dry_runs(&site), before);
 
@@ -144,7 +155,8 @@ fn an_old_fault_blocks_no_update_that_brings_none_and_a_routine_one_makes_no_cal
 fn equal_templates_share_one_dry_run() {
     let site = start(enforced());
     let before = dry_runs(&site);
-    let subject = |index: usize| pool(TEAM, &format!("pool-{index}"), 1, if index < 20 { privileged() } else { cpu("1") });
+    let subject =
+        |index: usize| pool(TEAM, &format!("pool-{index}"), 1, if index < 20 { privileged() } else { cpu("1") });
     let results = in_parallel(40, 0..40, |index| site.create(&subject(index)));
     assert!(results[..20].iter().all(|result| result.as_ref().is_err_and(|refusal| refusal.reason == INVALID)));
     assert!(results[20..].iter().all(Result::is_ok), "{results:?}");
@@ -163,7 +175,8 @@ fn our_own_webhook_judges_what_others_inject_and_gives_a_controller_the_benefit_
     let exemption = json!({"checks": ["capabilities"], "users": ["system:serviceaccount:operator:operator"]});
     let site = start(json!([{"name": "pod-security", "exemptions": [exemption]}, {"name": "preflight"}]));
     let admin = json!({"securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}});
-    let said = warnings(&site, &pool("default", "gateway", 1, admin));
+    site.namespace("lax", json!({"poolgate.dev/enforce": "true"}));
+    let said = warnings(&site, &deployment("lax", admin));
     assert_eq!(said.matches("NET_ADMIN").count(), 1, "{said}");
 
     let body = "a.patched('', [a.jsonPatchOp('add', '/spec/hostPID', true)])";
@@ -184,7 +197,8 @@ fn a_failure_follows_the_failure_policy_and_in_mode_warn_never_denies() {
     holds(warnings(&site, &pool(TEAM, "p", 1, json!({}))), said).unwrap();
     holds(warnings(&site, &pool(TEAM, "q", 1, privileged())), "violates PodSecurity").unwrap();
 
-    std::fs::rename(site.file(json!({"failurePolicy": "Ignore", "plugins": enforced()})), site.path("config.yaml")).unwrap();
+    std::fs::rename(site.file(json!({"failurePolicy": "Ignore", "plugins": enforced()})), site.path("config.yaml"))
+        .unwrap();
     eventually(|| equal(site.replicas[0].metric("poolgate_config_reloads_total"), 2.0));
     holds(warnings(&site, &pool(TEAM, "r", 1, json!({}))), said).unwrap();
 }
@@ -193,26 +207,29 @@ fn a_failure_follows_the_failure_policy_and_in_mode_warn_never_denies() {
 fn the_charts_account_can_only_dry_run_a_pod_unless_it_is_a_pools() {
     let site = start(enforced());
     let create = |pod: &Value, flags: &str| {
-        site.kubectl(&format!("create -f {} --as system:serviceaccount:{HOME}:poolgate {flags}", site.file(pod)))
+        site.kubectl(&format!("create -f {} --as system:serviceaccount:{HOME}:poolgate{flags}", site.file(pod)))
     };
     let plain = pod("kube-system", "p", json!({}));
     let _ = site.create(&object("v1", "ServiceAccount", "kube-system", "default"));
     let owner = json!({"apiVersion": "agents.navix.sh/v1alpha1", "kind": "SandboxPool", "name": "a", "uid": "u"});
     let owned = with(pod(TEAM, "p", json!({})), json!({"metadata": {"ownerReferences": [owner]}}));
-    create(&plain, "--dry-run=server").ok();
+    create(&plain, " --dry-run=server").ok();
     for pod in [&plain, &owned] {
         holds(create(pod, "").failed(1), "poolgate may create a pod only as a dry run").unwrap();
     }
     assert_no_pods(&site);
 
     let pools = Install::start(json!({"controllers": {"pools": {"enabled": true}}}));
-    let create = format!("create -f {} --as system:serviceaccount:{HOME}:poolgate", pools.file(pod("default", "p", json!({}))));
+    let create =
+        format!("create -f {} --as system:serviceaccount:{HOME}:poolgate", pools.file(pod("default", "p", json!({}))));
     holds(pools.kubectl(&create).failed(1), "only as a dry run, or for a SandboxPool").unwrap();
 }
 
 #[test]
 fn without_the_right_it_says_so_once_and_steps_aside_unless_it_is_enforced() {
-    let site = Install::start(json!({"preflight": {"enabled": false}, "config": {"plugins": [{"name": "preflight", "mode": "warn"}]}}));
+    let site = Install::start(
+        json!({"preflight": {"enabled": false}, "config": {"plugins": [{"name": "preflight", "mode": "warn"}]}}),
+    );
     for amount in ["1", "2", "3"] {
         assert_eq!(warnings(&site, &pool("default", &format!("p{amount}"), 1, cpu(amount))), "");
     }
@@ -240,8 +257,12 @@ fn probe_and_scan_ask_with_the_callers_rights() {
     holds(run(&["probe", &file], &cluster.kubeconfig()), "violates PodSecurity").unwrap();
     holds(run(&["scan", "-n", TEAM], &cluster.kubeconfig()), "violates PodSecurity").unwrap();
 
-    cluster.kubectl("create clusterrole reader --verb=get,list --resource=sandboxpools,limitranges,runtimeclasses").ok();
-    cluster.kubectl(&format!("create clusterrolebinding reader --clusterrole=reader --serviceaccount={TEAM}:default")).ok();
+    cluster
+        .kubectl("create clusterrole reader --verb=get,list --resource=sandboxpools,limitranges,runtimeclasses")
+        .ok();
+    cluster
+        .kubectl(&format!("create clusterrolebinding reader --clusterrole=reader --serviceaccount={TEAM}:default"))
+        .ok();
     let reader = cluster.file(cluster.kubeconfig_of(TEAM, "default", &cluster.address));
     eventually(|| holds(run(&["probe", &file], &reader), r#"cannot create resource "pods""#));
 }

@@ -93,8 +93,14 @@ fn pool_spec_finds_what_would_make_the_pod_invalid() {
         (container("ports: [{containerPort: 80, protocol: tcp}]"), "containers[0].ports[0].protocol: must be TCP"),
         (container("ports: [{containerPort: 0}]"), "containers[0].ports[0].containerPort: must be from 1"),
         ("containers: [{name: a, image: 'a '}]".into(), "containers[0].image: must not begin or end with a space"),
-        (beside("initContainers: [{name: i, image: a, livenessProbe: {}}]"), "initContainers[0].livenessProbe: must not"),
-        (beside("resources: {requests: {cpu: 1}}"), "resources.requests.cpu: must be at least the containers' total of 2"),
+        (
+            beside("initContainers: [{name: i, image: a, livenessProbe: {}}]"),
+            "initContainers[0].livenessProbe: must not",
+        ),
+        (
+            beside("resources: {requests: {cpu: 1}}"),
+            "resources.requests.cpu: must be at least the containers' total of 2",
+        ),
         (beside("overhead: {cpu: 1}"), "overhead: must be left out"),
         (beside("runtimeClassName: kata, overhead: {cpu: 1}"), "overhead: must be left out"),
         (beside("runtimeClassName: kata, nodeSelector: {kata: 'off'}"), "nodeSelector.kata: must be \"on\""),
@@ -108,7 +114,8 @@ fn a_limit_range_refuses_a_template_but_no_update_that_keeps_its_fault() {
     let range = "{apiVersion: v1, kind: LimitRange, metadata: {name: l, namespace: ns}, spec: {limits: [\
         {type: Container, default: {cpu: 500m}, max: {cpu: 2}}, {type: Pod, max: {cpu: 3}}]}}";
     let gate = Gate::over("[{name: limit-range}]", [yaml(range)]);
-    let asking = |replicas, resources| pool(replicas, &format!("containers: [{{name: a, image: a, resources: {resources}}}]"));
+    let asking =
+        |replicas, resources| pool(replicas, &format!("containers: [{{name: a, image: a, resources: {resources}}}]"));
     gate.create(&asking(1, "{limits: {cpu: 2}}")).admitted();
     gate.create(&asking(1, "{requests: {cpu: 700m}}")).invalid("requests.cpu: 700m needs a limit of its own");
     let old = asking(1, "{limits: {cpu: 4}}");

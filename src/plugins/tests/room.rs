@@ -127,7 +127,9 @@ fn capacity_packs_node_by_node_and_counts_the_pools_own_pods() {
 
 fn tainted_node(taint: &str) -> Value {
     let status = "{allocatable: {cpu: 8, pods: 100, example.com/gpu: 2}}";
-    yaml(&format!("{{apiVersion: v1, kind: Node, metadata: {{name: n1}}, spec: {{taints: [{taint}]}}, status: {status}}}"))
+    yaml(&format!(
+        "{{apiVersion: v1, kind: Node, metadata: {{name: n1}}, spec: {{taints: [{taint}]}}, status: {status}}}"
+    ))
 }
 
 #[test]
@@ -136,7 +138,11 @@ fn capacity_compares_numeric_tolerations_as_the_scheduler_does() {
     for (operator, value, fits) in [("Gt", 900, true), ("Gt", 950, false), ("Lt", 951, true), ("Lt", 950, false)] {
         let toleration = format!("{{key: sla, operator: {operator}, value: '{value}', effect: NoSchedule}}");
         let verdict = gate.create(&pool(1, &format!("{{tolerations: [{toleration}], containers: [{{name: a}}]}}")));
-        if fits { drop(verdict.admitted()) } else { verdict.short("0 of 1 nodes can take these pods") }
+        if fits {
+            verdict.admitted();
+        } else {
+            verdict.short("0 of 1 nodes can take these pods");
+        }
     }
 }
 
@@ -144,7 +150,10 @@ fn capacity_compares_numeric_tolerations_as_the_scheduler_does() {
 fn capacity_says_what_it_cannot_tell_of_devices() {
     let gate = Gate::over("[{name: capacity}]", [tainted_node("{key: example.com/gpu, effect: NoSchedule}")]);
     let asking = |replicas, limits| {
-        gate.create(&pool(replicas, &format!("{{resourceClaims: [{{name: c}}], containers: [{{name: a, resources: {{limits: {limits}}}}}]}}")))
+        gate.create(&pool(
+            replicas,
+            &format!("{{resourceClaims: [{{name: c}}], containers: [{{name: a, resources: {{limits: {limits}}}}}]}}"),
+        ))
     };
     let verdict = asking(2, "{example.com/gpu: 1}");
     verdict.admitted();
@@ -171,5 +180,7 @@ fn a_pod_in_mid_resize_holds_the_larger_size_unless_that_is_infeasible() {
 #[test]
 fn a_pod_level_request_is_charged_as_a_limit_too() {
     let spec = "{resources: {requests: {cpu: 8}}, containers: [{name: a, resources: {limits: {cpu: 1}}}]}";
-    Gate::over("[{name: quota}]", [quota("{hard: {limits.cpu: 2}}")]).create(&pool(1, spec)).short("each replica needs 8");
+    Gate::over("[{name: quota}]", [quota("{hard: {limits.cpu: 2}}")])
+        .create(&pool(1, spec))
+        .short("each replica needs 8");
 }

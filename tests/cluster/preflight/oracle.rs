@@ -43,13 +43,17 @@ fn spec(rng: &mut Rng) -> Value {
 fn prepare(site: &Install) {
     let class = json!({"handler": "heavy", "overhead": {"podFixed": {"cpu": "250m", "memory": "160Mi"}}});
     site.create(&with(object("node.k8s.io/v1", "RuntimeClass", "", "heavy"), class)).unwrap();
-    let defaults = json!({"type": "Container", "default": {"cpu": 1, "memory": "512Mi"}, "defaultRequest": {"cpu": "200m"}});
+    let defaults =
+        json!({"type": "Container", "default": {"cpu": 1, "memory": "512Mi"}, "defaultRequest": {"cpu": "200m"}});
     let baseline = json!({"pod-security.kubernetes.io/enforce": "baseline"});
     let namespaces = [
         (json!({}), json!([defaults])),
         (baseline.clone(), json!([with(defaults.clone(), json!({"min": {"cpu": "50m"}, "max": {"cpu": 2}}))])),
         (json!({"registry": "ours"}), json!([defaults, {"type": "Pod", "max": {"cpu": "2100m"}}])),
-        (with(baseline, json!({"registry": "ours"})), json!([with(defaults, json!({"maxLimitRequestRatio": {"cpu": 5}}))])),
+        (
+            with(baseline, json!({"registry": "ours"})),
+            json!([with(defaults, json!({"maxLimitRequestRatio": {"cpu": 5}}))]),
+        ),
     ];
     for (index, (labels, limits)) in namespaces.into_iter().enumerate() {
         let namespace = format!("n{index}");
@@ -92,7 +96,13 @@ fn a_pool_is_admitted_exactly_when_its_pod_is_and_costs_what_resource_quota_char
         let ledger = object("v1", "ResourceQuota", &namespace, "r");
         let before = used(&site, &ledger);
         let theirs = site.create(&with(pod(&namespace, "p", json!({})), json!({"spec": spec})));
-        assert_eq!(ours.is_ok(), theirs.is_ok(), "{subject}: {:?} and {:?}", ours.as_ref().err(), theirs.as_ref().err());
+        assert_eq!(
+            ours.is_ok(),
+            theirs.is_ok(),
+            "{subject}: {:?} and {:?}",
+            ours.as_ref().err(),
+            theirs.as_ref().err()
+        );
         match theirs {
             Ok(pod) => {
                 let after = used(&site, &ledger);
@@ -108,7 +118,9 @@ fn a_pool_is_admitted_exactly_when_its_pod_is_and_costs_what_resource_quota_char
         }
     }
     assert!((100..TEMPLATES - 100).contains(&admitted.len()), "{}", admitted.len());
-    for refuser in ["PodSecurity", "ValidatingAdmissionPolicy", "per Container", "per Pod", "ratio", "Duplicate value", "Overhead"] {
+    for refuser in
+        ["PodSecurity", "ValidatingAdmissionPolicy", "per Container", "per Pod", "ratio", "Duplicate value", "Overhead"]
+    {
         holds(&refusals, refuser).unwrap();
     }
 
