@@ -146,7 +146,8 @@ impl History {
             let watch = format!("{}?watch=1&timeoutSeconds=1&resourceVersion={version}", collection(kind));
             for line in cluster.send("GET", &watch, &Value::Null).body.lines() {
                 let event: Value = serde_json::from_str(line).unwrap();
-                version = text(&event["object"]["metadata"]["resourceVersion"]).parse().expect(line);
+                version =
+                    text(&event["object"]["metadata"]["resourceVersion"]).parse().unwrap_or_else(|_| panic!("{line}"));
                 self.events.lock().unwrap().insert(version, event);
             }
         }
