@@ -5,7 +5,10 @@ use crate::{
     framework::Violation,
     json::{Path, quote},
     objects::{PHASE_LABEL, POOL_LABEL, Pod, Pool},
-    workloads::{planned::PlannedPod, workload::Controller},
+    workloads::{
+        planned::PlannedPod,
+        workload::{Controller, same_fields},
+    },
 };
 
 pub(super) const IDLE_IMAGE: &str = "spec.idleImage";
@@ -15,7 +18,9 @@ pub(super) struct Operator;
 impl Controller for Operator {
     fn pods(&self, pool: &Pool, namespace: &str) -> Vec<PlannedPod> {
         let Some(mut planned) = plan(pool, namespace) else { return Vec::new() };
-        if !is_ours(pool) {
+        if is_ours(pool) {
+            planned.add_claim_volumes(pool);
+        } else {
             planned.inherit(pool, "annotations");
             gateway::add(&mut planned, pool, idle_image(pool));
         }
@@ -36,6 +41,7 @@ impl Controller for Operator {
             && idle_image(pool) == idle_image(other)
             && pool.metadata().get("labels") == other.metadata().get("labels")
             && is_ours(pool) == is_ours(other)
+            && (!is_ours(pool) || same_fields(pool, other, &["volumeClaimTemplates"]))
             && gateway::switch(pool) == gateway::switch(other)
     }
 
