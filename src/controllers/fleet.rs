@@ -88,9 +88,10 @@ impl FleetController {
         }
         let cluster = name.clone();
         let up = member.clone();
+        let watched = cache.clone();
         // The member's health already tells of a cluster that is down.
         let failed = move |kind: Kind, error: &str| {
-            if up.health() == Health::Up {
+            if up.health() == Health::Up && !watched.is_waived(kind) {
                 tracing::warn!(cluster, %kind, error, "cannot watch a member; trying again");
             }
         };

@@ -106,13 +106,18 @@ impl Cache {
     }
 
     fn is_pending(&self, kind: Kind) -> bool {
-        !self.is_synced(kind) && !self.read(kind, |store| store.is_optional && store.is_forbidden)
+        !self.is_synced(kind) && !self.is_waived(kind)
+    }
+
+    /// Whether it may not be listed, and is not needed either.
+    pub fn is_waived(&self, kind: Kind) -> bool {
+        self.read(kind, |store| store.is_optional && store.is_forbidden && !store.synced)
     }
 
     /// Whether every wanted kind has been listed, and is still being watched.
     pub fn is_fresh(&self) -> bool {
         let wanted = self.wanted.borrow().clone();
-        wanted.into_iter().all(|kind| self.read(kind, |store| store.synced && !store.is_lost))
+        wanted.into_iter().all(|kind| self.is_waived(kind) || self.read(kind, |store| store.synced && !store.is_lost))
     }
 
     /// Waits until every wanted kind has been listed.

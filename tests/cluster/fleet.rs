@@ -37,6 +37,11 @@ fn a_pool_too_large_for_one_cluster_is_told_of_the_room_in_another() {
     let (site, (east, kubeconfig)) = (Install::start(json!({"controllers": {"fleet": {"enabled": true}}})), member());
     let server = &site.replicas[0];
     add_node(&site, 4);
+    // The first release's role for a member has no right to PriorityClasses.
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "poolgate-fleet-member");
+    let mut rules = items(&east.get(&role).unwrap()["rules"]).to_vec();
+    rules.retain(|rule| rule["apiGroups"] != json!(["scheduling.k8s.io"]));
+    east.patch(&role, "", json!({"rules": rules})).unwrap();
     let large = pool("default", "p", 50, cpu("1"));
     let said = || {
         let reply = site.send("POST", &format!("{}?dryRun=All", collection(&large)), &large);
