@@ -27,7 +27,8 @@ fn the_plain_manifest_installs_a_server_with_no_rights_to_spare() {
     for right in [
         "list secrets -A",
         "list secrets -n poolgate-system",
-        "create pods",
+        "update pods",
+        "delete pods",
         "delete nodes",
         "create serviceaccounts --subresource=token",
         "update validatingwebhookconfigurations/other",
@@ -38,6 +39,10 @@ fn the_plain_manifest_installs_a_server_with_no_rights_to_spare() {
             "{right}"
         );
     }
+
+    let real_pod = site.file(pod("default", "p", json!({})));
+    let created = site.kubectl(&format!("create -f {real_pod} --as=system:serviceaccount:poolgate-system:poolgate"));
+    holds(created.failed(1), "poolgate may create a pod only as a dry run").unwrap();
 
     site.namespace("strict", json!({"pod-security.kubernetes.io/enforce": "restricted"}));
     let template =

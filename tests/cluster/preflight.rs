@@ -172,7 +172,8 @@ fn a_costly_pool_does_not_wait_for_the_turn_that_it_holds() {
 
 #[test]
 fn our_own_webhook_judges_what_others_inject_and_gives_a_controller_the_benefit_of_its_exemptions() {
-    let exemption = json!({"checks": ["capabilities"], "users": ["system:serviceaccount:operator:operator"]});
+    let controller = "system:serviceaccount:kube-system:replicaset-controller";
+    let exemption = json!({"checks": ["capabilities"], "users": [controller]});
     let site = start(json!([{"name": "pod-security", "exemptions": [exemption]}, {"name": "preflight"}]));
     let admin = json!({"securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}});
     site.namespace("lax", json!({"poolgate.dev/enforce": "true"}));

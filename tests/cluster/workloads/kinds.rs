@@ -216,5 +216,6 @@ fn a_missing_crd_or_right_is_logged_and_counted_and_holds_nothing_up() {
     let reply = site.send("PATCH", &format!("{}/scale", url(&deployment)), &json!({"spec": {"replicas": 3}}));
     assert_eq!(reply.code, 200);
     holds(reply.warnings.concat(), "the new pods are not judged").unwrap();
-    assert_eq!(server.metric("poolgate_workload_read_errors_total{kind=\"Deployment\""), 1.0);
+    // Once in each phase, since the Deployment may ask to be fitted.
+    assert_eq!(server.metric("poolgate_workload_read_errors_total{kind=\"Deployment\""), 2.0);
 }
