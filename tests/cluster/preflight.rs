@@ -183,7 +183,8 @@ fn our_own_webhook_judges_what_others_inject_and_gives_a_controller_the_benefit_
     let body = "a.patched('', [a.jsonPatchOp('add', '/spec/hostPID', true)])";
     site.create(&pod_webhook("debugger", true, body)).unwrap();
     eventually(|| site.dry_run(&pod("default", "p", json!({}))).err().ok_or("not in force yet"));
-    site.create(&pool("default", "p", 1, json!({}))).unwrap_err().is(INVALID, "spec.hostPID").unwrap();
+    // Not the template of the install's canary, whose answer is still in the cache.
+    site.create(&pool("default", "p", 1, cpu("1"))).unwrap_err().is(INVALID, "spec.hostPID").unwrap();
 }
 
 #[test]
