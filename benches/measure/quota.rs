@@ -158,6 +158,7 @@ pub fn claims() {
         );
         site.stop(0);
         ["Mutating", "Validating"].iter().for_each(|phase| drop(site.delete(&Install::configuration(phase))));
+        eventually(|| site.dry_run(&claim("canary")).and(site.dry_run(&pod("team", "canary", json!({})))));
         [to_start, for_one]
     });
     println!(
