@@ -41,7 +41,7 @@ use crate::{
     },
     engine::OtherClusters,
     framework::{Handle, Registry},
-    jsonnet::Admissions,
+    jsonnet::{Admissions, Workers},
     objects::Kind,
     pki::Serving,
     quota::{Inventory, InventoryWatcher, Ledger, LiveLedger},
@@ -143,7 +143,8 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     let cache = handle.cache().clone();
     let chain = reload::Reloader::load(settings.config.clone(), registry, handle.clone()).await?;
     let manager = chain.subscribe();
-    let admissions = Arc::new(Admissions::new(handle.clone(), &settings.namespace, settings.jsonnet_workers));
+    let admissions =
+        Arc::new(Admissions::new(handle.clone(), &settings.namespace, Workers::new(settings.jsonnet_workers)));
 
     let listener = bind(settings.listen, "--listen")?;
     let ops_listener = inside(health, || bind(settings.ops_listen, "--ops-listen"))?;

@@ -4,7 +4,6 @@ mod check;
 mod controllers;
 mod exit;
 mod flags;
-mod offline_admission;
 mod output;
 mod print;
 mod probe;
@@ -13,6 +12,7 @@ mod scan;
 mod serve;
 mod target;
 mod unregister;
+mod verdict;
 
 use std::process::ExitCode;
 
@@ -43,7 +43,7 @@ struct Cli {
 enum Command {
     /// Run the webhook server
     Serve(Box<serve::Args>),
-    /// Judge manifests or AdmissionReviews offline. Exits 0 if all are admitted, 1 if some are denied, 2 on unusable input
+    /// Judge manifests offline, as one `kubectl apply` would. Exits 0 if none is denied, 1 if some are, 2 on unusable input
     Check(check::Args),
     /// Say how many replicas of a pool fit, and which limit binds. Exits 1 if not all fit
     Probe(probe::Args),
@@ -51,7 +51,7 @@ enum Command {
     Scan(scan::Args),
     /// Print what a ManagedResource would apply. Exits 1 if its template fails
     Render(render::Args),
-    /// Print poolgate's CRDs, its webhook configurations, or the effective config
+    /// Print poolgate's CRDs, its webhook configurations, the effective config, or the config's schema
     #[command(subcommand)]
     Print(print::What),
     /// In an emergency: pause the reconciler, and remove the webhook configurations

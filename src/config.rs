@@ -1,52 +1,31 @@
 //! The config file: which plugins run, in what order, where, and how hard.
 
 mod builtin;
+mod file;
+mod schema;
+mod wrapped;
 
 use std::path::Path as FilePath;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
+use self::file::File;
+pub(crate) use self::schema::schema;
 use crate::{
     crds::policy::{FailurePolicy, Mode},
-    engine::{Chain, Entry, Exemption, Manager, Match},
-    framework::{Handle, Registry, RegistryError},
+    engine::{Chain, Manager},
+    framework::{Handle, Registry},
     json::{Path, items},
     manifest,
     manifest::{Document, FileError},
     objects::API_VERSION,
-    workloads::{WorkloadEntry, Workloads},
+    workloads::Workloads,
 };
 
 const DEFAULT: &str = include_str!("config/default.yaml");
 /// The most that a ConfigMap can hold.
 const MAX_SIZE: u64 = 1 << 20;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a mapping with apiVersion, kind and plugins")]
-struct File {
-    api_version: Option<String>,
-    kind: Option<String>,
-    #[serde(default)]
-    failure_policy: FailurePolicy,
-    #[serde(default)]
-    workloads: Vec<WorkloadEntry>,
-    /// Required, and not null: a file that was cut short must not turn into "admit everything".
-    plugins: Vec<PluginEntry>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a mapping with a name")]
-struct PluginEntry {
-    name: String,
-    mode: Option<Mode>,
-    #[serde(default)]
-    args: Value,
-    #[serde(default)]
-    r#match: Match,
-    #[serde(default)]
-    exemptions: Vec<Exemption>,
-}
 
 /// A config that has been read, and not yet checked against a registry.
 #[derive(Debug)]
@@ -64,9 +43,12 @@ impl Config {
 
     pub fn parse(file: Option<&FilePath>, bytes: &[u8]) -> Result<Self, FileError> {
         let name = &file.map_or("the built-in config".into(), |file| file.display().to_string());
-        let mut documents = manifest::documents(name, bytes)?.into_iter();
+        let mut documents = wrapped::without_other_objects(manifest::documents(name, bytes)?).into_iter();
         match (documents.next(), documents.next()) {
-            (Some(document), None) => Ok(Self(document)),
+            (Some(document), None) => match wrapped::unwrap(document)? {
+                Some(document) => Ok(Self(document)),
+                None => Self::load(None),
+            },
             (None, _) => {
                 Err(FileError::new(name, None, "is empty; `poolgate print config` prints a config to start from"))
             }
@@ -99,44 +81,41 @@ impl Config {
     }
 
     /// The config with what it leaves to defaults written out.
-    pub fn effective(&self, manager: &Manager) -> Value {
-        let mut plugins = items(&self.0.value["plugins"]).to_vec();
-        for (entry, (_, mode)) in plugins.iter_mut().filter_map(Value::as_object_mut).zip(manager.modes()) {
-            entry.insert("mode".into(), json!(mode));
+    pub fn effective(&self, manager: &Manager) -> impl Serialize {
+        let mut plugins = Vec::new();
+        for (entry, (name, mode)) in items(&self.0.value["plugins"]).iter().zip(manager.modes()) {
+            let mut rest = entry.as_object().cloned().unwrap_or_default();
+            rest.retain(|key, _| key != "name" && key != "mode");
+            plugins.push(PrintedEntry { name, mode, rest });
         }
-        let mut config = json!({"apiVersion": API_VERSION, "kind": "Config", "failurePolicy": manager.chain.failure_policy, "plugins": plugins});
-        if let Some(workloads) = self.0.value.get("workloads") {
-            config["workloads"] = workloads.clone();
+        Printed {
+            api_version: API_VERSION,
+            kind: "Config",
+            failure_policy: manager.chain.failure_policy,
+            workloads: self.0.value.get("workloads").cloned(),
+            plugins,
         }
-        config
     }
 }
 
-impl PluginEntry {
-    fn build(self, registry: &Registry, handle: &Handle, workloads: &Workloads) -> Result<Entry, (Path, String)> {
-        let plugin = registry.build(&self.name, handle, &self.args.into()).map_err(|error| match error {
-            RegistryError::Args(error) => (Path::from("args").join(error.path), error.message),
-            other => ("name".into(), other.to_string()),
-        })?;
-        let entry = Entry::new(plugin);
-        let known = entry.checks();
-        for (index, exemption) in self.exemptions.iter().enumerate() {
-            let at = Path::from("exemptions").index(index);
-            if exemption.is_unconditional() {
-                return Err((at, "is empty, and would exempt everything".into()));
-            }
-            for (index, check) in exemption.checks.iter().flatten().enumerate() {
-                if !known.contains(&check.as_str()) {
-                    return Err((
-                        at.key("checks").index(index),
-                        format!("unknown check {check:?}; there are: {}", known.join(", ")),
-                    ));
-                }
-            }
-        }
-        let scope = self.r#match.resolve(workloads).map_err(|(path, fault)| (Path::from("match").join(path), fault))?;
-        Ok(Entry { mode: self.mode.unwrap_or_default(), scope, exemptions: self.exemptions, ..entry })
-    }
+/// In the order that people write, where a `Value` would sort its keys.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Printed {
+    api_version: &'static str,
+    kind: &'static str,
+    failure_policy: FailurePolicy,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workloads: Option<Value>,
+    plugins: Vec<PrintedEntry>,
+}
+
+#[derive(Serialize)]
+struct PrintedEntry {
+    name: &'static str,
+    mode: Mode,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ pub use manager::{Manager, StartError};
 pub(crate) use other_clusters::OtherClusters;
 pub(crate) use price::Price;
 pub use probe::{Probe, ProbeKind};
-pub(crate) use report::Report;
+pub(crate) use report::{Objection, Report};
 pub(crate) use scope::{Exemption, Match};
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ pub(crate) use context::{Output, Planned};
 pub(crate) use error::Cause;
 pub use error::{Error, ErrorKind};
 pub use handle::Handle;
-pub(crate) use handle::{Backend, DryRunReply, PREFLIGHT_MANAGER};
+pub(crate) use handle::{Backend, DryRunReply, DryRunner, PREFLIGHT_MANAGER};
 pub(crate) use headroom::{Cap, Headroom};
 pub use hooks::{Hook, Hooks, Phase};
 pub use plugin::Plugin;

@@ -7,10 +7,13 @@
 mod admission;
 mod evaluator;
 mod faults;
+mod functions;
 mod import_path;
+mod import_scan;
 mod imports;
 pub(crate) mod matching;
 mod protocol;
+pub(crate) mod syntax;
 pub(crate) mod worker;
 mod workers;
 

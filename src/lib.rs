@@ -5,6 +5,7 @@
 //! is a whole server made that way. To test a plugin with no server, see [`Manager`].
 
 mod app;
+mod apply;
 mod cli;
 mod cluster;
 mod config;

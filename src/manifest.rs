@@ -1,15 +1,19 @@
 //! Reads YAML and JSON files the way kubectl does, and remembers the line of every field.
 
 mod document;
+mod entry;
 mod error;
 mod files;
 mod scalar;
+mod stream;
 mod text;
 mod yaml;
 
-pub(crate) use document::{Document, documents};
+pub(crate) use document::Document;
+pub(crate) use entry::{Entry, NO_MANIFEST};
 pub(crate) use error::FileError;
-pub(crate) use files::{read_file, read_objects};
+pub(crate) use files::{read_entries, read_file};
+pub(crate) use stream::{documents, documents_after};
 pub(crate) use text::{NotText, decode};
 pub(crate) use yaml::{parse_yaml, to_yaml};
 

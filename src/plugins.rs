@@ -13,15 +13,15 @@ mod sidecar;
 pub(crate) mod unset;
 
 pub(crate) use capacity::Capacity;
-pub(crate) use defaults::Defaults;
+pub(crate) use defaults::{Defaults, DefaultsArgs};
 pub(crate) use images::Images;
 pub(crate) use isolation::Isolation;
 pub(crate) use limit_range::LimitRange;
 pub(crate) use pod_security::PodSecurity;
 pub(crate) use pool_spec::PoolSpec;
 pub(crate) use preflight::Preflight;
-pub(crate) use resource_quota::ResourceQuota;
-pub(crate) use sidecar::Sidecar;
+pub(crate) use resource_quota::{ExpectedPods, ResourceQuota};
+pub(crate) use sidecar::{Sidecar, SidecarArgs};
 
 #[cfg(test)]
 mod tests;

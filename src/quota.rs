@@ -34,7 +34,7 @@ pub(crate) use claim::Ledger;
 pub(crate) use controller::QuotaController;
 pub(crate) use inventory::Inventory;
 pub(crate) use ledger::LiveLedger;
-pub(crate) use offline::count_offline;
+pub(crate) use offline::OfflineCount;
 pub(crate) use plugin::{NAME, QuotaPlugin, is_soft, reserves};
 pub(crate) use resource::SandboxQuota;
 pub(crate) use watcher::InventoryWatcher;

@@ -6,7 +6,7 @@ mod quantity;
 
 pub(crate) use cost::{ContainerStatus, PodCost, PodResources};
 pub(crate) use list::ResourceList;
-pub(crate) use quantity::Quantity;
+pub(crate) use quantity::{Quantity, canonical};
 
 /// Whether a request may be less than its limit. For huge pages and devices it may not.
 pub(crate) fn can_overcommit(resource: &str) -> bool {

@@ -9,7 +9,7 @@ use crate::{
     config::Config,
     engine::Manager,
     framework::{Handle, Registry},
-    quota::count_offline,
+    quota::OfflineCount,
 };
 
 /// A started chain. Over files it also counts the quotas, since no controller will.
@@ -23,7 +23,7 @@ pub(crate) async fn start(config: &Config, registry: &Registry, handle: &Handle)
     let manager =
         AssertUnwindSafe(started).catch_unwind().await.map_err(|_| anyhow!("a plugin panicked as it started"))??;
     if handle.cache().is_offline() {
-        count_offline(&manager).await.map_err(anyhow::Error::msg)?;
+        OfflineCount::of(handle.cache()).count(&manager).await.map_err(anyhow::Error::msg)?;
     }
     Ok(manager)
 }

@@ -9,7 +9,7 @@ use crate::{
     framework::Handle,
     json::text,
     manifest,
-    manifest::{Document, FileError},
+    manifest::{Document, Entry, FileError},
     objects::{API_VERSION, Kind, Stored, is_cluster_scoped},
     quota::SandboxQuota,
     store::Cache,
@@ -18,8 +18,20 @@ use crate::{
 /// Manifests that were written for espejote may keep their apiVersion.
 pub(crate) const ESPEJOTE: &str = "espejote.io/v1alpha1";
 
+/// The manifests in `paths`, all of which must be readable.
 pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Document>, FileError> {
-    manifest::read_objects(paths).into_iter().collect()
+    let mut documents = Vec::new();
+    for entry in manifest::read_entries(paths) {
+        match entry {
+            Entry::Object(document) => {
+                document.repeats.iter().for_each(|repeat| tracing::warn!("{repeat}; the last value is used"));
+                documents.push(document);
+            }
+            Entry::Unusable(error) => return Err(error),
+            Entry::Empty | Entry::Other(_) | Entry::Skipped(_) => {}
+        }
+    }
+    Ok(documents)
 }
 
 /// The document as the API server would have it: in a namespace, if its kind has one.
@@ -63,36 +75,19 @@ pub(crate) fn complete(document: &Document, namespace: &str) -> Result<Value, Fi
 }
 
 /// `namespace` is for the objects that name none.
-pub(crate) fn handle<'a>(
-    documents: impl IntoIterator<Item = &'a Document>,
-    namespace: &str,
-) -> Result<Handle, FileError> {
+pub(crate) fn handle(documents: &[Document], namespace: &str) -> Result<Handle, FileError> {
     let cache = Cache::offline();
     add(&cache, documents, namespace)?;
     Ok(Handle::new(Arc::new(cache), None))
 }
 
-pub(crate) fn add<'a>(
-    cache: &Cache,
-    documents: impl IntoIterator<Item = &'a Document>,
-    namespace: &str,
-) -> Result<(), FileError> {
+pub(crate) fn add(cache: &Cache, documents: &[Document], namespace: &str) -> Result<(), FileError> {
     let mut seen = HashMap::new();
-    // A folder of examples may hold reviews and configs beside its objects.
-    for document in documents
-        .into_iter()
-        .filter(|document| document.value["request"].is_null() && document.value["kind"] != "Config")
-    {
+    for document in documents.iter().filter(|document| is_object(document)) {
         let object = complete(document, namespace)?;
         let api_version = text(&object["apiVersion"]);
         let kind = text(&object["kind"]);
-        match (api_version, kind) {
-            (API_VERSION, "SandboxQuota") => drop(document.parse::<SandboxQuota>()?),
-            (API_VERSION, "Admission" | "ClusterAdmission") => drop(document.parse::<Admission>()?),
-            (API_VERSION, "JsonnetLibrary") => drop(document.parse::<JsonnetLibrary>()?),
-            _ => {}
-        }
-        let stored = Stored::from_value(&object).map_err(|error| document.error(&"metadata".into(), error))?;
+        let stored = checked(document, &object)?;
         let first: Option<&Document> = seen.insert((api_version.to_owned(), kind.to_owned(), stored.key()), document);
         if let Some(first) = first
             && !stored.name().is_empty()
@@ -106,4 +101,20 @@ pub(crate) fn add<'a>(
         cache.insert(api_version, kind, stored).map_err(|fault| document.error(&Default::default(), fault))?;
     }
     Ok(())
+}
+
+/// A folder of examples may hold reviews, configs and tests beside its objects.
+pub(crate) fn is_object(document: &Document) -> bool {
+    document.value["request"].is_null() && document.value["cases"].is_null() && document.value["kind"] != "Config"
+}
+
+/// `object`, which is `document` completed, if it has the types that the API server would ask for.
+pub(crate) fn checked(document: &Document, object: &Value) -> Result<Stored, FileError> {
+    match (text(&object["apiVersion"]), text(&object["kind"])) {
+        (API_VERSION, "SandboxQuota") => drop(document.parse::<SandboxQuota>()?),
+        (API_VERSION, "Admission" | "ClusterAdmission") => drop(document.parse::<Admission>()?),
+        (API_VERSION, "JsonnetLibrary") => drop(document.parse::<JsonnetLibrary>()?),
+        _ => {}
+    }
+    Stored::from_value(object).map_err(|error| document.error(&"metadata".into(), error))
 }

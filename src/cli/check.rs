@@ -1,31 +1,28 @@
 //! `poolgate check`: the server's engine, on files.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::PathBuf,
-};
+mod sarif;
+
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{
     exit::{complain, exit_code},
-    flags::Policy,
-    offline_admission::{OfflineAdmission, Outcome, creation},
+    flags::{Policy, Requester},
     output,
-    output::{Format, safe},
+    output::safe,
+    verdict,
 };
 use crate::{
-    app::{chain, offline},
+    app::offline,
+    apply,
+    apply::{Applied, Item, Setup},
     config::Config,
-    crds::admission::Admission,
-    framework::{Purpose, Registry},
-    json::{Path, text},
-    jsonnet::Admissions,
+    framework::Registry,
+    json::Path,
     manifest,
-    manifest::{Document, FileError},
-    objects::{API_VERSION, Stored},
-    review::{Denial, Reason},
+    manifest::{Entry, FileError},
 };
 
 #[derive(clap::Args)]
@@ -36,143 +33,137 @@ pub(super) struct Args {
     files: Vec<PathBuf>,
     #[command(flatten)]
     policy: Policy,
+    #[command(flatten)]
+    requester: Requester,
+    /// Judge each workload alone, so that none uses up room or updates another
+    #[arg(long)]
+    each: bool,
+    /// The least that makes it exit 1
+    #[arg(long, value_name = "LEVEL", default_value = "denial")]
+    fail_on: FailOn,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 
-/// Among the files, these are in force for the rest, as Admissions are.
-const SETTINGS: [&str; 6] =
-    ["JsonnetLibrary", "SandboxQuota", "ResourceQuota", "LimitRange", "RuntimeClass", "Namespace"];
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum FailOn {
+    Denial,
+    Warning,
+}
 
-fn is_admission(document: &Document) -> bool {
-    let is_ours = matches!(text(&document.value["apiVersion"]), API_VERSION | offline::ESPEJOTE);
-    is_ours && matches!(text(&document.value["kind"]), "Admission" | "ClusterAdmission")
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Sarif,
 }
 
 impl Args {
     pub async fn run(self, registry: &Registry) -> Result<u8> {
         let policy = &self.policy;
-        let inputs = manifest::read_objects(&self.files);
-        if inputs.is_empty() {
-            bail!(
-                "{}: there is nothing to check",
-                self.files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(", ")
-            );
+        let entries = manifest::read_entries(&self.files);
+        // A renderer that has failed prints nothing at all. One whose templates are all off prints empty documents.
+        if entries.iter().all(|entry| matches!(entry, Entry::Other(_) | Entry::Skipped(_))) {
+            let files: Vec<_> = self.files.iter().map(|file| file.display().to_string()).collect();
+            bail!("{}: there is nothing to check", files.join(", "));
         }
-        let objects = offline::read(&policy.objects)?;
-        let namespace = policy.namespace.as_deref().unwrap_or("default");
-        let policies = inputs
-            .iter()
-            .flatten()
-            .filter(|document| is_admission(document) || SETTINGS.contains(&text(&document.value["kind"])));
-        let config = Config::load(policy.config.as_deref())?;
-        let workloads = config.workloads()?;
-        let workload = |document: &Document| {
-            let workload = workloads.by_type(text(&document.value["apiVersion"]), text(&document.value["kind"]))?;
-            let object = offline::complete(document, namespace).ok()?;
-            Some((workload, (workload.kind().group(), Outcome::subject(&object))))
+        let setup = Setup {
+            config: &Config::load(policy.config.as_deref())?,
+            registry,
+            objects: &offline::read(&policy.objects)?,
+            namespace: policy.namespace.as_deref().unwrap_or("default"),
+            home: &policy.poolgate_namespace,
+            user: self.requester.user(),
+            stores_workloads: !self.each,
         };
-        // A workload that is being checked takes the place of its stored version, or it would count twice.
-        let mut replaced = HashSet::new();
-        let mut referable = BTreeMap::new();
-        for document in inputs.iter().flatten() {
-            let Some((workload, id)) = workload(document) else { continue };
-            if workload.is_referable && Stored::from_value(&document.value).is_ok() {
-                referable.insert(id.clone(), document);
-            }
-            replaced.insert(id);
-        }
-        let others = objects.iter().filter(|document| workload(document).is_none_or(|(_, id)| !replaced.contains(&id)));
-        let handle = offline::handle(others.chain(policies), namespace)?;
-        let manager = chain::start(&config, registry, &handle).await?;
-        // These can be referred to, but no quota has counted them.
-        offline::add(handle.cache(), referable.into_values(), namespace)?;
-        let admissions = Admissions::new(handle, &policy.poolgate_namespace, 2);
-        let admission = OfflineAdmission {
-            manager: &manager,
-            admissions: Some((&admissions, &policy.poolgate_namespace)),
-            purpose: Purpose::DryRun,
-        };
+        let items = apply::run(&setup, entries).await?;
 
-        let mut results = Vec::new();
-        let mut errors = Vec::new();
-        let mut denied = 0;
-        for input in inputs {
-            let judged = async {
-                let document = input?;
-                judge(&admission, &admissions, &document, namespace).await.map(|judged| (document, judged))
-            };
-            match judged.await {
-                Ok((document, (object, outcome))) => {
-                    denied += usize::from(outcome.denial.is_some());
-                    results.push(self.show(&document, &object, &outcome)?);
-                }
-                Err(error) => {
-                    complain(&error.to_string());
-                    errors.push(json!({"file": error.file, "line": error.line, "message": error.message}));
-                }
+        let mut summary = Summary::default();
+        for item in &items {
+            summary.add(item);
+            match item {
+                Item::Applied(applied) => output::note_traces(&applied.outcome.traces),
+                Item::Unusable(error) => complain(&error.to_string()),
+                Item::Skipped(_) => {}
+            }
+            if self.output == Format::Text {
+                output::emit(&text(item))?;
             }
         }
         match self.output {
-            Format::Json => output::emit_json(&json!({"results": results, "errors": errors}))?,
-            Format::Text => output::emit(&format!(
-                "{} admitted, {denied} denied, {} unusable\n",
-                results.len() - denied,
-                errors.len()
-            ))?,
+            Format::Text => output::emit(&summary.text())?,
+            Format::Json => output::emit_json(&json(&items))?,
+            Format::Sarif => output::emit_json(&json!(sarif::log(&items)))?,
         }
-        Ok(exit_code(!errors.is_empty(), denied > 0))
-    }
-
-    /// Prints the verdict if the output is text, and returns it as JSON.
-    fn show(&self, document: &Document, object: &Value, outcome: &Outcome) -> Result<Value> {
-        if self.output == Format::Text {
-            let has_diff = outcome.denial.is_none() && !outcome.patch.is_empty();
-            let diff = if has_diff { output::diff(object, &outcome.object) } else { String::new() };
-            output::emit(&format!(
-                "{}, document {}: {}: {}{diff}",
-                safe(&document.file),
-                document.number,
-                Outcome::subject(object),
-                outcome.text()
-            ))?;
-        }
-        let mut result = outcome.json(object);
-        result["file"] = json!(document.file);
-        result["document"] = json!(document.number);
-        result["line"] = json!(document.line(&Path::default()));
-        Ok(result)
+        let has_failed = summary.denied > 0 || (self.fail_on == FailOn::Warning && summary.has_warnings);
+        Ok(exit_code(summary.unusable > 0, has_failed))
     }
 }
 
-/// The object as it was given, and what becomes of it.
-async fn judge(
-    admission: &OfflineAdmission<'_>,
-    admissions: &Admissions,
-    document: &Document,
-    namespace: &str,
-) -> Result<(Value, Outcome), FileError> {
-    let is_review = document.value["kind"] == "AdmissionReview"
-        || (document.value["kind"].is_null() && !document.value["request"].is_null());
-    let workloads = &admission.manager.chain.workloads;
-    let review = if is_review {
-        document.value.clone()
-    } else {
-        creation(admission.as_sent(offline::complete(document, namespace)?), workloads)
-    };
-    let request = &review["request"];
-    if !request.is_object() {
-        return Err(document.error(&"request".into(), "must be an object"));
+#[derive(Default)]
+struct Summary {
+    admitted: usize,
+    denied: usize,
+    unusable: usize,
+    skipped: usize,
+    has_warnings: bool,
+}
+
+impl Summary {
+    fn add(&mut self, item: &Item) {
+        match item {
+            Item::Applied(applied) if applied.outcome.denial.is_some() => self.denied += 1,
+            Item::Applied(applied) if applied.outcome.is_judged => self.admitted += 1,
+            Item::Applied(_) | Item::Skipped(_) => self.skipped += 1,
+            Item::Unusable(_) => self.unusable += 1,
+        }
+        self.has_warnings |= matches!(item, Item::Applied(applied) if !applied.outcome.warnings.is_empty());
     }
-    let object = request[if request["object"].is_null() { "oldObject" } else { "object" }].clone();
-    if is_admission(document)
-        && let Err(error) = admissions.check("", &document.parse::<Admission>()?.spec.template).await
-    {
-        let denial = Some(Denial { reason: Reason::InvalidSpec, message: format!("spec.template: {error}") });
-        return Ok((object, Outcome { denial, ..Outcome::default() }));
+
+    fn text(&self) -> String {
+        let Self { admitted, denied, unusable, skipped, .. } = self;
+        let skipped = if *skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
+        format!("{admitted} admitted, {denied} denied, {unusable} unusable{skipped}\n")
     }
-    let outcome =
-        admission.run(review).await.map_err(|error| document.error(&Path::default(), format!("{error:#}")))?;
-    Ok((object, outcome))
+}
+
+fn text(item: &Item) -> String {
+    match item {
+        Item::Applied(applied) => {
+            let Applied { document, sent, outcome, .. } = &**applied;
+            let has_diff = outcome.denial.is_none() && !outcome.patch.is_empty();
+            let diff = if has_diff { output::diff(sent, &outcome.object) } else { String::new() };
+            let subject = safe(&apply::subject(sent));
+            format!(
+                "{}, document {}: {subject}: {}{diff}",
+                safe(&document.file),
+                document.number,
+                verdict::text(outcome)
+            )
+        }
+        Item::Skipped(why) => format!("{}: skipped: {}\n", safe(&why.file), why.message),
+        Item::Unusable(_) => String::new(),
+    }
+}
+
+fn json(items: &[Item]) -> Value {
+    let place = |error: &FileError| json!({"file": error.file, "line": error.line, "message": error.message});
+    let mut results = Vec::new();
+    let mut errors = Vec::new();
+    let mut skipped = Vec::new();
+    for item in items {
+        match item {
+            Item::Applied(applied) => {
+                let mut result = verdict::json(&applied.outcome, &applied.sent, |finding| applied.line(&finding.path));
+                result["file"] = json!(applied.document.file);
+                result["document"] = json!(applied.document.number);
+                result["line"] = json!(applied.document.line(&Path::default()));
+                results.push(result);
+            }
+            Item::Skipped(why) => skipped.push(place(why)),
+            Item::Unusable(error) => errors.push(place(error)),
+        }
+    }
+    json!({"results": results, "errors": errors, "skipped": skipped})
 }

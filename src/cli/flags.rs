@@ -7,10 +7,11 @@ use hyper::Uri;
 use kube::Client;
 
 use crate::{
-    cluster,
+    apply, cluster,
     cluster::Source,
     controllers::webhooks::entries::{Address, Target},
     objects::{duration, is_dns_label},
+    review::User,
 };
 
 pub(super) const HOME: &str = "poolgate-system";
@@ -30,6 +31,23 @@ pub(super) struct Policy {
     /// poolgate's own namespace, home of the lib/ libraries
     #[arg(long, value_name = "NS", default_value = HOME, env = "POOLGATE_NAMESPACE", value_parser = namespace)]
     pub poolgate_namespace: String,
+}
+
+/// Who is taken to send the objects.
+#[derive(clap::Args)]
+pub(super) struct Requester {
+    /// The user whom exemptions and admissions see. It gives no right in a cluster
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    /// A group of that user; repeatable
+    #[arg(long = "as-group", value_name = "GROUP")]
+    groups: Vec<String>,
+}
+
+impl Requester {
+    pub fn user(&self) -> User {
+        apply::requester(self.user.as_deref(), &self.groups)
+    }
 }
 
 /// Finds a cluster as kubectl does.

@@ -61,6 +61,10 @@ pub(super) fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+pub(super) fn note_traces(traces: &[String]) {
+    traces.iter().for_each(|trace| note(&format!("TRACE: {}", safe(trace))));
+}
+
 pub(super) fn diff(before: &Value, after: &Value) -> String {
     let before = to_yaml(before);
     let after = to_yaml(after);

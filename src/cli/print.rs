@@ -6,13 +6,20 @@ use anyhow::{Context, Result};
 use kube::CustomResourceExt;
 use serde_json::json;
 
-use super::{exit::SUCCESS, flags, flags::Registration, output::emit_yaml};
+use super::{
+    exit::SUCCESS,
+    flags,
+    flags::Registration,
+    output::{emit, emit_json, emit_yaml},
+};
 use crate::{
     cluster::NAME,
+    config,
     config::Config,
     controllers::webhooks::entries::{Address, PHASES},
     crds,
     framework::{Handle, Registry},
+    manifest::to_yaml,
     pki::Directory,
     quota::SandboxQuota,
 };
@@ -41,6 +48,8 @@ pub(super) enum What {
         #[arg(long, value_name = "FILE", env = "POOLGATE_CONFIG")]
         config: Option<PathBuf>,
     },
+    /// A JSON Schema of the config, with each built-in plugin's arguments
+    Schema,
 }
 
 impl What {
@@ -49,8 +58,9 @@ impl What {
             Self::Crds => emit_yaml([SandboxQuota::crd()].into_iter().chain(crds::jsonnet()).map(|crd| json!(crd)))?,
             Self::Config { config } => {
                 let config = Config::load(config.as_deref())?;
-                emit_yaml([config.effective(&config.build(registry, &Handle::default())?)])?;
+                emit(&to_yaml(&config.effective(&config.build(registry, &Handle::default())?)))?;
             }
+            Self::Schema => emit_json(&config::schema(registry))?,
             Self::Webhooks { config, namespace, cert_dir, registration } => {
                 let manager = Config::load(config.as_deref())?.build(registry, &Handle::default())?;
                 let ca = cert_dir

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use super::{
     controllers::Extensions,
     exit::{DENIED, SUCCESS, complain},
-    offline_admission::Outcome,
     output,
     output::{Colour, Format, paint, safe},
     target::{Target, TargetArgs},
 };
 use crate::{
     app::offline,
+    apply,
     crds::policy::Mode,
     engine::Probe,
     framework::Registry,
@@ -178,7 +178,7 @@ impl<'a> Answer<'a> {
     fn text(&self) -> String {
         let count = format!("{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
         let subject = json!({"kind": self.pool.kind().name, "metadata": self.pool.metadata()});
-        let mut text = format!("{}{}: ", self.target.prefix(), Outcome::subject(&subject));
+        let mut text = format!("{}{}: ", self.target.prefix(), output::safe(&apply::subject(&subject)));
         text += &match &self.probe.refusal {
             None => format!("{}\n", paint(Colour::Green, &count)),
             Some(refusal) if refusal.is_shortage() => {

@@ -11,12 +11,15 @@ use tokio::time::Instant;
 use super::{
     controllers::Extensions,
     exit::{complain, exit_code},
-    offline_admission::{OfflineAdmission, Outcome, creation},
+    flags::Requester,
     output,
     output::Format,
     target::{Target, TargetArgs},
+    verdict,
 };
 use crate::{
+    apply,
+    apply::{OfflineAdmission, Outcome},
     cluster,
     framework::{Purpose, Registry},
     objects::{ENFORCE_LABEL, Kind, Stored, excluded_namespaces},
@@ -32,6 +35,8 @@ const PROGRESS: Duration = Duration::from_secs(2);
 pub(super) struct Args {
     #[command(flatten)]
     targets: TargetArgs,
+    #[command(flatten)]
+    requester: Requester,
     /// Also judge the pods and workloads that are out of scope, because their namespace is not enforced
     #[arg(long)]
     all_pods: bool,
@@ -171,11 +176,15 @@ impl Args {
                 // The items of a list of pods do not say what they are.
                 object.set("apiVersion", kind.api_version);
                 object.set("kind", kind.name);
-                OfflineAdmission { manager: &target.manager, admissions: None, purpose: Purpose::Audit }
-                    .run(creation(object.json().clone(), &target.manager.chain.workloads))
+                let manager = &target.manager;
+                let review =
+                    apply::review(object.json().clone(), None, &self.requester.user(), &manager.chain.workloads);
+                OfflineAdmission { manager, admissions: None, purpose: Purpose::Audit }
+                    .run_past_denials(&review)
                     .await?
             }
             Err(fault) => Outcome {
+                is_judged: true,
                 denial: Some(Denial { reason: Reason::InvalidSpec, message: fault.to_string() }),
                 ..Outcome::default()
             },
@@ -188,12 +197,13 @@ impl Args {
         let outcome = Outcome { patch: Vec::new(), ..outcome };
         match self.output {
             Format::Json => {
-                let mut finding = outcome.json(&object);
+                let mut finding = verdict::json(&outcome, &object, |_| None);
                 finding["cluster"] = json!(target.cluster);
                 tally.findings.push(finding);
             }
             Format::Text => {
-                output::emit(&format!("{}{}: {}", target.prefix(), Outcome::subject(&object), outcome.text()))?
+                let subject = output::safe(&apply::subject(&object));
+                output::emit(&format!("{}{subject}: {}", target.prefix(), verdict::text(&outcome)))?;
             }
         }
         Ok(())

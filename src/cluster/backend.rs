@@ -10,7 +10,7 @@ use super::{
     requests::{api, list_pages},
 };
 use crate::{
-    framework::{Backend, Cause, DryRunReply, PREFLIGHT_MANAGER},
+    framework::{Backend, Cause, DryRunReply, DryRunner, PREFLIGHT_MANAGER},
     objects::{Kind, Stored, is_dns_label},
     store::{Cache, Update},
 };
@@ -38,7 +38,10 @@ impl Backend for Live {
             .await
             .map_err(|error| describe(&error).into())
     }
+}
 
+#[async_trait]
+impl DryRunner for Live {
     /// kube's own `create` drops the warnings.
     async fn dry_run_pod(&self, namespace: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause> {
         if !is_dns_label(namespace) {

@@ -1,5 +1,6 @@
 //! The built-in plugins, by the names that a config gives them.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -30,6 +31,6 @@ impl Registry {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct NoArgs {}
+pub(super) struct NoArgs {}

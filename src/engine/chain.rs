@@ -49,6 +49,11 @@ impl Chain {
         Self { entries, hooks, failure_policy, workloads, handle }
     }
 
+    /// In either phase.
+    pub fn has_hook(&self, hook: Hook) -> bool {
+        self.hooks.has(Phase::Mutate, hook) || self.hooks.has(Phase::Validate, hook)
+    }
+
     /// Whether the plugin of this name is a hard limit.
     pub(super) fn is_limit(&self, plugin: &str) -> bool {
         self.entries.iter().any(|entry| entry.name == plugin && entry.hooks.is_limit())

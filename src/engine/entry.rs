@@ -45,6 +45,7 @@ impl Entry {
         let takes_planned = pass.planned.is_some() && pass.phase == Phase::Validate && self.hooks.takes_planned_pods();
         (self.hooks.has(pass.phase, pass.hook()) || takes_planned)
             && (self.hooks.is_limit() || !pass.only_limits)
+            && !pass.call.left_out.contains(&(self.name, pass.phase))
             && self.is_for(pass, subject)
             && self.scope.covers(&pass.call.namespace, subject, old)
             && !self.exemptions.iter().any(|exemption| exemption.skips(pass.call, pass.pod_of(subject)))

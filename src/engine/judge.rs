@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Accounts, Attempt, Call, ENGINE, Hook, Phase, Purpose},
+    framework::{Accounts, Attempt, Call, ENGINE, Error, Hook, Phase, Purpose},
     json::{Edit, Object},
-    review::{Operation, Parsed, Reason, Request, Response, Review},
+    review::{Operation, Parsed, Request, Response, Review},
 };
 
 pub(super) async fn judge(
@@ -25,14 +25,20 @@ pub(super) async fn judge(
     phase: Phase,
     review: &Review<'_, Parsed>,
     deadline: Instant,
+    left_out: &[(&'static str, Phase)],
 ) -> (Response, Report) {
     let mut report = Report::default();
     let request = match &review.request {
         Ok(request) => request,
-        Err(problem) => return (Response::denied(Reason::InvalidSpec, format!("{ENGINE}: {problem}")), report),
+        Err(problem) => return (respond(Err(Refusal::own(Error::invalid_spec(problem))), &mut report), report),
     };
     let Some(target) = dispatch(&chain.workloads, review, request) else { return (Response::default(), report) };
+    report.is_judged = match target {
+        Target::Pod => chain.has_hook(Hook::CreatePod) || chain.has_hook(Hook::UpdatePod),
+        Target::Pool(_) | Target::Scale(_) => !chain.entries.is_empty(),
+    };
     let mut call = call_of(request, purpose, deadline);
+    call.left_out.extend(left_out);
     if is_preflight(request) {
         call = Call { purpose: Purpose::Preflight, ..call.by_controller(&Accounts::ANY_SERVICE_ACCOUNT) };
     }
@@ -77,6 +83,7 @@ fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -
         unenforced_share: deadline.saturating_duration_since(Instant::now()) / 4,
         planned: None,
         injected_earlier: Vec::new(),
+        left_out: Vec::new(),
     }
 }
 

@@ -1,17 +1,17 @@
 //! The engine's public face.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
     chain::Chain, decode, defaulting, effort, effort::Effort, entry::Entry, judge, pool_hooks::PoolHooks, price,
-    price::Price, probe, probe::Probe, report::Report, workload,
+    price::Price, probe, probe::Probe, replica, report::Report, workload,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
-    framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, Purpose},
+    framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, Purpose, Replica},
     objects::{Kind, Pod, Pool},
     review::{Parsed, Response, Review},
     workloads::{Members, Reader, Workloads},
@@ -112,7 +112,18 @@ impl Manager {
         review: &Review<'_, Parsed>,
         deadline: Instant,
     ) -> (Response, Report) {
-        judge::judge(&self.chain, purpose, phase, review, deadline).await
+        judge::judge(&self.chain, purpose, phase, review, deadline, &[]).await
+    }
+
+    /// As [`Self::judge`], without the hooks that are `left_out`.
+    pub(crate) async fn judge_without(
+        &self,
+        left_out: &[(&'static str, Phase)],
+        purpose: Purpose,
+        phase: Phase,
+        review: &Review<'_, Parsed>,
+    ) -> (Response, Report) {
+        judge::judge(&self.chain, purpose, phase, review, Instant::now() + DEFAULT_TIMEOUT, left_out).await
     }
 
     pub(crate) fn effort(&self, review: &Review<'_, Parsed>) -> Effort {
@@ -159,9 +170,23 @@ impl Manager {
         defaulting::before_webhooks(self.handle(), &namespace, pod);
     }
 
+    /// And what it would give between the mutating webhooks and the validating ones.
+    pub(crate) async fn apply_late_api_defaults(&self, pod: &mut Pod) -> Result<(), Error> {
+        let namespace = pod.namespace().to_owned();
+        defaulting::after_webhooks(self.handle(), &namespace, pod).await
+    }
+
     /// What one replica of a stored pool costs.
     pub(crate) async fn price(&self, pool: &Pool, timeout: Duration) -> Price {
         price::price(&self.chain, &Call::new(Purpose::Price, pool.namespace(), timeout), pool).await
+    }
+
+    /// The pod of a stored workload, with the template that it refers to.
+    pub(crate) async fn replica(&self, pool: &Pool) -> Option<Replica> {
+        let call = Call::new(Purpose::Price, pool.namespace(), DEFAULT_TIMEOUT);
+        let (pool, _) = workload::resolve(&self.chain, &call, pool).await.ok()?;
+        let sizing = replica::price_only(&self.chain, &call, &pool, None).await;
+        Arc::into_inner(sizing.new?)
     }
 
     pub(crate) fn handle(&self) -> &Handle {

@@ -10,6 +10,8 @@ pub(crate) struct Refusal {
     pub error: Error,
     /// Set when the objection is a cap.
     pub cap: Option<u32>,
+    /// For a shortage, how many replicas were found to fit.
+    pub fit: Option<u32>,
 }
 
 impl Refusal {
@@ -19,7 +21,7 @@ impl Refusal {
     }
 
     pub fn by(plugin: &'static str, error: Error) -> Self {
-        Self { plugin, error, cap: None }
+        Self { plugin, error, cap: None, fit: None }
     }
 
     /// `Ok` if the engine itself found no violations.
@@ -36,7 +38,8 @@ impl Refusal {
         if !self.is_shortage() {
             return self;
         }
-        Self { error: Error::insufficient_resources(format!("{fit} of {asked} replicas fit. {}", self.error)), ..self }
+        let error = Error::insufficient_resources(format!("{fit} of {asked} replicas fit. {}", self.error));
+        Self { error, fit: Some(fit), ..self }
     }
 
     pub fn about(self, title: &str) -> Self {
@@ -52,7 +55,7 @@ impl Refusal {
     }
 
     pub(super) fn capped(plugin: &'static str, cap: Cap) -> Self {
-        Self { plugin, error: Error::insufficient_resources(cap.reason), cap: Some(cap.replicas) }
+        Self { plugin, error: Error::insufficient_resources(cap.reason), cap: Some(cap.replicas), fit: None }
     }
 }
 

@@ -5,13 +5,15 @@ use std::{sync::Arc, time::Duration};
 use super::refusal::Refusal;
 use crate::{
     crds::policy::Mode,
-    framework::{Cap, Headroom, Output, Reserve},
+    framework::{Cap, Headroom, Output, Reserve, Violation},
     objects::Pod,
     review::Reason,
 };
 
 #[derive(Debug, Default)]
 pub(crate) struct Report {
+    /// Whether the chain has a plugin for objects of this kind.
+    pub is_judged: bool,
     pub warnings: Vec<String>,
     pub edited: Vec<&'static str>,
     pub objections: Vec<Objection>,
@@ -34,6 +36,9 @@ pub(crate) struct Objection {
     pub mode: Mode,
     pub reason: Reason,
     pub message: String,
+    pub violations: Vec<Violation>,
+    /// For a shortage, how many replicas fit.
+    pub fit: Option<u32>,
 }
 
 impl Report {
@@ -83,7 +88,14 @@ impl Report {
 
     pub(super) fn record(&mut self, refusal: &Refusal, mode: Mode) {
         let reason = refusal.error.kind().reason();
-        self.objections.push(Objection { plugin: refusal.plugin, mode, reason, message: refusal.to_string() });
+        self.objections.push(Objection {
+            plugin: refusal.plugin,
+            mode,
+            reason,
+            message: refusal.to_string(),
+            violations: refusal.error.violations.clone(),
+            fit: refusal.fit,
+        });
         if mode == Mode::Warn {
             self.warn(refusal.to_string());
             if refusal.is_shortage() {

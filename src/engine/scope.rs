@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// A name, or a prefix followed by `*`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct Glob(String);
 
@@ -52,7 +53,7 @@ fn may_allow(globs: Option<&Vec<Glob>>, starts: &[&str]) -> bool {
     globs.is_none_or(|globs| globs.iter().any(|glob| starts.iter().any(|start| glob.may_match(start))))
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Match {
     #[serde(deserialize_with = "not_null")]
@@ -101,7 +102,7 @@ impl Match {
 }
 
 /// Every key that is given must match.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Exemption {
     #[serde(deserialize_with = "not_null")]

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::reserve::Tally;
+use super::{hooks::Phase, reserve::Tally};
 use crate::review::User;
 
 /// The API server's default for a webhook.
@@ -25,6 +25,8 @@ pub(crate) struct Call {
     pub planned: Option<Arc<Tally>>,
     /// For a pod that comes back to `/mutate`, the containers that our plugins put there the first time.
     pub injected_earlier: Vec<String>,
+    /// Hooks that have objected already, when an audit asks what the others would say.
+    pub left_out: Vec<(&'static str, Phase)>,
 }
 
 /// The accounts that a controller may run as. A name that ends in a colon stands for all that begin with it.
@@ -82,6 +84,7 @@ impl Call {
             unenforced_share: timeout / 4,
             planned: None,
             injected_earlier: Vec::new(),
+            left_out: Vec::new(),
         }
     }
 

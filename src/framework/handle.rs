@@ -24,9 +24,14 @@ pub(crate) const PREFLIGHT_MANAGER: &str = "poolgate-preflight";
 
 /// The API server, for what the cache cannot answer.
 #[async_trait]
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: DryRunner {
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Stored>, Cause>;
     async fn list(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Cause>;
+}
+
+/// The API server, or a service that plays its part over files.
+#[async_trait]
+pub(crate) trait DryRunner: Send + Sync {
     /// Creates a pod with `dryRun=All`, as [`PREFLIGHT_MANAGER`]. A refusal is a reply too.
     async fn dry_run_pod(&self, namespace: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause>;
 }
@@ -132,6 +137,13 @@ impl Handle {
 
     pub(crate) fn backend(&self) -> Option<&dyn Backend> {
         self.0.backend.as_deref()
+    }
+
+    pub(crate) fn dry_runner(&self) -> Option<&dyn DryRunner> {
+        match self.backend() {
+            Some(backend) => Some(backend),
+            None => self.service::<Arc<dyn DryRunner>>().map(Arc::as_ref),
+        }
     }
 
     pub(crate) fn service<T: Send + Sync + 'static>(&self) -> Option<&T> {

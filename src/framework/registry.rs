@@ -72,6 +72,10 @@ impl Registry {
         self.factories.insert(name.to_owned(), Box::new(move |handle, args| Ok(Box::new(factory(handle, args)?))));
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.factories.keys().map(String::as_str)
+    }
+
     /// The factory of this name.
     pub fn get(&self, name: &str) -> Result<&Factory, RegistryError> {
         let unknown =

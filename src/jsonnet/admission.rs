@@ -36,6 +36,8 @@ pub(crate) struct Admissions {
     workers: Workers,
     /// The admissions that have metric series.
     measured: Mutex<HashSet<Key>>,
+    /// Always empty in a server.
+    traces: Mutex<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -48,9 +50,18 @@ struct Verdict {
 }
 
 impl Admissions {
-    pub fn new(handle: Handle, home: &str, workers: usize) -> Self {
+    pub fn new(handle: Handle, home: &str, workers: Workers) -> Self {
         [Kind::ADMISSION, Kind::CLUSTER_ADMISSION, Kind::LIBRARY].into_iter().for_each(|kind| handle.watch(kind));
-        Self { handle, home: home.to_owned(), workers: Workers::new(workers), measured: Mutex::default() }
+        Self { handle, home: home.to_owned(), workers, measured: Mutex::default(), traces: Mutex::default() }
+    }
+
+    pub fn home(&self) -> &str {
+        &self.home
+    }
+
+    /// What `std.trace` has said since the last call, if the workers are [traced](Workers::traced).
+    pub fn take_traces(&self) -> Vec<String> {
+        std::mem::take(&mut self.traces.lock())
     }
 
     /// Every admission, in the order in which the API server calls them.
@@ -63,8 +74,17 @@ impl Admissions {
 
     /// Parses a template without running it.
     pub async fn check(&self, namespace: &str, template: &str) -> Result<(), EvalError> {
+        self.parse(Task::Check, namespace, template).await
+    }
+
+    /// As [`Self::check`], with all that it imports.
+    pub async fn link(&self, namespace: &str, template: &str) -> Result<(), EvalError> {
+        self.parse(Task::Link, namespace, template).await
+    }
+
+    async fn parse(&self, task: Task, namespace: &str, template: &str) -> Result<(), EvalError> {
         let libraries = self.libraries(namespace);
-        let parse = || self.workers.run(Task::Check, template, "", &libraries, Instant::now() + Duration::from_secs(5));
+        let parse = || self.workers.run(task, template, "", &libraries, Instant::now() + Duration::from_secs(5));
         match parse().await {
             // Nearly all of that time may have gone on waiting for a worker, which is not the template's fault.
             Err(EvalError::Timeout) => parse().await.map(drop),
@@ -89,6 +109,9 @@ impl Admissions {
         let deadline = deadline.min(started + Duration::from_secs(spec.timeout_seconds().into()) - MARGIN);
         let outcome = self.evaluate(namespace, spec, review, deadline).await;
         let mut response = outcome.unwrap_or_else(|why| Response::denied(Reason::InternalError, why));
+        for trace in self.workers.take_traces() {
+            self.traces.lock().push(format!("{title}: {trace}"));
+        }
         self.measure(key, response.result(), started.elapsed());
         apply_mode(&mut response, spec, &title);
         response
@@ -180,6 +203,7 @@ fn is_within(request: &Request<'_>, namespace: &str) -> bool {
 /// Applies the admission's mode and failure policy, and puts its name on all that it says.
 fn apply_mode(response: &mut Response, spec: &AdmissionSpec, title: &str) {
     let is_error = response.denial.as_ref().is_some_and(|denial| denial.reason == Reason::InternalError);
+    response.has_failed = is_error;
     if spec.mode != Mode::Enforce || (is_error && spec.failure_policy() == FailurePolicy::Ignore) {
         let patch = response.patch.take().map(|patch| format!("would apply the patch {}", clip(&patch, 512)));
         if let Some(held_back) = response.denial.take().map(|denial| denial.message).or(patch) {

@@ -4,7 +4,7 @@
 //! and so the request that it first saw. So each file is compiled as the body of a function, and only
 //! that function is kept: every evaluation calls it afresh.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rsjsonnet_lang::{
     arena::Arena,
@@ -15,7 +15,7 @@ use rsjsonnet_lang::{
 use serde_json::value::RawValue;
 
 use super::{
-    faults,
+    faults, functions, import_scan,
     imports::BUILT_IN,
     protocol::{Output, Task},
 };
@@ -26,7 +26,10 @@ const INPUT: &str = "poolgate.input";
 const PATCH_FAULT: &str = "poolgate.patchFault";
 const YAML_TO_JSON: &str = "poolgate.yamlToJson";
 const READS_TRIGGER: &str = "poolgate.readsTrigger";
+const FUNCTION: &str = "poolgate.function";
 const MAX_STACK: usize = 500;
+const MAX_TRACES: usize = 100;
+const MAX_TRACE: usize = 16 << 10;
 /// Goes before a file's source. A body reaches as far as it can, so nothing has to go after it. The
 /// evaluator's own `parseYaml` misreads octal numbers and merge keys in silence.
 const AS_FUNCTION: &str = "local __std = std; local std = (function(own) own { \
@@ -56,6 +59,7 @@ impl<'p> Machine<'p> {
         program.register_native_func(reads_trigger, &[]);
         program.register_native_func(patch_fault, &[patches, object]);
         program.register_native_func(program.intern_str(YAML_TO_JSON), &[program.intern_str("str")]);
+        program.register_native_func(program.intern_str(FUNCTION), &[program.intern_str("call")]);
         Self { program, files: Vec::new(), age: 0 }
     }
 
@@ -64,7 +68,14 @@ impl<'p> Machine<'p> {
     }
 
     /// The result, or what went wrong and where.
-    pub fn run(&mut self, task: Task, template: String, input: &str, fetch: Fetch<'_>) -> Result<Output, String> {
+    pub fn run(
+        &mut self,
+        task: Task,
+        template: String,
+        input: &str,
+        fetch: Fetch<'_>,
+        traces: Option<&mut Vec<String>>,
+    ) -> Result<Output, String> {
         let Self { program, files, age } = self;
         *age += input.len() / 8;
         let mut run = Run {
@@ -75,8 +86,12 @@ impl<'p> Machine<'p> {
             calls: Vec::new(),
             loaded: HashMap::new(),
             fault: None,
+            traces,
             read_trigger: false,
         };
+        if task == Task::Link {
+            return run.link(program, template).map(|()| Output::default());
+        }
         let thunk = run.load(program, String::new(), template)?;
         if task == Task::Check {
             return Ok(Output::default());
@@ -113,6 +128,7 @@ struct Run<'a, 'p> {
     loaded: HashMap<String, Thunk<'p>>,
     /// Why a callback failed. The evaluator's own error does not carry it.
     fault: Option<String>,
+    traces: Option<&'a mut Vec<String>>,
     read_trigger: bool,
 }
 
@@ -129,6 +145,23 @@ impl<'p> Run<'_, 'p> {
         self.calls.push((context, function));
         self.loaded.insert(path, call.clone());
         Ok(call)
+    }
+
+    /// Compiles all that the template may import. A run reads only what it comes to.
+    fn link(&mut self, program: &mut Program<'p>, template: String) -> Result<(), String> {
+        let mut seen = HashSet::new();
+        let mut queue = vec![(String::new(), template)];
+        while let Some((importer, source)) = queue.pop() {
+            let imports = import_scan::imports(&source);
+            self.compile(program, &importer, source)?;
+            for import in imports.into_iter().filter(|import| !BUILT_IN.contains(&import.path.as_str())) {
+                let (path, source) = (self.fetch)(&importer, &import.path)?;
+                if import.is_code && seen.insert(path.clone()) {
+                    queue.push((path, source));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn compile(&mut self, program: &mut Program<'p>, path: &str, source: String) -> Result<Thunk<'p>, String> {
@@ -203,8 +236,15 @@ impl<'p> Callbacks<'p> for Run<'_, 'p> {
         self.import_str(program, from, path).map(String::into_bytes)
     }
 
-    /// Dropped: a trace could put an object's body in the log.
-    fn trace(&mut self, _: &mut Program<'p>, _: &str, _: &[EvalStackTraceItem]) {}
+    fn trace(&mut self, program: &mut Program<'p>, message: &str, stack: &[EvalStackTraceItem]) {
+        if self.traces.as_ref().is_none_or(|traces| traces.len() >= MAX_TRACES) {
+            return;
+        }
+        let place = faults::callers(stack).find_map(|span| self.place(program, span)).unwrap_or_default();
+        if let Some(traces) = &mut self.traces {
+            traces.push(format!("{place}: {}", crate::json::clip(message, MAX_TRACE)));
+        }
+    }
 
     fn native_call(
         &mut self,
@@ -231,6 +271,13 @@ impl<'p> Callbacks<'p> for Run<'_, 'p> {
                     NativeError
                 })
             }
+            (FUNCTION, [call]) => match functions::call(&call.to_string().ok_or(NativeError)?) {
+                Ok(result) => Ok(Value::string(&result.to_string())),
+                Err(fault) => {
+                    self.fault = Some(fault);
+                    Err(NativeError)
+                }
+            },
             _ => Err(NativeError),
         }
     }

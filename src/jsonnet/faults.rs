@@ -54,7 +54,6 @@ pub(super) fn of_load(error: &LoadError) -> (SpanId, String) {
 /// The message, and the places that led to it, innermost first.
 pub(super) fn of_eval(error: &EvalError) -> (Vec<SpanId>, String) {
     use EvalErrorKind as E;
-    use EvalStackTraceItem as T;
     let name = variant(&error.kind);
     let (span, message) = match &error.kind {
         E::ExplicitError { span, message } => (Some(*span), message.clone()),
@@ -86,12 +85,17 @@ pub(super) fn of_eval(error: &EvalError) -> (Vec<SpanId>, String) {
         E::DivByZero { span } | E::CalleeIsNotFunction { span, .. } | E::TooManyCallArgs { span, .. } => (*span, name),
         _ => (None, name),
     };
-    let callers = error.stack_trace.iter().rev().filter_map(|item| match item {
+    (span.into_iter().chain(callers(&error.stack_trace)).collect(), message)
+}
+
+/// Innermost first.
+pub(super) fn callers(stack: &[EvalStackTraceItem]) -> impl Iterator<Item = SpanId> {
+    use EvalStackTraceItem as T;
+    stack.iter().rev().filter_map(|item| match item {
         T::Expr { span } | T::Variable { span, .. } | T::Import { span } => Some(*span),
         T::Call { span, .. } | T::ArrayItem { span, .. } | T::ObjectField { span, .. } => *span,
         _ => None,
-    });
-    (span.into_iter().chain(callers).collect(), message)
+    })
 }
 
 /// `UnfinishedString { .. }` as "unfinished string".

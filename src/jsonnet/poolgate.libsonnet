@@ -23,9 +23,27 @@ local admission = {
     if fault == null then patches else error fault,
 };
 
+local call(arguments) = std.parseJson(std.native('poolgate.function')(std.manifestJsonMinified(arguments)));
+
+local quantity = {
+  compare(a, b):: call(['quantity.compare', a, b]),
+  lessThan(a, b):: quantity.compare(a, b) < 0,
+  greaterThan(a, b):: quantity.compare(a, b) > 0,
+  add(a, b):: call(['quantity.add', a, b]),
+  sub(a, b):: call(['quantity.sub', a, b]),
+  mul(a, count):: call(['quantity.mul', a, count]),
+  sum(amounts):: call(['quantity.sum', amounts]),
+  podRequest(pod, resource):: call(['quantity.podRequest', pod, resource]),
+  podLimit(pod, resource):: call(['quantity.podLimit', pod, resource]),
+};
+
 {
   admission: admission,
   ALPHA: { admission: admission },
+
+  quantity:: quantity,
+  regexMatch(pattern, text):: call(['regexMatch', pattern, text]),
+  parseImage(image):: call(['parseImage', image]),
 
   context():: std.get(input, 'context', {}),
   triggerName():: trigger('triggerName'),

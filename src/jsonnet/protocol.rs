@@ -14,6 +14,8 @@ const MAX_BODY: usize = 64 << 20;
 pub(crate) enum Task {
     /// Only parse the template.
     Check,
+    /// Parse it, and all that it imports.
+    Link,
     /// The input is a review. A patch in the result is tried on its object.
     Admit,
     /// The input is the context and the trigger of a ManagedResource.
@@ -39,6 +41,8 @@ pub(super) enum ToWorker {
     Run {
         task: Task,
         template: String,
+        /// A server never asks, since a trace could put an object's body in its log.
+        wants_traces: bool,
     },
     /// The body is the source of the file with this full path.
     Found(String),
@@ -49,6 +53,8 @@ pub(super) enum ToWorker {
 pub(super) enum FromWorker {
     /// `importer` is a full path, or empty for the template.
     Import { importer: String, path: String },
+    /// The body is what one call of `std.trace` said. It gets no answer.
+    Trace,
     /// The body is the result, as JSON.
     Done { read_trigger: bool },
     /// The body says why.

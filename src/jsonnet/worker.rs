@@ -53,7 +53,7 @@ fn serve() -> io::Result<()> {
         let arena = Arena::new();
         let mut machine = Machine::new(&arena);
         while !machine.is_worn() {
-            let (ToWorker::Run { task, template }, input) = protocol::read(&mut from_server)? else {
+            let (ToWorker::Run { task, template, wants_traces }, input) = protocol::read(&mut from_server)? else {
                 return Err(io::Error::other("expected a task"));
             };
             // Asked once, so that a library cannot change in the middle of an evaluation.
@@ -70,7 +70,12 @@ fn serve() -> io::Result<()> {
                 };
                 known.entry((importer.to_owned(), path.to_owned())).or_insert_with(ask).clone()
             };
-            match machine.run(task, template, &input, &mut fetch) {
+            let mut traces = wants_traces.then(Vec::new);
+            let result = machine.run(task, template, &input, &mut fetch, traces.as_mut());
+            for trace in traces.unwrap_or_default() {
+                send(&FromWorker::Trace, &trace)?;
+            }
+            match result {
                 Ok(output) => send(&FromWorker::Done { read_trigger: output.read_trigger }, &output.json)?,
                 Err(why) => {
                     send(&FromWorker::Failed, clip(&why, 2048))?;

@@ -38,12 +38,22 @@ pub(crate) enum EvalError {
 pub(crate) struct Workers {
     turns: Turns,
     idle: Mutex<Vec<Worker>>,
+    traces: Option<Mutex<Vec<String>>>,
 }
 
 impl Workers {
     /// One namespace gets at most half of `size`.
     pub fn new(size: usize) -> Self {
-        Self { turns: Turns::new(size), idle: Mutex::default() }
+        Self { turns: Turns::new(size), idle: Mutex::default(), traces: None }
+    }
+
+    /// For a command that runs one template at a time, and shows what `std.trace` says.
+    pub fn traced() -> Self {
+        Self { traces: Some(Mutex::default()), ..Self::new(2) }
+    }
+
+    pub fn take_traces(&self) -> Vec<String> {
+        self.traces.as_ref().map(|traces| std::mem::take(&mut *traces.lock())).unwrap_or_default()
     }
 
     pub async fn run(
@@ -58,7 +68,8 @@ impl Workers {
         let _turn = turn.await.map_err(|_| EvalError::Busy)?;
 
         let mut worker = self.idle_worker().map_or_else(Worker::start, Ok).map_err(EvalError::Spawn)?;
-        let (error, cause) = match timeout_at(deadline, worker.run(task, template, input, libraries)).await {
+        let evaluation = worker.run(task, template, input, libraries, self.traces.as_ref());
+        let (error, cause) = match timeout_at(deadline, evaluation).await {
             Ok(Ok(result)) => {
                 self.idle.lock().push(worker);
                 return result.map_err(EvalError::Template);
@@ -112,13 +123,21 @@ impl Worker {
         template: &str,
         input: &str,
         libraries: &Libraries,
+        traces: Option<&Mutex<Vec<String>>>,
     ) -> io::Result<Result<Output, String>> {
-        let mut message = protocol::encode(&ToWorker::Run { task, template: template.to_owned() }, input)?;
+        let run = ToWorker::Run { task, template: template.to_owned(), wants_traces: traces.is_some() };
+        let mut message = protocol::encode(&run, input)?;
         loop {
             self.input.write_all(&std::mem::take(&mut message)).await?;
             message = match protocol::receive(&mut self.output).await? {
                 (FromWorker::Done { read_trigger }, json) => return Ok(Ok(Output { json, read_trigger })),
                 (FromWorker::Failed, why) => return Ok(Err(why)),
+                (FromWorker::Trace, trace) => {
+                    if let Some(traces) = traces {
+                        traces.lock().push(trace);
+                    }
+                    continue;
+                }
                 (FromWorker::Import { importer, path }, _) => match libraries.read(&importer, &path).await {
                     Ok((path, source)) => protocol::encode(&ToWorker::Found(path), &source)?,
                     Err(why) => protocol::encode(&ToWorker::NotFound(why), "")?,

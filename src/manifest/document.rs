@@ -1,11 +1,14 @@
-//! The documents of a file, each with the lines of its fields.
+//! One document of a file, with the lines of its fields.
 
 use std::{fmt, sync::Arc};
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
-use super::{error::FileError, text::decode, yaml, yaml::Lines};
+use super::{
+    error::FileError,
+    yaml::{Lines, Parsed},
+};
 use crate::{json, json::Path};
 
 /// One document of a file, or one item of a List in it.
@@ -15,12 +18,38 @@ pub(crate) struct Document {
     /// Counted from 1, leaving out empty documents.
     pub number: usize,
     pub value: Value,
-    /// Where `value` is in the document: the root, or an item of a List.
+    /// The keys that are given twice. The last value is kept, as kubectl does.
+    pub repeats: Vec<FileError>,
+    /// Where `value` is in the document: at its root, unless this is a part of it.
     root: Path,
     lines: Arc<Lines>,
 }
 
 impl Document {
+    pub(super) fn new(file: &Arc<str>, number: usize, parsed: Parsed) -> Self {
+        let repeats = parsed.repeats.into_iter().map(|repeat| FileError::new(file, Some(repeat.line), repeat.reason));
+        Self {
+            file: file.clone(),
+            number,
+            value: parsed.value,
+            repeats: repeats.collect(),
+            root: Path::default(),
+            lines: Arc::new(parsed.lines),
+        }
+    }
+
+    /// `value`, as the part of this document that stands at `path`.
+    pub fn part(&self, path: Path, value: Value) -> Self {
+        Self {
+            file: self.file.clone(),
+            number: self.number,
+            value,
+            repeats: Vec::new(),
+            root: self.root.clone().join(path),
+            lines: self.lines.clone(),
+        }
+    }
+
     /// The line of the field at `path`, or of its nearest parent that the file has.
     pub fn line(&self, path: &Path) -> Option<usize> {
         let mut path = self.root.clone().join(path.clone());
@@ -43,51 +72,23 @@ impl Document {
     }
 }
 
-/// The documents in the bytes of a file. Empty ones are left out.
-pub(crate) fn documents(file: &str, bytes: &[u8]) -> Result<Vec<Document>, FileError> {
-    let text = decode(bytes).map_err(|error| FileError::new(file, Some(error.line), error))?;
-    let yaml = yaml::parse(&text);
-    // JSON is nearly YAML, but for surrogate pairs and for documents with nothing between them.
-    let parsed = match (json_documents(&text), yaml) {
-        (Some(values), yaml) if !yaml.as_ref().is_err_and(yaml::YamlError::is_repeated_key) => {
-            let mut lines = yaml.into_iter().flatten().map(|(_, lines)| lines);
-            values.into_iter().map(|value| (value, lines.next().unwrap_or_default())).collect()
-        }
-        (_, yaml) => yaml.map_err(|error| FileError::new(file, Some(error.line), error.reason))?,
-    };
-    let file = Arc::<str>::from(file);
-    let filled = parsed.into_iter().filter(|(value, _)| !value.is_null());
-    let documents = filled.zip(1..).map(|((value, lines), number)| Document {
-        file: file.clone(),
-        number,
-        value,
-        root: Path::default(),
-        lines: Arc::new(lines),
-    });
-    Ok(documents.collect())
-}
-
-fn json_documents(text: &str) -> Option<Vec<Value>> {
-    if !text.trim_start().starts_with('{') {
-        return None;
-    }
-    let stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    stream.map(|raw| serde_json::from_str(raw.ok()?.get()).ok()).collect()
-}
-
-/// Replaces a List with its items.
+/// Replaces a List with its items. Those of a typed one, such as a PodList, need not say what they are.
 pub(super) fn flatten(mut document: Document, into: &mut Vec<Document>) {
-    let is_list = json::text(&document.value["kind"]).ends_with("List");
-    match document.value.get_mut("items") {
-        Some(Value::Array(items)) if is_list => {
-            for (index, value) in items.drain(..).enumerate() {
-                let root = document.root.clone().key("items").index(index);
-                let file = document.file.clone();
-                let lines = document.lines.clone();
-                flatten(Document { file, number: document.number, value, root, lines }, into);
-            }
+    let Some(kind) = json::text(&document.value["kind"]).strip_suffix("List").map(String::from) else {
+        return into.push(document);
+    };
+    let items = match document.value.get_mut("items") {
+        Some(Value::Array(items)) => std::mem::take(items),
+        Some(Value::Null) => return,
+        _ => return into.push(document),
+    };
+    for (index, mut item) in items.into_iter().enumerate() {
+        if let Some(fields) = item.as_object_mut().filter(|_| !kind.is_empty()) {
+            fields.entry("apiVersion").or_insert_with(|| document.value["apiVersion"].clone());
+            fields.entry("kind").or_insert_with(|| kind.as_str().into());
         }
-        Some(Value::Null) => {}
-        _ => into.push(document),
+        let mut item = document.part(Path::from("items").index(index), item);
+        item.repeats.append(&mut document.repeats);
+        flatten(item, into);
     }
 }

@@ -18,9 +18,10 @@ impl FileError {
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = self.file.replace(char::is_control, "?");
         match self.line {
-            Some(line) => write!(f, "{}: line {line}: {}", self.file, self.message),
-            None => write!(f, "{}: {}", self.file, self.message),
+            Some(line) => write!(f, "{file}: line {line}: {}", self.message),
+            None => write!(f, "{file}: {}", self.message),
         }
     }
 }

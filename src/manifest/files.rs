@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    document::{Document, documents, flatten},
+    entry::{Entry, Origin, entries},
     error::FileError,
 };
 
@@ -30,51 +30,60 @@ pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
     }
 }
 
-/// Every object in `paths`, with Lists unpacked. One bad file does not hide the others.
-pub(crate) fn read_objects(paths: &[PathBuf]) -> Vec<Result<Document, FileError>> {
-    let mut files = Vec::new();
+/// All that `paths` hold, in order. One bad file or document does not hide the others.
+pub(crate) fn read_entries(paths: &[PathBuf]) -> Vec<Entry> {
+    let mut entries = Vec::new();
     for path in paths {
-        let before = files.len();
-        find(path, &mut files);
-        if files.len() == before {
-            files.push(Err(failure(path, "holds no .yaml, .yml or .json file")));
+        if !path.is_dir() {
+            read(path, Origin::Named, &mut entries);
+        } else if read_folder(path, &mut entries) == 0 {
+            entries.push(Entry::Unusable(failure(path, "holds no .yaml, .yml or .json file")));
         }
     }
-    let mut objects = Vec::new();
-    for file in files {
-        match file.and_then(|file| documents(&name(&file), &read_file(&file, MAX_MANIFEST)?)) {
-            Err(error) => objects.push(Err(error)),
-            Ok(documents) => {
-                let mut items = Vec::new();
-                documents.into_iter().for_each(|document| flatten(document, &mut items));
-                objects.extend(items.into_iter().map(Ok));
-            }
-        }
-    }
-    objects
+    entries
 }
 
-fn find(path: &Path, files: &mut Vec<Result<PathBuf, FileError>>) {
-    if !path.is_dir() {
-        return files.push(Ok(path.to_owned()));
+fn read(file: &Path, origin: Origin, into: &mut Vec<Entry>) {
+    match read_file(file, MAX_MANIFEST) {
+        Ok(bytes) => into.extend(entries(&name(file), &bytes, origin)),
+        Err(error) => into.push(Entry::Unusable(error)),
     }
-    let listing = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut entries: Vec<PathBuf> = match listing {
-        Ok(entries) => entries,
-        Err(error) => return files.push(Err(failure(path, error))),
+}
+
+/// Returns how many files it has found, in this folder and below it.
+fn read_folder(folder: &Path, into: &mut Vec<Entry>) -> usize {
+    let listing = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match listing {
+        Ok(paths) => paths,
+        Err(error) => {
+            into.push(Entry::Unusable(failure(folder, error)));
+            return 1;
+        }
     };
-    entries.sort();
-    for entry in entries {
-        let is_hidden = entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_manifest = ["yaml", "yml", "json"]
-            .iter()
-            .any(|known| entry.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)));
-        // A link to a folder may lead in a circle.
-        let is_wanted = if entry.is_dir() { !entry.is_symlink() } else { is_manifest };
-        if is_wanted && !is_hidden {
-            find(&entry, files);
+    paths.retain(|path| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
+    paths.sort();
+    let mut found = 0;
+    for path in paths {
+        if !path.is_dir() {
+            if has_manifest_extension(&path) {
+                read(&path, Origin::Found, into);
+                found += 1;
+            }
+        } else if path.ends_with("templates") && folder.join("Chart.yaml").is_file() {
+            into.push(Entry::Skipped(failure(
+                &path,
+                "it holds a chart's templates; check what `helm template` prints",
+            )));
+        } else if !path.is_symlink() {
+            // A link to a folder may lead in a circle.
+            found += read_folder(&path, into);
         }
     }
+    found
+}
+
+fn has_manifest_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|own| ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known)))
 }
 
 fn name(path: &Path) -> String {

@@ -1,6 +1,10 @@
 use serde_json::{Value, json};
 
-use super::{document::flatten, *};
+use super::{
+    document::flatten,
+    entry::{Origin, entries},
+    *,
+};
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
     let documents = documents("f", bytes.as_ref()).map_err(|error| error.to_string())?;
@@ -101,4 +105,76 @@ fn items_of_a_list_keep_their_lines() {
     flatten(documents("f", text.as_bytes()).unwrap().remove(0), &mut items);
     assert_eq!(items[1].value["kind"], "B");
     assert_eq!(items[1].line(&"spec.x.absent".into()), Some(6));
+}
+
+/// A line for each entry.
+fn outline(text: &str, origin: Origin) -> Vec<String> {
+    let describe = |entry| match entry {
+        Entry::Object(document) => {
+            let line = document.line(&"kind".into()).unwrap_or(0);
+            format!("{} {} {}, line {line}", document.number, document.value["apiVersion"], document.value["kind"])
+        }
+        Entry::Empty => "empty".to_owned(),
+        Entry::Other(_) | Entry::Skipped(_) => "skipped".to_owned(),
+        Entry::Unusable(error) => format!("unusable, line {}", error.line.unwrap()),
+    };
+    entries("f", text.as_bytes(), origin).into_iter().map(|entry| describe(entry).replace('"', "")).collect()
+}
+
+#[test]
+fn a_bad_document_costs_only_itself() {
+    let text = "apiVersion: v1\nkind: A\n---\nkind: 'open\n--- # next\n# nothing\n---\napiVersion: v1\nkind: B\n";
+    for text in [text.to_owned(), text.replace('\n', "\r\n")] {
+        assert_eq!(outline(&text, Origin::Named), ["1 v1 A, line 2", "unusable, line 4", "empty", "3 v1 B, line 9"]);
+    }
+}
+
+#[test]
+fn only_a_marker_ends_a_document() {
+    let text = "%YAML 1.1\n---\na: |\n  ---\n---b: 1\n...\n%YAML 1.1\n# note\n--- {c: 1}";
+    assert_eq!(read(text), Ok(vec![json!({"a": "---\n", "---b": 1}), json!({"c": 1})]));
+}
+
+#[test]
+fn files_that_were_joined_keep_their_byte_order_marks() {
+    let joined = "\u{feff}a: 1\n---\n\u{feff}b: 1\n---\r\n\u{feff}---\nc: 1\n";
+    assert_eq!(read(joined), Ok(vec![json!({"a": 1}), json!({"b": 1}), json!({"c": 1})]));
+}
+
+#[test]
+fn the_limit_on_aliases_is_for_a_whole_file() {
+    let bomb: String = (1..14).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    let document = format!("---\na0: &a0 x\n{bomb}");
+    assert!(read(&document).is_ok());
+    assert!(read(document.repeat(100)).unwrap_err().contains("aliases expand to more than"));
+}
+
+#[test]
+fn a_manifest_keeps_the_last_value_of_a_repeated_key() {
+    for text in ["a: 1\na: 2", "{\"a\": 1,\n\"a\": 2}"] {
+        let [Entry::Object(document)] = &entries("f", text.as_bytes(), Origin::Named)[..] else { panic!("{text}") };
+        assert_eq!((&document.value, document.line(&"a".into())), (&json!({"a": 2}), Some(2)));
+        assert_eq!(document.repeats[0].to_string(), "f: line 2: the key \"a\" is given twice");
+    }
+}
+
+#[test]
+fn the_items_of_a_typed_list_get_its_type() {
+    let text = "apiVersion: apps/v1\nkind: DeploymentList\nitems:\n- metadata: {name: a}\n";
+    assert_eq!(outline(text, Origin::Named), ["1 apps/v1 Deployment, line 4"]);
+}
+
+#[test]
+fn a_folder_may_hold_other_yaml_but_no_broken_manifest() {
+    for (text, expected) in [
+        ("replicas: 2\nkind: Deployment", "skipped"),
+        ("apiVersion: v2\nname: chart", "skipped"),
+        ("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization", "skipped"),
+        ("- hosts: all", "skipped"),
+        ("Value: !Ref bucket", "skipped"),
+        ("kind: Pod\nmetadata: {name: a}", "1 null Pod, line 1"),
+        ("kind: Pod\n spec: {", "unusable, line 2"),
+    ] {
+        assert_eq!(outline(text, Origin::Found), [expected], "{text}");
+    }
 }

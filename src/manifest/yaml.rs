@@ -1,7 +1,8 @@
 //! Builds JSON values from YAML events: anchors, merge keys, and the line of each field.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
@@ -13,6 +14,7 @@ use crate::{
 
 /// The most text that anchors and aliases may copy in one file.
 const MAX_COPIED_BYTES: usize = 32 << 20;
+const MAX_REPEATS: usize = 40;
 
 #[derive(Debug)]
 pub(super) struct YamlError {
@@ -20,23 +22,25 @@ pub(super) struct YamlError {
     pub reason: String,
 }
 
-const TWICE: &str = "is given twice";
-
-impl YamlError {
-    /// This is a fault in JSON too, whose parser would keep the last value in silence.
-    pub fn is_repeated_key(&self) -> bool {
-        self.reason.ends_with(TWICE)
-    }
+#[derive(Default)]
+pub(super) struct Parsed {
+    pub value: Value,
+    pub lines: Lines,
+    /// The keys that are given twice. The last value is kept, as kubectl does.
+    pub repeats: Vec<YamlError>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<(Value, Lines)>, YamlError> {
+/// `text` is the part of a file that follows `lines_before`. `copied` is for the whole file.
+pub(super) fn parse(text: &str, lines_before: usize, copied: &mut Size) -> Result<Vec<Parsed>, YamlError> {
     let mut reader = Reader {
         events: Parser::new_from_str(text),
-        line: 1,
+        lines_before,
+        line: lines_before + 1,
         path: Path::default(),
         lines: Lines::new(),
+        repeats: Vec::new(),
         anchors: HashMap::new(),
-        copied: Size::default(),
+        copied,
     };
     let mut documents = Vec::new();
     loop {
@@ -44,15 +48,17 @@ pub(super) fn parse(text: &str) -> Result<Vec<(Value, Lines)>, YamlError> {
             Event::StreamEnd => return Ok(documents),
             Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd => {}
             event => {
+                reader.remember_line();
                 let value = reader.node(event)?;
-                documents.push((value, std::mem::take(&mut reader.lines)));
+                let lines = mem::take(&mut reader.lines);
+                documents.push(Parsed { value, lines, repeats: mem::take(&mut reader.repeats) });
             }
         }
     }
 }
 
 #[derive(Clone, Copy, Default)]
-struct Size {
+pub(super) struct Size {
     values: usize,
     bytes: usize,
     depth: usize,
@@ -72,26 +78,29 @@ impl Size {
     }
 }
 
-struct Reader<I> {
+struct Reader<'c, I> {
     events: I,
+    lines_before: usize,
     line: usize,
     path: Path,
     lines: Lines,
+    repeats: Vec<YamlError>,
     anchors: HashMap<usize, (Value, Size)>,
-    copied: Size,
+    copied: &'c mut Size,
 }
 
-impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
+impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<'_, I> {
     fn next(&mut self) -> Result<Event<'a>, YamlError> {
         loop {
             match self.events.next() {
                 None => return Ok(Event::StreamEnd),
                 Some(Err(error)) => {
-                    return Err(YamlError { line: error.marker().line(), reason: error.info().to_string() });
+                    let line = self.lines_before + error.marker().line();
+                    return Err(YamlError { line, reason: error.info().to_string() });
                 }
                 Some(Ok((Event::Comment(..) | Event::Anchor(..), _))) => {}
                 Some(Ok((event, span))) => {
-                    self.line = span.start.line();
+                    self.line = self.lines_before + span.start.line();
                     return Ok(event);
                 }
             }
@@ -104,7 +113,6 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
 
     fn node(&mut self, event: Event<'a>) -> Result<Value, YamlError> {
         self.check_depth(0)?;
-        self.remember_line();
         let (value, anchor) = match event {
             Event::Alias(anchor) => return self.alias(anchor),
             Event::SequenceStart(_, anchor, _) => (self.sequence()?, anchor),
@@ -131,7 +139,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
 
     /// Lines serve messages about configs and manifests. A dump of a cluster need not pay for them.
     fn remember_line(&mut self) {
-        if self.lines.len() < 20_000 && !self.lines.contains_key(&self.path) {
+        if self.lines.len() < 20_000 {
             self.lines.insert(self.path.clone(), self.line);
         }
     }
@@ -199,8 +207,8 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
                 Value::Bool(_) | Value::Number(_) => key.to_string(),
                 _ => return Err(self.error("a key must be text; quote it (is this a template that was not rendered?)")),
             };
-            if own.contains_key(&key) {
-                return Err(self.error(format!("the key {key:?} {TWICE}")));
+            if own.contains_key(&key) && self.repeats.len() < MAX_REPEATS {
+                self.repeats.push(self.error(format!("the key {:?} is given twice", json::clip(&key, 320))));
             }
             let value = self.child(Segment::Key(key.clone().into()), None)?;
             own.insert(key, value);
@@ -234,14 +242,18 @@ pub(super) type Lines = HashMap<Path, usize>;
 
 /// One value, or for a stream of documents, a list of them.
 pub(crate) fn parse_yaml(text: &str) -> Result<Value, String> {
-    let documents = parse(text).map_err(|error| format!("line {}: {}", error.line, error.reason))?;
-    let mut values = documents.into_iter().map(|(value, _)| value);
+    let describe = |error: &YamlError| format!("line {}: {}", error.line, error.reason);
+    let documents = parse(text, 0, &mut Size::default()).map_err(|error| describe(&error))?;
+    if let Some(repeat) = documents.iter().find_map(|document| document.repeats.first()) {
+        return Err(describe(repeat));
+    }
+    let mut values = documents.into_iter().map(|document| document.value);
     let is_stream = values.len() > 1 || text.lines().any(|line| line.split(' ').next() == Some("---"));
     Ok(if is_stream { values.collect() } else { values.next().unwrap_or_default() })
 }
 
 /// A value as YAML that kubectl reads back unchanged.
-pub(crate) fn to_yaml(value: &Value) -> String {
+pub(crate) fn to_yaml(value: &impl Serialize) -> String {
     // JSON is YAML too, should the writer ever refuse a value.
-    serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{value}\n"))
+    serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{}\n", serde_json::json!(value)))
 }

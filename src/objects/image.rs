@@ -4,6 +4,7 @@
 
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 const HUB: &str = "docker.io";
@@ -43,7 +44,7 @@ impl<'a> Reference<'a> {
 }
 
 /// A registry, a path in one, or one exact image. It matches on whole path segments.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct Pattern {
     name: String,

@@ -6,6 +6,7 @@ mod conflicts;
 mod fields;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,12 +18,16 @@ use crate::{
     objects::{ContainerKind, Pod, Pool},
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub(crate) struct DefaultsArgs {
+    /// Fields that a pod gets if it has not set them.
     pod: Value,
+    /// Fields that each container gets if it has not set them.
     container: Value,
+    /// Fields that a SandboxPool gets if it has not set them.
     pool: Value,
+    /// Fields that are set whatever the object says.
     overrides: Option<Objects>,
 }
 
@@ -33,7 +38,7 @@ pub(crate) struct Defaults {
 
 impl Defaults {
     pub fn new(args: &Args) -> Result<Self, BuildError> {
-        let Settings { pod, container, pool, overrides } = args.parse()?;
+        let DefaultsArgs { pod, container, pool, overrides } = args.parse()?;
         let defaults = Fields::new(Objects { pod, container, pool }, &Path::default())?;
         let fields = defaults.filled_by_api_server().join(", ");
         if !fields.is_empty() {

@@ -1,6 +1,7 @@
 //! `images`: where images may come from, and how they are pinned.
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -12,13 +13,15 @@ use crate::{
     },
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Images {
     /// Absent allows any image, and an empty list none.
     #[serde(deserialize_with = "crate::json::not_null")]
     allow: Option<Vec<Pattern>>,
+    /// Whether each image must name a digest.
     require_digest: bool,
+    /// Whether the tag latest, or no tag, is refused.
     forbid_latest: bool,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -16,11 +17,12 @@ const TOKEN: &str = "service-account-token";
 /// How the API server names the token volume that it adds before any webhook is called.
 const AUTOMATIC: &str = "kube-api-access-";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Isolation {
     /// The first is the default. Empty allows any.
     runtime_classes: Vec<String>,
+    /// Whether pods may have a ServiceAccount token.
     service_account_token: bool,
 }
 

@@ -20,6 +20,7 @@ mod volume_types;
 
 use async_trait::async_trait;
 use pod_view::{Findings, Level, PodView, Security};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -49,9 +50,10 @@ const CHECKS: &[(&str, Level, Check)] = &[
     ("run-as-user", Level::Restricted, run_as_user::check),
 ];
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct PodSecurity {
+    /// The Pod Security Standard that pods are held to.
     level: Level,
 }
 

@@ -5,6 +5,7 @@ mod template;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::PersistentVolumeClaimTemplate;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -17,9 +18,10 @@ use crate::{
 /// The pool's name becomes a label value on its pods.
 const MAX_NAME: usize = 63;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct PoolSpec {
+    /// The most replicas that one SandboxPool may have.
     max_replicas: Option<u32>,
 }
 

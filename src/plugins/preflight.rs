@@ -8,7 +8,10 @@ mod cache;
 mod dry_run;
 mod request;
 
-use std::{collections::BTreeSet, sync::Once};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Once},
+};
 
 use async_trait::async_trait;
 
@@ -18,6 +21,8 @@ use crate::{
     objects::{Pod, Pool, Role},
     resources::{PodResources, ResourceList},
 };
+
+const ONLY_ADMISSIONS: &str = "there is no cluster, so preflight asks only the Admissions among the files";
 
 pub(crate) struct Preflight {
     dry_runs: DryRuns,
@@ -57,10 +62,18 @@ impl Plugin for Preflight {
 
     async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
         let Some(planned) = cx.planned.filter(|planned| is_worth_a_call(cx, planned)) else { return Ok(()) };
-        if cx.handle().backend().is_none() {
+        let handle = cx.handle();
+        if handle.dry_runner().is_none() {
             return self.cannot_ask(cx, "there is no cluster");
         }
-        let outcome = self.dry_runs.get(cx.handle(), &Request::new(cx.namespace(), pod, planned)).await;
+        let request = Request::new(cx.namespace(), pod, planned);
+        let outcome = if handle.backend().is_some() {
+            self.dry_runs.get(handle, &request).await
+        } else {
+            // Nothing is cached over files, where the next document may change a policy.
+            self.has_said_why_not.call_once(|| tracing::warn!("{ONLY_ADMISSIONS}"));
+            Arc::new(dry_run::run(handle.clone(), request.namespace.to_owned(), request.pod(), String::new()).await)
+        };
         cx.advise(outcome.warnings.clone());
         match &outcome.verdict {
             Verdict::Admitted(returned) if cx.is_enforced => cx.set_returned_pod(returned.clone()),

@@ -3,124 +3,21 @@
 //! This is an estimate. It reserves nothing, and does not see the pods that other pools have yet
 //! to make. ResourceQuota itself still has the last word, pod by pod.
 
-use async_trait::async_trait;
-use serde::Deserialize;
+mod expected;
+mod quota;
 
+use async_trait::async_trait;
+
+pub(crate) use self::expected::ExpectedPods;
+use self::quota::{Quota, charge};
 use super::unset;
 use crate::{
     framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},
-    json::Json,
-    objects::{
-        ContainerKind, Kind, Pod, Pool,
-        selector::{Operator, Requirement},
-    },
-    resources::{PodCost, Quantity, ResourceList},
+    objects::{ContainerKind, Kind, Pool},
+    resources::Quantity,
 };
 
 pub(crate) struct ResourceQuota;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Quota {
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    hard: ResourceList,
-    scopes: Vec<String>,
-    scope_selector: ScopeSelector,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ScopeSelector {
-    match_expressions: Vec<Scope>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Scope {
-    scope_name: String,
-    operator: Operator,
-    #[serde(default)]
-    values: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    used: ResourceList,
-}
-
-impl Spec {
-    fn covers(&self, pod: &Pod) -> bool {
-        self.scopes.iter().all(|scope| in_scope(pod, scope, Operator::Exists, &[]))
-            && self
-                .scope_selector
-                .match_expressions
-                .iter()
-                .all(|scope| in_scope(pod, &scope.scope_name, scope.operator, &scope.values))
-    }
-}
-
-fn in_scope(pod: &Pod, scope: &str, operator: Operator, values: &[String]) -> bool {
-    let spec = pod.spec_view();
-    match scope {
-        "Terminating" => !spec.get("activeDeadlineSeconds").is_null(),
-        "NotTerminating" => spec.get("activeDeadlineSeconds").is_null(),
-        "BestEffort" => is_best_effort(pod),
-        "NotBestEffort" => !is_best_effort(pod),
-        "PriorityClass" => {
-            let class = Some(spec.get("priorityClassName").text()).filter(|class| !class.is_empty());
-            Requirement { key: String::new(), operator, values: values.to_vec() }.holds(class)
-        }
-        "CrossNamespacePodAffinity" => crosses_namespaces(spec.get("affinity")),
-        _ => false,
-    }
-}
-
-fn is_best_effort(pod: &Pod) -> bool {
-    let all =
-        pod.containers().map(|container| container.view().get("resources")).chain([pod.spec_view().get("resources")]);
-    let amounts =
-        all.flat_map(|resources| resources.get("requests").entries().chain(resources.get("limits").entries()));
-    amounts
-        .filter(|(name, _)| *name == "cpu" || *name == "memory")
-        .all(|(_, amount)| Quantity::from_json(amount) == Ok(Quantity::ZERO))
-}
-
-fn crosses_namespaces(affinity: Json<'_>) -> bool {
-    ["podAffinity", "podAntiAffinity"].into_iter().any(|kind| {
-        let required = affinity.get(kind).get("requiredDuringSchedulingIgnoredDuringExecution").items();
-        let preferred = affinity
-            .get(kind)
-            .get("preferredDuringSchedulingIgnoredDuringExecution")
-            .items()
-            .map(|term| term.get("podAffinityTerm"));
-        required
-            .chain(preferred)
-            .any(|term| !term.get("namespaces").is_empty() || !term.get("namespaceSelector").is_null())
-    })
-}
-
-/// What ResourceQuota charges one pod under `key`.
-fn charge(cost: &PodCost, key: &str) -> Quantity {
-    match key {
-        "pods" | "count/pods" => 1.into(),
-        _ if key.starts_with("limits.")
-            && !matches!(key, "limits.cpu" | "limits.memory" | "limits.ephemeral-storage") =>
-        {
-            Quantity::ZERO
-        }
-        "cpu" | "memory" | "ephemeral-storage" => cost.requests.amount(key),
-        // An extended resource is limited only as `requests.NAME`.
-        _ if !["requests.", "limits.", "hugepages-"].iter().any(|prefix| key.starts_with(prefix)) => Quantity::ZERO,
-        _ => cost.by_quota_key(key).unwrap_or_default(),
-    }
-}
 
 impl ResourceQuota {
     fn check(cx: &mut Context<'_>, pool: &Pool, is_stored: bool) -> Result<(), Error> {
@@ -150,10 +47,13 @@ impl ResourceQuota {
             // The pool's pods are part of `used`, and are among the replicas that it asks for.
             let was_covered = sizing.old.as_ref().is_some_and(|old| quota.spec.covers(&old.pod));
             let own = if was_covered { own.as_slice() } else { &[] };
+            let expected = ExpectedPods::beside(cache, &stored, pool);
             let rows = quota.spec.hard.iter().map(|(key, hard)| {
-                let used = quota.status.used.amount(key);
+                let counted = quota.status.used.amount(key);
+                let used = counted + expected.of_others.amount(key);
                 let each = charge(&replica.cost, key);
                 let held = own.iter().fold(Quantity::ZERO, |sum, pod| sum + charge(&pod.cost, key));
+                let held = if own.is_empty() { expected.counted.amount(key).min(counted) } else { held };
                 Headroom {
                     limit: limit.clone(),
                     resource: key.to_owned(),

@@ -8,6 +8,7 @@ pub(super) mod compare;
 use async_trait::async_trait;
 use compare::{Open, is_container, satisfies};
 use k8s_openapi::api::core::v1 as core;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -17,14 +18,20 @@ use crate::{
     objects::{ContainerKind, Pod, Pool, shape, typed},
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-struct Settings {
+pub(crate) struct SidecarArgs {
+    /// Added to every pod. One with restartPolicy Always is a native sidecar.
     init_containers: Vec<Value>,
+    /// Added to every pod.
     containers: Vec<Value>,
+    /// Added to every pod.
     volumes: Vec<Value>,
+    /// Added to the pod's own containers.
     volume_mounts: Vec<Value>,
+    /// Added to the pod's own containers.
     env: Vec<Value>,
+    /// The fields of an added container that another webhook may change.
     others_may_change: Vec<Open>,
 }
 
@@ -40,7 +47,8 @@ pub(crate) struct Sidecar {
 
 impl Sidecar {
     pub fn new(args: &Args) -> Result<Self, BuildError> {
-        let Settings { init_containers, containers, volumes, volume_mounts, env, others_may_change } = args.parse()?;
+        let SidecarArgs { init_containers, containers, volumes, volume_mounts, env, others_may_change } =
+            args.parse()?;
         let sidecar = Self {
             init_containers: check::<core::Container>("initContainers", &init_containers, &["name", "image"], &[])?,
             containers: check::<core::Container>("containers", &containers, &["name", "image"], &init_containers)?,

@@ -15,7 +15,7 @@ pub(super) const REPLICAS: &str = "replicas";
 pub(super) const POOLS: &str = "pools";
 
 /// Such as `team-a/Deployment.apps/web`. Two objects can have it, but only one after the other.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 pub(crate) struct Id(Arc<str>);
 
 impl Id {

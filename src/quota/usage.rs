@@ -23,7 +23,7 @@ use crate::{
     engine::Manager,
     objects::{Key, PodSummary, SCITIX, Stored, selector::Labels},
     resources::{Quantity, ResourceList},
-    store::{OwnedPods, Snapshot},
+    store::{Cache, OwnedPods, Snapshot},
 };
 
 pub(crate) struct Usage {
@@ -40,7 +40,7 @@ pub(crate) struct Usage {
     now: Timestamp,
 }
 
-struct Counted {
+pub(super) struct Counted {
     stored: Arc<Stored>,
     charge: Charge,
     /// If not, its reservations stay, since they may hold what `charge` lacks.
@@ -49,8 +49,22 @@ struct Counted {
 }
 
 impl Counted {
+    pub fn new(cache: &Cache, stored: &Arc<Stored>, prices: &Prices) -> Self {
+        let priced = prices.of(stored);
+        Self {
+            stored: stored.clone(),
+            charge: Charge { labels: stored.labels().clone(), replicas: priced.replicas, price: priced.each },
+            is_exact: priced.retry_at.is_none(),
+            pods: cache.pods().of_pool(stored.namespace(), stored.name()),
+        }
+    }
+
+    pub fn labels(&self) -> &Labels {
+        &self.charge.labels
+    }
+
     /// The larger of what it asks for and what it has: claimed pods outlive a scale-down.
-    fn amount(&self, key: &str) -> Quantity {
+    pub fn amount(&self, key: &str) -> Quantity {
         let held = self.pods.iter().fold(Quantity::ZERO, |sum, pod| match key {
             REPLICAS => sum + 1.into(),
             _ => sum + pod.cost.by_quota_key(key).unwrap_or_default(),
@@ -65,14 +79,7 @@ impl Usage {
         prices.refresh(manager, &snapshot.objects).await;
         let mut pools = HashMap::new();
         for stored in &snapshot.objects {
-            let priced = prices.of(stored);
-            let counted = Counted {
-                stored: stored.clone(),
-                charge: Charge { labels: stored.labels().clone(), replicas: priced.replicas, price: priced.each },
-                is_exact: priced.retry_at.is_none(),
-                pods: handle.cache().pods().of_pool(stored.namespace(), stored.name()),
-            };
-            pools.insert(prices::id(stored), counted);
+            pools.insert(prices::id(stored), Counted::new(handle.cache(), stored, prices));
         }
 
         let items = Inventory::of(handle.cache()).read().clone();

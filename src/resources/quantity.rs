@@ -76,6 +76,28 @@ impl Quantity {
     }
 }
 
+/// An amount of a resource as the API server writes it back: `0.5` as `500m`, and `1024Mi` as `1Gi`. It keeps to the
+/// kind of suffix that was given.
+pub(crate) fn canonical(value: Json<'_>) -> Result<String, QuantityError> {
+    let text = text_of(value)?;
+    let Quantity(amount) = text.parse::<Quantity>()?.ceil_milli();
+    if amount == 0 {
+        return Ok("0".into());
+    }
+    if text.ends_with('i') && amount % ONE == 0 && amount >= 1024 * ONE {
+        let units = (1..).zip(BINARY).map(|(step, suffix)| (ONE << (10 * step), suffix));
+        let (unit, suffix) = units.filter(|(unit, _)| amount % unit == 0).max().unwrap_or((ONE, ""));
+        return Ok(format!("{}{suffix}", amount / unit));
+    }
+    let step = (0..DECIMAL.len() as u32).rfind(|&step| amount % 1000_i128.pow(step) == 0).unwrap_or(0);
+    let digits = amount / 1000_i128.pow(step);
+    let has_exponent = value.as_str().is_some() && text.contains(['e', 'E']) && !text.ends_with(['E', 'i']);
+    Ok(match step as i32 * 3 - 9 {
+        exponent if has_exponent && exponent != 0 => format!("{digits}e{exponent}"),
+        _ => format!("{digits}{}", DECIMAL[step as usize]),
+    })
+}
+
 impl From<u32> for Quantity {
     fn from(count: u32) -> Self {
         Self(i128::from(count) * ONE)

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::request::Envelope;
 use crate::json::clip;
@@ -22,6 +22,8 @@ pub(crate) struct Response {
     pub patch: Option<String>,
     pub warnings: Vec<String>,
     pub audit: BTreeMap<&'static str, String>,
+    /// Whether an admission could not decide, whatever its mode has made of that. It is not sent.
+    pub has_failed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -31,7 +33,7 @@ pub(crate) struct Denial {
 }
 
 /// There is no 409 and no 422: after those, `kubectl apply --force` deletes the live object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub(crate) enum Reason {
     InvalidSpec,
     InsufficientResources,

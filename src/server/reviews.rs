@@ -30,12 +30,13 @@ use crate::{
     engine::{Effort, Manager, Report, is_preflight},
     framework::{DEFAULT_TIMEOUT, Phase, Purpose},
     json::clip,
-    jsonnet::Admissions,
+    jsonnet::{Admissions, syntax},
     manifest,
     manifest::NotText,
     metrics::METRICS,
     objects::{Key, duration},
-    review::{NotAReview, Parsed, Review, printable},
+    review,
+    review::{NotAReview, Parsed, Reason, Review, printable},
     turns,
     turns::{Turn, Turns},
 };
@@ -66,6 +67,7 @@ pub(crate) struct Reviews {
 enum Endpoint {
     Hooks(Phase),
     Admission(Key),
+    Jsonnet,
 }
 
 /// Why a request gets an HTTP error in place of a review.
@@ -87,6 +89,10 @@ async fn mutate(State(reviews): State<Arc<Reviews>>, request: Request) -> Respon
 
 async fn validate(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
     reviews.serve(Endpoint::Hooks(Phase::Validate), request).await
+}
+
+async fn jsonnet(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
+    reviews.serve(Endpoint::Jsonnet, request).await
 }
 
 async fn admission(State(reviews): State<Arc<Reviews>>, Path(key): Path<Key>, request: Request) -> Response {
@@ -123,6 +129,7 @@ impl Reviews {
         Router::new()
             .route("/mutate", post(mutate))
             .route("/validate", post(validate))
+            .route(syntax::PATH, post(jsonnet))
             .route("/dynamic/{namespace}/{name}", post(admission))
             // A parameter may be empty, and an empty namespace would name a ClusterAdmission.
             .route("/dynamic//{name}", any(NOT_FOUND))
@@ -179,6 +186,7 @@ impl Reviews {
                 let answer = Box::pin(self.run_admission(endpoint.label(), key, body, deadline));
                 if body.len() <= LARGE { answer.await } else { turns::blocking_future(answer).await }
             }
+            Endpoint::Jsonnet => turns::blocking_future(Box::pin(self.check_syntax(body, deadline))).await,
         }
     }
 
@@ -233,6 +241,17 @@ impl Reviews {
         telemetry::record(endpoint, &review, &response, &Report::default());
         Ok(response.to_json(&review.envelope))
     }
+
+    async fn check_syntax(&self, body: &[u8], deadline: Instant) -> Result<Vec<u8>, Rejection> {
+        let text = manifest::decode(body)?;
+        let review = Review::parse(&text)?;
+        let response = match &review.request {
+            Ok(request) => syntax::judge(&self.admissions, request, deadline).await,
+            Err(problem) => review::Response::denied(Reason::InvalidSpec, problem),
+        };
+        telemetry::record(Endpoint::Jsonnet.label(), &review, &response, &Report::default());
+        Ok(response.to_json(&review.envelope))
+    }
 }
 
 async fn run_hooks(manager: &Manager, phase: Phase, review: &Review<'_, Parsed>, deadline: Instant) -> Vec<u8> {
@@ -262,6 +281,7 @@ impl Endpoint {
             Self::Hooks(Phase::Validate) => "validate",
             Self::Admission((namespace, _)) if namespace.is_empty() => "dynamic-cluster",
             Self::Admission(_) => "dynamic",
+            Self::Jsonnet => "validate-jsonnet",
         }
     }
 }

@@ -16,7 +16,7 @@ use super::{
     kind_store::{KindStore, Update},
     pods::PodIndex,
 };
-use crate::objects::{Kind, NodeSummary, PodSummary, Stored};
+use crate::objects::{Key, Kind, NodeSummary, PodSummary, Stored};
 
 /// A kind's name and apiVersion, which is all that a file gives.
 type KindKey = (Cow<'static, str>, Cow<'static, str>);
@@ -186,6 +186,13 @@ impl Cache {
             .objects
             .insert(object.key(), Arc::new(object));
         Ok(())
+    }
+
+    /// Takes back what [`Self::insert`] has added, but for a pod or a node.
+    pub fn remove(&self, api_version: &str, kind: &str, key: &Key) {
+        if let Some(store) = self.kinds.write().get_mut(&(kind.to_owned().into(), api_version.to_owned().into())) {
+            store.objects.remove(key);
+        }
     }
 
     /// Replaces a cached object with a later version of it. The watch will bring that one too, after

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -16,7 +17,7 @@ use crate::{
     objects::{Count, Kind, Layout, Pool, Role, Surge, group_of, is_dns_label, is_dns_name},
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a mapping with a name")]
 pub(crate) struct WorkloadEntry {
     pub(super) name: String,

@@ -1,5 +1,6 @@
 //! The kinds that one project brings, under the name that a config knows them by.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::workload::Workload;
@@ -15,7 +16,7 @@ pub(crate) struct Family {
 }
 
 /// The namespaces whose objects the API server sends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Scope {
     All,

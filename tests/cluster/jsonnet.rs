@@ -93,10 +93,15 @@ fn a_bad_admission_says_why_and_holds_up_no_other() {
     eventually(|| holds(site.events("TemplateError"), "Admission syntax: template, line 2, column 10"));
     site.create(&pool("default", "p", 1, privileged())).unwrap_err().is("InvalidSpec", "privileged").unwrap();
 
-    // A typo in a policy that is in force must not switch it off.
-    site.patch(&good, "", json!({"spec": {"template": "{"}})).unwrap();
-    eventually(|| equal(&ready(&site, &good)["reason"], &json!("TemplateError")));
-    site.dry_run(&config_map("default")).unwrap_err().is("InternalError", "syntax error").unwrap();
+    // A typo in a policy that is in force is refused. One that is broken already can be edited and deleted.
+    let typo = json!({"spec": {"template": "{"}});
+    site.patch(&good, "", typo.clone()).unwrap_err().is("InvalidSpec", "spec.template: ").unwrap();
+    site.patch(&bad[0].0, "", typo).unwrap();
+    site.delete(&bad[0].0).unwrap();
+
+    // A fault that shows only when it runs must not switch the policy off.
+    site.patch(&good, "", json!({"spec": {"template": "import 'absent/main.libsonnet'"}})).unwrap();
+    eventually(|| site.dry_run(&config_map("default")).unwrap_err().is("InternalError", "absent/main.libsonnet"));
 }
 
 #[test]

@@ -188,7 +188,7 @@ fn check_matches_rules_and_selectors_and_owns_up_to_match_conditions() {
     for expected in [
         "document 2: ConfigMap t/c: denied (Forbidden)",
         "cannot evaluate the matchCondition \"cel\"",
-        "4 admitted, 1 denied",
+        "1 admitted, 1 denied, 0 unusable, 3 skipped",
     ] {
         holds(&out, expected).unwrap();
     }

@@ -1,7 +1,9 @@
 //! The real binary, with no cluster. These tests need only Rust.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
 
+mod check;
 mod commands;
+mod config;
 mod jsonnet;
 mod layers;
 mod limits;

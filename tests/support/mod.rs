@@ -4,6 +4,7 @@
 
 mod cluster;
 mod crds;
+mod folder;
 pub mod hostile;
 mod http;
 mod install;
@@ -24,6 +25,7 @@ use std::{
 
 pub use cluster::{Cluster, Refusal, collection, tool, url};
 pub use crds::{crd, install_crds};
+pub use folder::{Folder, stream};
 pub use http::{Http, Reply};
 pub use install::{HOME, Install};
 pub use kubelet::Kubelet;
@@ -131,6 +133,12 @@ impl Ran {
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{}{}", self.out, self.err);
         self.out
+    }
+
+    /// Its standard output, whatever its exit code.
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {}{}", self.out, self.err))
     }
 
     /// Its standard error, once it has ended with `code`.

@@ -37,6 +37,9 @@ pub(super) fn desired(
         Some(entry)
     });
     let mut webhooks: Vec<_> = items(&built_in["webhooks"]).iter().cloned().chain(added).collect();
+    if phase == Phase::Validate && !dynamic.is_empty() {
+        webhooks.push(target.jsonnet_syntax(ca));
+    }
 
     let injected =
         items(&live["webhooks"]).iter().map(|entry| &entry["clientConfig"]["caBundle"]).find(|ca| !ca.is_null());

@@ -17,7 +17,7 @@ use crate::{
     crds::{admission::AdmissionSpec, policy::FailurePolicy},
     engine::Manager,
     framework::{DEFAULT_TIMEOUT, Phase},
-    jsonnet::matching,
+    jsonnet::{matching, syntax},
     objects::{
         Kind, NAMESPACE_LABEL, excluded_namespaces,
         selector::{Operator, Selector},
@@ -140,6 +140,25 @@ impl Target {
             webhooks.push(webhook);
         }
         webhooks
+    }
+
+    /// It never blocks when poolgate is away, so it may see the shared libraries in poolgate's own namespace too.
+    pub fn jsonnet_syntax(&self, ca: Option<&str>) -> Value {
+        let kinds = [Kind::ADMISSION, Kind::CLUSTER_ADMISSION, Kind::LIBRARY];
+        let rule = RuleWithOperations {
+            api_groups: Some(vec![Kind::ADMISSION.group().into()]),
+            api_versions: Some(vec![Kind::ADMISSION.version().into()]),
+            operations: Some(vec!["CREATE".into(), "UPDATE".into()]),
+            resources: Some(kinds.map(|kind| kind.plural.into()).into()),
+            scope: Some("*".into()),
+        };
+        json!(Webhook {
+            client_config: self.client_config(syntax::PATH, ca),
+            failure_policy: Some("Ignore".into()),
+            namespace_selector: Some(Selector::default().into()),
+            timeout_seconds: Some(5),
+            ..self.webhook("jsonnet.poolgate.dev".into(), vec![rule], Selector::default(), Selector::default())
+        })
     }
 
     /// The entry of a Jsonnet admission, with an empty `clientConfig`.

@@ -41,13 +41,9 @@ fn scitix(chain: &Chain) -> Option<&Family> {
     chain.workloads.families().find(|family| family.pod_label == Some(POOL_LABEL))
 }
 
-fn has_ever(hooks: Hooks, hook: Hook) -> bool {
-    hooks.has(Phase::Mutate, hook) || hooks.has(Phase::Validate, hook)
-}
-
 /// Whether a template goes through any pod hook.
 fn judges_templates(chain: &Chain) -> bool {
-    has_ever(chain.hooks, Hook::CreatePod) || chain.hooks.takes_planned_pods()
+    chain.has_hook(Hook::CreatePod) || chain.hooks.takes_planned_pods()
 }
 
 fn enforced(operator: Operator) -> Selector {
@@ -61,7 +57,7 @@ fn namespaces(family: &Family) -> Selector {
 fn pools(phase: Phase, chain: &Chain) -> Option<Route> {
     let sees = |hook| match phase {
         // `fit` lowers replicas here, whichever phase finds the shortage.
-        Phase::Mutate => has_ever(chain.hooks, hook) || chain.prices_by_dry_run(),
+        Phase::Mutate => chain.has_hook(hook) || chain.prices_by_dry_run(),
         Phase::Validate => chain.hooks.has(phase, hook) || judges_templates(chain),
     };
     let operations = [sees(Hook::CreatePool), sees(Hook::UpdatePool), chain.hooks.has(phase, Hook::DeletePool)];
@@ -76,7 +72,7 @@ fn pools(phase: Phase, chain: &Chain) -> Option<Route> {
 
 /// Even with no hook on updates, a pod must not drop its pool label and leave the scope.
 fn guards_label(phase: Phase, chain: &Chain) -> bool {
-    let judges_pods = has_ever(chain.hooks, Hook::CreatePod) || has_ever(chain.hooks, Hook::UpdatePod);
+    let judges_pods = chain.has_hook(Hook::CreatePod) || chain.has_hook(Hook::UpdatePod);
     phase == Phase::Validate && judges_pods && scitix(chain).is_some()
 }
 
@@ -137,7 +133,7 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
     if phase == Phase::Validate {
         // The members of a SandboxEnv go through every pool hook.
         let has_members = family.pod_label == Some(POOL_LABEL)
-            && (has_ever(chain.hooks, Hook::CreatePool) || has_ever(chain.hooks, Hook::UpdatePool));
+            && (chain.has_hook(Hook::CreatePool) || chain.has_hook(Hook::UpdatePool));
         if has_members || judges_templates(chain) {
             operations[..2].fill(true);
         }

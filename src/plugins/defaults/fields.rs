@@ -1,6 +1,7 @@
 //! The plugin's arguments, checked and taken apart into single fields.
 
 use k8s_openapi::api::core::v1 as core;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ const UNIONS: [&str; 7] =
 /// These differ from one container to the next, or depend on the rest of the pod.
 const PER_CONTAINER: [&str; 5] = ["name", "ports", "restartPolicy", "volumeMounts", "volumeDevices"];
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Objects {
     pub pod: Value,

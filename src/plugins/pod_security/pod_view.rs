@@ -1,5 +1,6 @@
 //! What each check is given: the pod, and a list to add its violations to.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
     objects::{Container, Pod},
 };
 
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Level {
     #[default]

@@ -9,7 +9,7 @@ use super::{
     request::generate_name,
 };
 use crate::{
-    framework::{Backend, Handle, Violation},
+    framework::{DryRunner, Handle, Violation},
     json,
     json::{Path, quote},
     objects::{Kind, Pod},
@@ -52,8 +52,8 @@ impl Outcome {
 }
 
 pub(super) async fn run(handle: Handle, namespace: String, pod: Pod, asker: String) -> Outcome {
-    let Some(backend) = handle.backend() else { return Outcome::failed("there is no cluster") };
-    let mut dry_run = DryRun { backend, namespace: &namespace, pod, warnings: Vec::new() };
+    let Some(runner) = handle.dry_runner() else { return Outcome::failed("there is no cluster") };
+    let mut dry_run = DryRun { handle: &handle, runner, namespace: &namespace, pod, warnings: Vec::new() };
     match timeout(TIMEOUT, dry_run.verdict()).await {
         Ok(verdict) => Outcome { verdict, warnings: dry_run.warnings, asker },
         Err(_) => Outcome::failed("the API server did not answer"),
@@ -61,7 +61,8 @@ pub(super) async fn run(handle: Handle, namespace: String, pod: Pod, asker: Stri
 }
 
 struct DryRun<'a> {
-    backend: &'a dyn Backend,
+    handle: &'a Handle,
+    runner: &'a dyn DryRunner,
     namespace: &'a str,
     pod: Pod,
     warnings: Vec<Violation>,
@@ -106,13 +107,14 @@ impl DryRun<'_> {
 
     /// The API server would wait 1.5 s for it. A namespace that does not exist yet has none either.
     async fn lacks_default_account(&self) -> bool {
+        let Some(backend) = self.handle.backend() else { return false };
         let is_default = matches!(self.pod.spec_view().get("serviceAccountName").text(), "" | "default");
-        is_default && matches!(self.backend.get(Kind::SERVICE_ACCOUNT, self.namespace, "default").await, Ok(None))
+        is_default && matches!(backend.get(Kind::SERVICE_ACCOUNT, self.namespace, "default").await, Ok(None))
     }
 
     async fn send(&mut self, is_name_generated: bool) -> Answer {
         let body = serde_json::to_vec(&self.pod.view()).unwrap_or_default();
-        let reply = match self.backend.dry_run_pod(self.namespace, body).await {
+        let reply = match self.runner.dry_run_pod(self.namespace, body).await {
             Ok(reply) => reply,
             Err(error) => return Answer::Failed(error.to_string()),
         };

@@ -3,6 +3,7 @@
 //! Equality would be wrong: between the two phases the API server adds defaults, drops zero values
 //! and respells quantities.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -35,7 +36,7 @@ const CLOSED_IN_ITEM: [&str; 4] = ["value", "valueFrom", "subPath", "subPathExpr
 const OMITTED: [&str; 6] = ["readOnly", "stdin", "stdinOnce", "tty", "hostPort", "initialDelaySeconds"];
 
 /// A field of a sidecar that the config may leave to other webhooks.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Open {
     Image,

@@ -1,0 +1,22 @@
+//! Plays the API server's part in a `kubectl apply`, over files. `check` and `test` show what comes of it.
+//!
+//! Start reading at `run`.
+
+mod admission;
+mod cluster;
+mod dry_run;
+mod kinds;
+mod merge;
+mod outcome;
+mod request;
+mod room;
+mod run;
+mod step;
+mod versions;
+mod wire;
+
+pub(crate) use admission::OfflineAdmission;
+pub(crate) use cluster::Setup;
+pub(crate) use outcome::{Finding, Outcome, subject};
+pub(crate) use request::{requester, review};
+pub(crate) use run::{Applied, Item, run};

@@ -1,0 +1,42 @@
+//! Answers `preflight` with the Admissions among the files, which are all the policies that can be run here.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::{admission::call_admissions, outcome::Outcome, request, wire};
+use crate::{
+    cluster::NAME,
+    framework::{Cause, DryRunReply, DryRunner, Handle, Phase},
+    jsonnet::Admissions,
+    workloads::Workloads,
+};
+
+pub(super) struct AdmissionsOnly {
+    pub admissions: Arc<Admissions>,
+    pub handle: Handle,
+    pub workloads: Workloads,
+}
+
+#[async_trait]
+impl DryRunner for AdmissionsOnly {
+    async fn dry_run_pod(&self, _: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause> {
+        let mut pod: Value = serde_json::from_slice(&pod)?;
+        wire::fill_pod(&mut pod);
+        wire::write_quantities(&mut pod);
+        let account = format!("system:serviceaccount:{}:{NAME}", self.admissions.home());
+        let mut review = request::review(pod, None, &request::requester(Some(&account), &[]), &self.workloads);
+        review["request"]["dryRun"] = true.into();
+
+        let mut outcome = Outcome::default();
+        for phase in [Phase::Mutate, Phase::Validate] {
+            call_admissions(&self.admissions, &self.handle, phase, &mut review, &mut outcome).await?;
+        }
+        let (code, body) = match outcome.denial {
+            Some(denial) => (denial.reason.code(), json!({"message": denial.message})),
+            None => (201, review["request"]["object"].take()),
+        };
+        Ok(DryRunReply { code, body: body.to_string(), warnings: outcome.warnings })
+    }
+}

@@ -1,0 +1,104 @@
+//! The room that an admitted object takes in the quotas among the files.
+
+use std::{collections::HashSet, sync::Arc};
+
+use anyhow::{Error, Result};
+use serde_json::Value;
+
+use super::{admission::is_sound, step::is};
+use crate::{
+    engine::Manager,
+    framework::Replica,
+    json::{Object, text},
+    objects::{Key, Kind, Pod, Pool, Role, Stored},
+    plugins::ExpectedPods,
+    quota::OfflineCount,
+    workloads::Workload,
+};
+
+/// Stores a workload in the place of `old`, and with it the pools that its controller would write.
+pub(super) async fn take(manager: &Manager, object: &Value, old: Option<&Value>) -> Result<()> {
+    let cache = manager.handle().cache();
+    let Some(workload) = workload_of(manager, object) else {
+        expect_pods(manager, object).await;
+        return Ok(());
+    };
+    let before = match old {
+        Some(old) => members(manager, &workload.pool(Object::new(old.clone()))).await,
+        None => Vec::new(),
+    };
+    if let Some(old) = old.filter(|old| old["apiVersion"] != object["apiVersion"]) {
+        cache.remove(text(&old["apiVersion"]), text(&old["kind"]), &key(old));
+    }
+    store(manager, workload, object).await?;
+
+    let after = members(manager, &workload.pool(Object::new(object.clone()))).await;
+    let kept: HashSet<_> = after.iter().map(key).collect();
+    for (namespace, name) in before.iter().map(key).filter(|key| !kept.contains(key)) {
+        if let Some(gone) = cache.get(Kind::POOL, &namespace, &name) {
+            OfflineCount::remove_pool(manager, &gone).await.map_err(Error::msg)?;
+            cache.remove(Kind::POOL.api_version, Kind::POOL.name, &gone.key());
+        }
+    }
+    for member in &after {
+        store(manager, manager.chain.workloads.fallback(), member).await?;
+    }
+    Ok(())
+}
+
+/// For an object that the cluster has, before its first update.
+pub(super) async fn note_existing(manager: &Manager, object: &Value) {
+    if let Some((kind, replica, replicas)) = pods(manager, object).await {
+        ExpectedPods::note_existing(manager.handle().cache(), kind, &key(object), &replica, replicas);
+    }
+}
+
+async fn store(manager: &Manager, workload: &Workload, object: &Value) -> Result<()> {
+    let cache = manager.handle().cache();
+    let stored = Arc::new(Stored::from_value(object)?);
+    OfflineCount::of(cache).add(manager, workload, &stored).await.map_err(Error::msg)?;
+    cache.insert(workload.kind().api_version, workload.kind().name, Stored::clone(&stored)).map_err(Error::msg)?;
+    expect_pods(manager, object).await;
+    Ok(())
+}
+
+async fn expect_pods(manager: &Manager, object: &Value) {
+    if let Some((kind, replica, replicas)) = pods(manager, object).await {
+        ExpectedPods::add(manager.handle().cache(), kind, &key(object), &replica, replicas);
+    }
+}
+
+/// None for an object that is spread over several clusters, since any of them may be this one.
+async fn members(manager: &Manager, pool: &Pool) -> Vec<Value> {
+    if pool.namespace().is_empty() {
+        return Vec::new();
+    }
+    let members = manager.members(pool).await;
+    let is_here = members.clusters == 1;
+    members.list.filter(|member| is_here && member.cluster.is_some()).map(|member| member.pool.json().clone()).collect()
+}
+
+/// The pods that a ResourceQuota would see at once. Those of an owned object are its owner's.
+async fn pods(manager: &Manager, object: &Value) -> Option<(Kind, Replica, u32)> {
+    if manager.handle().cache().list(Kind::RESOURCE_QUOTA, Some(&key(object).0)).is_empty() {
+        return None;
+    }
+    if is(object, Kind::POD) {
+        let pod = Pod::from(object.clone());
+        return is_sound(&pod).then(|| (Kind::POD, Replica::of(pod), 1));
+    }
+    let pool = workload_of(manager, object)?.pool(Object::new(object.clone()));
+    let is_owned = matches!(pool.layout().role, Role::Child) && pool.has_controller();
+    if is_owned || matches!(pool.layout().role, Role::Schedule { .. }) {
+        return None;
+    }
+    Some((pool.kind(), manager.replica(&pool).await?, pool.replicas()))
+}
+
+fn workload_of<'a>(manager: &'a Manager, object: &Value) -> Option<&'a Workload> {
+    manager.chain.workloads.by_type(text(&object["apiVersion"]), text(&object["kind"]))
+}
+
+fn key(object: &Value) -> Key {
+    (text(&object["metadata"]["namespace"]).to_owned(), text(&object["metadata"]["name"]).to_owned())
+}
