@@ -11,6 +11,7 @@ mod render;
 mod scan;
 mod serve;
 mod target;
+mod test;
 mod unregister;
 mod verdict;
 
@@ -45,6 +46,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Judge manifests offline, as one `kubectl apply` would. Exits 0 if none is denied, 1 if some are, 2 on unusable input
     Check(check::Args),
+    /// Run the cases of Test files. Exits 0 if all pass, 1 if one fails, 2 on unusable input
+    Test(test::Args),
     /// Say how many replicas of a pool fit, and which limit binds. Exits 1 if not all fit
     Probe(probe::Args),
     /// List the pools and pods in a cluster that a config would refuse. Writes nothing. Exits 1 if there are any
@@ -76,6 +79,7 @@ pub fn run_with(registry: Registry, extensions: Extensions) -> ExitCode {
         Command::Worker => return worker::main(),
         Command::Serve(args) => args.run(registry, extensions),
         Command::Check(args) => once(args.run(&registry)),
+        Command::Test(args) => once(args.run(&registry)),
         Command::Probe(args) => once(args.run(&registry, &extensions)),
         Command::Scan(args) => once(args.run(&registry, &extensions)),
         Command::Render(args) => once(args.run()),

@@ -13,3 +13,4 @@ mod reload;
 mod reviews;
 #[path = "../support/mod.rs"]
 mod support;
+mod test_files;
