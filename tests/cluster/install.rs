@@ -1,8 +1,8 @@
 //! The chart, the manifest that is generated from it, and the uninstall.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -16,6 +16,34 @@ fn the_generated_manifests_have_not_drifted_and_hold_no_certificate() {
     assert!(
         ["kind: Secret", "caBundle", "name: sandboxpools.agents.navix.sh"].iter().all(|text| !rendered.contains(text))
     );
+}
+
+#[test]
+fn the_chart_checks_its_config_by_the_schema_and_allows_a_plugin_of_ones_own() {
+    let folder = Folder::of(&[]);
+    let render = |config: Value| {
+        folder.write("values.yaml", json!({"config": config}).to_string());
+        let mut helm = tool("helm");
+        Ran::of(helm.arg("template").arg(repo("manifests/chart")).arg("-f").arg(folder.path("values.yaml")))
+    };
+    let released =
+        ["built-in", "every-key", "example"].map(|name| format!("tests/fixtures/release/configs/{name}.yaml"));
+    for file in released.iter().map(String::as_str).chain(["examples/config.yaml", "examples/custom_plugin.yaml"]) {
+        let config = serde_saphyr::from_str(&fs::read_to_string(repo(file)).unwrap()).unwrap();
+        folder.write("rendered.yaml", render(config).ok());
+        if !file.contains("custom") {
+            let printed = poolgate(&["print", "config", "--config", file]).ok();
+            assert_eq!(folder.run("print config --config rendered.yaml").ok(), printed, "{file}");
+        }
+    }
+    for (entry, said) in [
+        (json!({"name": "images", "args": {"alow": []}}), "alow"),
+        (json!({"name": "pod-security", "args": {"level": "strict"}}), "level"),
+        (json!({"name": "quota", "mode": "warning"}), "mode"),
+        (json!({"name": "own", "exemption": []}), "exemption"),
+    ] {
+        holds(render(json!({"plugins": [entry]})).failed(1), said).unwrap();
+    }
 }
 
 #[test]
