@@ -5,6 +5,7 @@
 mod admission;
 mod capacity;
 mod certificates;
+mod check;
 mod edits;
 mod everything;
 mod faults;
