@@ -7,6 +7,15 @@
 #[path = "../src"]
 mod source {
     pub mod json;
+    pub mod manifest {
+        pub mod document;
+        pub mod entry;
+        pub mod error;
+        mod scalar;
+        pub mod stream;
+        pub mod text;
+        pub mod yaml;
+    }
     pub mod resources;
     pub mod review;
     pub mod objects {
@@ -26,6 +35,12 @@ use serde_json::Value;
 use source::{
     json,
     jsonnet::import_path::{File, resolve},
+    manifest::{
+        entry::{Entry, Origin, entries},
+        stream::documents,
+        text::decode,
+        yaml::to_yaml,
+    },
     objects::{self, duration, image},
     resources::{self, Quantity},
     review::{Response, Review},
@@ -38,7 +53,8 @@ static PARSER: LazyLock<fn(&str)> = LazyLock::new(|| match std::env::var("PARSER
     Ok("duration") => duration,
     Ok("image") => image,
     Ok("import") => import,
-    _ => panic!("set PARSER to review, document, quantity, duration, image or import"),
+    Ok("manifest") => manifest,
+    _ => panic!("set PARSER to review, document, quantity, duration, image, import or manifest"),
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| PARSER(&String::from_utf8_lossy(bytes)));
@@ -122,6 +138,25 @@ fn import(text: &str) {
                     && !file.key.contains('/')
                     && (file.is_shared || importer != "lib/a/k")
             );
+        }
+    }
+}
+
+/// What is read is written as YAML that reads back the same, and a document after it is read whatever came before.
+fn manifest(text: &str) {
+    let file = format!("{text}\n---\napiVersion: v1\nkind: Last\n");
+    let entries = entries("f", file.as_bytes(), Origin::Found);
+    let is_text = decode(file.as_bytes()).is_ok();
+    let has_directive = text.contains('%');
+    if is_text && !has_directive {
+        assert!(matches!(entries.last(), Some(Entry::Object(last)) if last.value["kind"] == "Last"), "{entries:?}");
+    }
+    for entry in entries {
+        if let Entry::Object(document) | Entry::Other(document) = entry
+            && document.value.is_object()
+        {
+            let written = to_yaml(&document.value);
+            assert_eq!(documents("f", written.as_bytes()).unwrap()[0].value, document.value, "{written}");
         }
     }
 }
