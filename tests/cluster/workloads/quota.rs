@@ -153,7 +153,7 @@ fn what_is_suspended_expired_or_finished_gives_its_room_back() {
         with(workload("batch/v1", "Job", "batch", job_spec(costing("batch", 1))), json!({"spec": {"parallelism": 5}}));
     site.create(&job).unwrap_err().is(FULL, "4 of 5 replicas fit").unwrap();
     site.create(&with(job.clone(), json!({"spec": {"completions": 3}}))).unwrap();
-    for (suspend, cpus) in [(true, 0), (false, 3)] {
+    for (suspend, cpus) in [(false, 3), (true, 0), (false, 3)] {
         site.patch(&job, "", json!({"spec": {"suspend": suspend}})).unwrap();
         eventually(|| equal(pods_of(&site, "batch").len() as u64, cpus));
         await_used(&site, cpus);
