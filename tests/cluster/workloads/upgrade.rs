@@ -1,5 +1,7 @@
 //! The quota in the middle of a rolling upgrade. These build the first release, so they run only when asked for.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{quota::*, *};
@@ -10,7 +12,8 @@ fn released(hard: Value) -> (Install, Value) {
     site.program = first_release().into();
     let site = site.with_replicas(1);
     site.leader();
-    let quota = site.create(&own("SandboxQuota", "", "team-a", json!({"hard": hard}))).unwrap();
+    let spec = json!({"namespaceSelector": {"matchLabels": {"team": "a"}}, "hard": hard});
+    let quota = site.create(&own("SandboxQuota", "", "team-a", spec)).unwrap();
     eventually(|| is_used(&site, 0));
     (site, quota)
 }
@@ -27,7 +30,8 @@ fn add_replica(site: &mut Install, program: impl Into<std::path::PathBuf>) {
 fn assert_exact(site: &Install, make: impl Fn(&str) -> Value + Sync) {
     let results = in_parallel(100, 0..100, |index| site.create(&make(&format!("w{index}"))));
     results.iter().filter_map(|result| result.as_ref().err()).for_each(|refusal| refusal.is(FULL, "team-a").unwrap());
-    assert_eq!(results.iter().flatten().count(), 10);
+    let refusals: BTreeSet<_> = results.iter().filter_map(|result| Some(&result.as_ref().err()?.message)).collect();
+    assert_eq!(results.iter().flatten().count(), 10, "{refusals:#?}");
     eventually(|| is_used(site, 10));
     results.iter().flatten().for_each(|stored| drop(site.delete(stored).unwrap()));
     eventually(|| is_used(site, 0));
