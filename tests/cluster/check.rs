@@ -143,8 +143,12 @@ fn applied(site: &Install, repository: &Repository) -> Vec<String> {
     verdicts
 }
 
+fn is_quota(setting: &Value) -> bool {
+    setting["kind"] == "SandboxQuota"
+}
+
 fn await_count(site: &Install, repository: &Repository, replicas: u64) {
-    let quotas: Vec<_> = repository.settings.iter().filter(|setting| setting["kind"] == "SandboxQuota").collect();
+    let quotas: Vec<_> = repository.settings.iter().filter(|setting| is_quota(setting)).collect();
     let status = |quota| site.get(quota).unwrap()["status"].take();
     eventually(|| equal(text(&status(quotas[0])["used"]["replicas"]), replicas.to_string()));
     let namespace = &quotas[1]["metadata"]["name"];
@@ -167,13 +171,17 @@ fn check_gives_the_verdicts_of_applying_a_repository_in_order() {
 
     let repositories: Vec<_> = (0..REPOSITORIES).map(generate).collect();
     in_parallel(4, &repositories, |repository| {
-        for setting in &repository.settings {
+        for setting in repository.settings.iter().filter(|setting| !is_quota(setting)) {
             eventually(|| site.create(setting));
         }
     });
     let verdicts = in_parallel(8, (0..).zip(&repositories), |(seed, repository)| {
+        // The fewer quotas there are at a time, the sooner each is counted.
+        let quotas = || repository.settings.iter().filter(|setting| is_quota(setting));
+        quotas().for_each(|quota| drop(site.create(quota).unwrap()));
         await_count(&site, repository, 0);
         let verdicts = applied(&site, repository);
+        quotas().for_each(|quota| drop(site.delete(quota).unwrap()));
         assert_eq!(checked(repository, seed), verdicts, "seed {seed}:\n{}", stream(&repository.workloads));
         verdicts
     });
