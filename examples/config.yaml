@@ -40,6 +40,8 @@ plugins:
     exemptions:
       # The operator's gateway sets up iptables.
       - checks: [capabilities]
+        containers: [egress-init]
+        values: [NET_ADMIN]
         images: [registry.example/platform/egress-init]
         users: ["system:serviceaccount:agentbox-system:*"]
   - name: quota

@@ -8,6 +8,7 @@
 //! whether this replica is alive.
 
 pub(crate) mod chain;
+mod config_effects;
 mod leader;
 pub(crate) mod logging;
 pub(crate) mod offline;
@@ -46,7 +47,7 @@ use crate::{
     pki::Serving,
     quota::{Inventory, InventoryWatcher, Ledger, LiveLedger},
     server,
-    server::{Ops, Reviews, Shutdown},
+    server::{Ops, RefusalEvents, Reviews, Shutdown},
     store::Cache,
 };
 
@@ -175,7 +176,9 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
         tasks.push(behind(supervised("inventory", watcher, InventoryWatcher::run)));
         Inventory::synced(&cache).await;
     }
-    let reviews = Reviews::new(manager.clone(), admissions.clone(), shutdown.leaving.clone());
+    let (events, write_events) = client.clone().map(|client| RefusalEvents::new(client, manager.clone())).unzip();
+    tasks.extend(write_events.map(|write| behind(Box::pin(write))));
+    let reviews = Reviews::new(manager.clone(), admissions.clone(), events, shutdown.leaving.clone());
     let server = cluster::spawn(server::listen(listener, Some(tls), reviews.router(), shutdown.closing.clone()));
     waiting.send_replace(None);
     tracing::info!(%address, %ops_address, plugins = ?*manager.borrow(), "ready");
@@ -194,6 +197,7 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
             FleetController::run,
         )));
     }
+    tasks.push(behind(Box::pin(config_effects::run(chain.sender()))));
     tasks.push(behind(Box::pin(chain.follow())));
     let measured = admissions.clone();
     tasks.push(behind(Box::pin(async move { measured.forget_deleted().await })));

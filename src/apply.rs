@@ -2,21 +2,15 @@
 //!
 //! Start reading at `run`.
 
-mod admission;
 mod cluster;
 mod dry_run;
 mod kinds;
 mod merge;
-mod outcome;
-mod request;
 mod room;
 mod run;
 mod step;
 mod versions;
 mod wire;
 
-pub(crate) use admission::OfflineAdmission;
 pub(crate) use cluster::Setup;
-pub(crate) use outcome::{Finding, Outcome, subject};
-pub(crate) use request::{requester, review};
 pub(crate) use run::{Applied, Item, run};

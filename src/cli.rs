@@ -48,7 +48,7 @@ enum Command {
     Check(check::Args),
     /// Run the cases of Test files. Exits 0 if all pass, 1 if one fails, 2 on unusable input
     Test(test::Args),
-    /// Say how many replicas of a pool fit, and which limit binds. Exits 1 if not all fit
+    /// Say how many replicas of a pool fit, and which limit binds. Exits 1 unless all are known to fit
     Probe(probe::Args),
     /// List the pools and pods in a cluster that a config would refuse. Writes nothing. Exits 1 if there are any
     Scan(scan::Args),

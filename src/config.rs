@@ -73,7 +73,7 @@ impl Config {
         let workloads = self.workloads()?;
         let entries = file.plugins.into_iter().enumerate().map(|(index, entry)| {
             entry
-                .build(registry, handle, &workloads)
+                .build(index, registry, handle, &workloads)
                 .map_err(|(path, fault)| self.0.error(&Path::from("plugins").index(index).join(path), fault))
         });
         let entries = entries.collect::<Result<_, _>>()?;
@@ -182,6 +182,15 @@ mod tests {
                 "plugins: []\nworkloads:\n- {name: a, apiVersion: apps/v1, kind: Deployment, resource: deployments, template: x}",
                 "workloads[0].kind: is one of kubernetes already",
             ),
+            ("plugins:\n- name: images\n  exemptions: [{expires: 2027-03-01, reason: x}]", "would exempt everything"),
+            ("plugins:\n- name: images\n  exemptions: [{names: [a], expires: 01/03/2027}]", "is not a date like"),
+            (
+                "plugins:\n- name: images\n  exemptions: [{names: [a], expires: '2027-03-01T12:00'}]",
+                "is not a date like",
+            ),
+            ("plugins:\n- name: images\n  exemptions: [{names: [a], expires: }]", "expires: invalid type: null"),
+            ("plugins:\n- name: images\n  exemptions: [{values: [[a]]}]", "must be a text, a number or a boolean"),
+            ("plugins:\n- name: pool-spec\n  args: {maxIdleTimeout: 1d}", "maxIdleTimeout: \"1d\" is not a duration"),
             ("kind: Config", "missing field `plugins`"),
             ("plugins:", "line 1: plugins: invalid type: null"),
             ("kind: Pod\nplugins: []", "line 1: kind: must be Config"),

@@ -8,6 +8,7 @@ pub(crate) mod fleet;
 pub(crate) mod managed;
 pub(crate) mod nodes;
 pub(crate) mod pools;
+pub(crate) mod reports;
 mod supervise;
 mod task_per_object;
 pub(crate) mod webhooks;

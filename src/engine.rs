@@ -10,9 +10,12 @@ mod dispatch;
 mod doubt;
 mod effort;
 mod entry;
+mod exemption;
 mod fit;
+mod glob;
 mod inherited;
 mod judge;
+mod lookups;
 mod manager;
 mod members;
 mod other_clusters;
@@ -36,13 +39,14 @@ pub(crate) use chain::Chain;
 pub(crate) use dispatch::is_preflight;
 pub(crate) use effort::Effort;
 pub(crate) use entry::Entry;
+pub(crate) use exemption::Exemption;
 pub(crate) use fit::FIT_ANNOTATION;
 pub use manager::{Manager, StartError};
 pub(crate) use other_clusters::OtherClusters;
 pub(crate) use price::Price;
 pub use probe::{Probe, ProbeKind};
 pub(crate) use report::{Objection, Report};
-pub(crate) use scope::{Exemption, Match};
+pub(crate) use scope::Match;
 
 #[cfg(test)]
 mod tests;

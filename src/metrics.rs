@@ -3,7 +3,7 @@
 //! Invariant: no label takes its values from a request. They come from the code, from the config,
 //! or from the names of objects that configure poolgate, whose series go when they do.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, atomic::AtomicU64};
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
@@ -12,6 +12,7 @@ use prometheus_client::{
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 pub(crate) type Named<const N: usize> = [(&'static str, String); N];
+pub(crate) type Amounts = Family<Named<2>, Gauge<f64, AtomicU64>>;
 type Timings<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
@@ -22,6 +23,11 @@ pub(crate) struct Metrics {
     pub connections_refused: Family<Fixed<1>, Counter>,
     pub plugin_duration: Timings<Fixed<1>>,
     pub plugin_denials: Family<Fixed<3>, Counter>,
+    pub check_denials: Family<Fixed<4>, Counter>,
+    pub exemption_expiry: Family<Named<2>, Gauge>,
+    pub quota_limit: Amounts,
+    pub quota_used: Amounts,
+    pub quota_reserved: Amounts,
     pub admissions: Family<Named<2>, Counter>,
     pub admission_duration: Timings<Named<1>>,
     pub workers_killed: Family<Fixed<1>, Counter>,
@@ -63,6 +69,11 @@ impl Metrics {
             ),
             plugin_duration: timings(r, "plugin_duration_seconds", "Time in one call of a plugin's hook"),
             plugin_denials: add(r, "plugin_denials", "Objections of a plugin, by mode and reason"),
+            check_denials: add(r, "check_denials", "Objections, by check and by the kind that was judged"),
+            exemption_expiry: add(r, "exemption_expiry_timestamp_seconds", "When an exemption expires"),
+            quota_limit: add(r, "quota_limit", "The limit of a SandboxQuota"),
+            quota_used: add(r, "quota_used", "What the workloads of a SandboxQuota cost"),
+            quota_reserved: add(r, "quota_reserved", "What a SandboxQuota has promised, and not counted yet"),
             admissions: add(r, "admission_requests", "Requests to a Jsonnet admission, by result"),
             admission_duration: timings(
                 r,

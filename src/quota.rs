@@ -12,6 +12,7 @@ mod charges;
 mod claim;
 mod controller;
 mod coverage;
+mod gauges;
 mod group;
 mod invalid;
 mod inventory;
@@ -28,6 +29,7 @@ mod round;
 mod status;
 mod usage;
 mod versions;
+mod views;
 mod watcher;
 
 pub(crate) use claim::Ledger;
@@ -37,6 +39,7 @@ pub(crate) use ledger::LiveLedger;
 pub(crate) use offline::OfflineCount;
 pub(crate) use plugin::{NAME, QuotaPlugin, is_soft, reserves};
 pub(crate) use resource::SandboxQuota;
+pub(crate) use views::{ViewController, crd as view_crd, load_views};
 pub(crate) use watcher::InventoryWatcher;
 
 #[cfg(test)]

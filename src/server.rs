@@ -3,9 +3,11 @@
 mod body;
 mod listener;
 mod ops;
+mod refusal_events;
 mod reviews;
 mod telemetry;
 
 pub(crate) use listener::{Shutdown, listen};
 pub(crate) use ops::Ops;
+pub(crate) use refusal_events::RefusalEvents;
 pub(crate) use reviews::Reviews;

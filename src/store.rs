@@ -5,5 +5,5 @@ mod kind_store;
 mod pods;
 
 pub(crate) use cache::{Cache, Snapshot};
-pub(crate) use kind_store::Update;
+pub(crate) use kind_store::{Reach, Update};
 pub(crate) use pods::{NodeUsage, OwnedPods};

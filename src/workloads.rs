@@ -8,6 +8,7 @@ mod configured;
 mod family;
 mod kruise;
 mod kubernetes;
+pub(crate) mod lineage;
 mod members;
 mod planned;
 mod reader;

@@ -73,6 +73,9 @@ controllers:
   # Watches member clusters. This lets poolgate read every Secret in its own namespace.
   fleet:
     enabled: false
+  # Keeps an OpenReports Report for each workload that the config objects to.
+  reports:
+    enabled: false
 
 # No CPU limit: throttling would delay every pod creation that is in scope.
 resources:
@@ -106,6 +109,12 @@ prometheusRule:
   labels: {}
   # Alert when the certificate has less than this left. Keep it below what is left at renewal.
   certificateExpirySeconds: 259200
+
+# dashboard.json in a ConfigMap, with the label that Grafana's sidecar looks for.
+grafanaDashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
 
 # These two meet the restricted Pod Security Standard.
 podSecurityContext:

@@ -14,6 +14,7 @@ use crate::{
         managed::ManagedResourceController,
         nodes::{NodeController, NodeSettings},
         pools::PoolController,
+        reports::ReportController,
         supervised,
         webhooks::{WebhookController, entries::Target},
         workloads::WorkloadAccess,
@@ -21,7 +22,7 @@ use crate::{
     engine::Manager,
     jsonnet::Admissions,
     pki::Serving,
-    quota::QuotaController,
+    quota::{QuotaController, ViewController},
 };
 
 #[derive(Clone)]
@@ -37,6 +38,7 @@ pub(crate) struct Leadership {
 pub(crate) struct Optional {
     pub pools: bool,
     pub managed_resources: bool,
+    pub reports: bool,
     pub nodes: Option<NodeSettings>,
     /// This one runs on every replica.
     pub fleet: bool,
@@ -85,8 +87,17 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         manager: manager.clone(),
         home: parts.namespace.clone(),
         reservation_ttl: settings.reservation_ttl,
+        counts: watch::Sender::default(),
+    };
+    let cache = manager.borrow().handle().cache().clone();
+    let views = ViewController {
+        client: client.clone(),
+        cache: cache.clone(),
+        home: parts.namespace.clone(),
+        counts: counter.counts.subscribe(),
     };
     let mut all = vec![supervised("quota", counter, QuotaController::run)];
+    all.push(supervised("quota-views", views, ViewController::run));
     let access = WorkloadAccess { client: client.clone(), manager: manager.clone() };
     all.push(supervised("workloads", access, WorkloadAccess::run));
     if let Some(target) = parts.target.clone() {
@@ -99,7 +110,6 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
             wanted: watch::Sender::default(),
             registered: watch::Sender::default(),
         };
-        let cache = manager.borrow().handle().cache().clone();
         all.push(supervised(
             "admissions",
             AdmissionController { webhooks: webhooks.clone(), admissions: parts.admissions.clone(), cache },
@@ -120,6 +130,11 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         let managed =
             ManagedResourceController { client: client.clone(), anonymous, handle, home: parts.namespace.clone() };
         all.push(supervised("managed-resources", managed, ManagedResourceController::run));
+    }
+    if settings.optional.reports {
+        let reports =
+            ReportController { client: client.clone(), manager: manager.clone(), home: parts.namespace.clone() };
+        all.push(supervised("reports", reports, ReportController::run));
     }
     if let Some(settings) = settings.optional.nodes.clone() {
         all.push(supervised("nodes", NodeController { client: client.clone(), settings }, NodeController::run));

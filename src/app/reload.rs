@@ -45,6 +45,10 @@ impl Reloader {
         self.manager.subscribe()
     }
 
+    pub fn sender(&self) -> watch::Sender<Arc<Manager>> {
+        self.manager.clone()
+    }
+
     pub fn chain_builders(&self) -> watch::Receiver<ChainBuilder> {
         self.chain_builder.subscribe()
     }

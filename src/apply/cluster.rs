@@ -8,10 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    admission::{OfflineAdmission, is_sound},
     dry_run::AdmissionsOnly,
-    outcome::{Finding, Outcome},
-    request, room,
+    room,
     step::{Stage, Step, is},
     versions::{Versions, is_built_in},
     wire,
@@ -30,6 +28,8 @@ use crate::{
     manifest::Document,
     objects::{Kind, Pod, Stored},
     quota::OfflineCount,
+    replay,
+    replay::{Finding, OfflineAdmission, Outcome, is_sound},
     review::User,
     store::Cache,
 };
@@ -117,7 +117,7 @@ impl<'a> OfflineCluster<'a> {
         }
         let object = self.as_sent(object);
         let old = old.map(|old| self.as_sent(old));
-        let review = request::review(object.clone(), old.clone(), &self.setup.user, &self.manager.chain.workloads);
+        let review = replay::review(object.clone(), old.clone(), &self.setup.user, &self.manager.chain.workloads);
         let mut outcome = self.admission().run(review).await?;
         outcome.is_judged |= holds_jsonnet(&object);
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{admission::call_admissions, outcome::Outcome, request, wire};
+use super::wire;
 use crate::{
     cluster::NAME,
     framework::{Cause, DryRunReply, DryRunner, Handle, Phase},
     jsonnet::Admissions,
+    replay,
+    replay::{Outcome, call_admissions},
     workloads::Workloads,
 };
 
@@ -26,7 +28,7 @@ impl DryRunner for AdmissionsOnly {
         wire::fill_pod(&mut pod);
         wire::write_quantities(&mut pod);
         let account = format!("system:serviceaccount:{}:{NAME}", self.admissions.home());
-        let mut review = request::review(pod, None, &request::requester(Some(&account), &[]), &self.workloads);
+        let mut review = replay::review(pod, None, &replay::requester(Some(&account), &[]), &self.workloads);
         review["request"]["dryRun"] = true.into();
 
         let mut outcome = Outcome::default();

@@ -18,7 +18,10 @@ const CLOSED: [(&str, &str); 8] = [
     ("apps/v1", "ControllerRevision"),
     ("batch/v1", ""),
     ("admission.k8s.io/v1", "AdmissionReview"),
-    ("poolgate.dev/v1alpha1", "Admission ClusterAdmission Config JsonnetLibrary ManagedResource SandboxQuota Test"),
+    (
+        "poolgate.dev/v1alpha1",
+        "Admission ClusterAdmission Config JsonnetLibrary ManagedResource SandboxQuota SandboxQuotaView Test",
+    ),
     ("agents.navix.sh/v1alpha1", ""),
     ("agents.x-k8s.io/v1beta1", ""),
     ("extensions.agents.x-k8s.io/v1beta1", ""),

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use anyhow::{Error, Result};
 use serde_json::Value;
 
-use super::{admission::is_sound, step::is};
+use super::step::is;
 use crate::{
     engine::Manager,
     framework::Replica,
@@ -13,6 +13,7 @@ use crate::{
     objects::{Key, Kind, Pod, Pool, Role, Stored},
     plugins::ExpectedPods,
     quota::OfflineCount,
+    replay::is_sound,
     workloads::Workload,
 };
 

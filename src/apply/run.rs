@@ -10,12 +10,12 @@ use serde_json::Value;
 use super::{
     cluster::{OfflineCluster, Setup},
     kinds::Kinds,
-    outcome::Outcome,
     step::{Stage, Step, id},
 };
 use crate::{
     json::Path,
     manifest::{Document, Entry, FileError, NO_MANIFEST},
+    replay::Outcome,
 };
 
 pub(crate) enum Item {

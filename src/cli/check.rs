@@ -23,6 +23,7 @@ use crate::{
     json::Path,
     manifest,
     manifest::{Entry, FileError},
+    replay,
 };
 
 #[derive(clap::Args)]
@@ -134,7 +135,7 @@ fn text(item: &Item) -> String {
             let Applied { document, sent, outcome, .. } = &**applied;
             let has_diff = outcome.denial.is_none() && !outcome.patch.is_empty();
             let diff = if has_diff { output::diff(sent, &outcome.object) } else { String::new() };
-            let subject = safe(&apply::subject(sent));
+            let subject = safe(&replay::subject(sent));
             format!(
                 "{}, document {}: {subject}: {}{diff}",
                 safe(&document.file),

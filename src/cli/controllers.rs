@@ -45,6 +45,7 @@ enum Controller {
     Pools,
     Nodes,
     Fleet,
+    Reports,
 }
 
 #[derive(clap::Args)]
@@ -90,6 +91,7 @@ impl Controllers {
         Ok(Optional {
             pools: is_on(Controller::Pools),
             managed_resources: is_on(Controller::ManagedResources),
+            reports: is_on(Controller::Reports),
             fleet: is_on(Controller::Fleet),
             member_source: extensions.member_source,
             nodes: provider.map(|provider| NodeSettings {

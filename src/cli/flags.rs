@@ -7,10 +7,11 @@ use hyper::Uri;
 use kube::Client;
 
 use crate::{
-    apply, cluster,
+    cluster,
     cluster::Source,
     controllers::webhooks::entries::{Address, Target},
     objects::{duration, is_dns_label},
+    replay,
     review::User,
 };
 
@@ -45,8 +46,12 @@ pub(super) struct Requester {
 }
 
 impl Requester {
+    pub fn is_given(&self) -> bool {
+        self.user.is_some() || !self.groups.is_empty()
+    }
+
     pub fn user(&self) -> User {
-        apply::requester(self.user.as_deref(), &self.groups)
+        replay::requester(self.user.as_deref(), &self.groups)
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     framework::{Handle, Registry},
     manifest::to_yaml,
     pki::Directory,
-    quota::SandboxQuota,
+    quota::{SandboxQuota, view_crd},
 };
 
 #[derive(clap::Subcommand)]
@@ -55,7 +55,9 @@ pub(super) enum What {
 impl What {
     pub fn run(self, registry: &Registry) -> Result<u8> {
         match self {
-            Self::Crds => emit_yaml([SandboxQuota::crd()].into_iter().chain(crds::jsonnet()).map(|crd| json!(crd)))?,
+            Self::Crds => {
+                emit_yaml([SandboxQuota::crd(), view_crd()].into_iter().chain(crds::jsonnet()).map(|crd| json!(crd)))?
+            }
             Self::Config { config } => {
                 let config = Config::load(config.as_deref())?;
                 emit(&to_yaml(&config.effective(&config.build(registry, &Handle::default())?)))?;

@@ -14,12 +14,12 @@ use super::{
 };
 use crate::{
     app::offline,
-    apply,
     crds::policy::Mode,
     engine::Probe,
     framework::Registry,
     json::{JsonBuf, Object, text},
     objects::{Kind, Pool, Stored, is_dns_name},
+    replay,
     workloads::Workload,
 };
 
@@ -55,7 +55,7 @@ impl Args {
                 answers.extend(failures.note(target.cluster.as_deref(), Answer::find(target, pool.clone()).await)?);
                 make_referable(target, &pool)?;
             }
-            all_fit &= answers[first..].iter().any(|answer| answer.probe.refusal.is_none());
+            all_fit &= answers[first..].iter().any(Answer::fits);
         }
         match self.output {
             Format::Json => output::emit_json(
@@ -100,7 +100,7 @@ impl Args {
         if self.pool.is_file() || versions.is_empty() || !is_dns_name(name) {
             return Ok(None);
         }
-        let namespace = target.namespace(&self.targets.policy);
+        let namespace = &target.namespace;
         for workload in &versions {
             if let Some(object) = target.manager.handle().get(workload.kind(), namespace, name).await? {
                 return Ok(Some(workload.pool(object)));
@@ -116,7 +116,7 @@ impl Args {
 
     /// The templates among them take the place of those in each cluster.
     fn read(&self, targets: &[Target]) -> Result<Vec<Pool>> {
-        let namespace = targets[0].namespace(&self.targets.policy);
+        let namespace = &targets[0].namespace;
         let mut pools = Vec::new();
         for document in offline::read(std::slice::from_ref(&self.pool))? {
             let api_version = text(&document.value["apiVersion"]);
@@ -168,6 +168,7 @@ impl<'a> Answer<'a> {
     async fn find(target: &'a Target, mut pool: Pool) -> Result<Self> {
         let manager = &target.manager;
         let namespace = pool.meta("namespace");
+        target.require_reach(namespace)?;
         let stored = manager.handle().get(pool.kind(), namespace, pool.meta("name")).await?;
         let stored = stored.map(|stored| manager.chain.workloads.of(&pool).pool(stored));
         let mut probe = manager.probe_manifest(&mut pool, stored.as_ref()).await;
@@ -175,11 +176,18 @@ impl<'a> Answer<'a> {
         Ok(Self { target, pool, probe })
     }
 
+    /// What could not be read is not taken for room.
+    fn fits(&self) -> bool {
+        self.probe.refusal.is_none() && !self.probe.report.is_upper_bound
+    }
+
     fn text(&self) -> String {
-        let count = format!("{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
+        let bound = if self.probe.report.is_upper_bound { "at most " } else { "" };
+        let count = format!("{bound}{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
         let subject = json!({"kind": self.pool.kind().name, "metadata": self.pool.metadata()});
-        let mut text = format!("{}{}: ", self.target.prefix(), output::safe(&apply::subject(&subject)));
+        let mut text = format!("{}{}: ", self.target.prefix(), output::safe(&replay::subject(&subject)));
         text += &match &self.probe.refusal {
+            None if self.probe.report.is_upper_bound => format!("{}\n", paint(Colour::Yellow, &count)),
             None => format!("{}\n", paint(Colour::Green, &count)),
             Some(refusal) if refusal.is_shortage() => {
                 format!("{}\n  {}\n", paint(Colour::Red, &count), safe(&refusal.to_string()))
@@ -224,6 +232,7 @@ impl<'a> Answer<'a> {
             "name": self.pool.name(),
             "requested": self.pool.replicas(),
             "accepted": self.probe.accepted,
+            "upperBound": self.probe.report.is_upper_bound,
             "reason": refusal.map(|refusal| refusal.error.kind().reason().as_str()),
             "message": refusal.map(ToString::to_string),
             "warnings": self.probe.report.warnings,

@@ -1,5 +1,7 @@
 //! `poolgate scan`: judges what is already in a cluster, as if each object were being created.
 
+mod summary;
+
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Result, bail};
@@ -8,6 +10,7 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use self::summary::{ByCheck, IdleExemptions};
 use super::{
     controllers::Extensions,
     exit::{complain, exit_code},
@@ -18,12 +21,11 @@ use super::{
     verdict,
 };
 use crate::{
-    apply,
-    apply::{OfflineAdmission, Outcome},
     cluster,
-    framework::{Purpose, Registry},
-    objects::{ENFORCE_LABEL, Kind, Stored, excluded_namespaces},
-    review::{Denial, Reason},
+    framework::Registry,
+    objects::{Kind, Stored, excluded_namespaces},
+    replay,
+    replay::{Outcome, audit},
     workloads::{Family, Scope, Workload},
 };
 
@@ -54,6 +56,7 @@ struct Tally {
     skipped: usize,
     refused: usize,
     findings: Vec<Value>,
+    by_check: ByCheck,
 }
 
 impl Args {
@@ -65,7 +68,10 @@ impl Args {
             failures.note(target.cluster.as_deref(), self.scan(target, &mut tally).await)?;
         }
 
-        let Tally { pools, workloads, pods, skipped, refused, findings } = tally;
+        let Tally { pools, workloads, pods, skipped, refused, findings, by_check } = tally;
+        let exemptions = IdleExemptions::of(&targets, self.requester.is_given());
+        let unread: Vec<_> = targets.iter().flat_map(|target| target.unread()).collect();
+        unread.iter().for_each(|unread| output::note(&format!("warning: {unread}")));
         match self.output {
             Format::Json => output::emit_json(&json!({
                 "pools": pools,
@@ -74,6 +80,9 @@ impl Args {
                 "outOfScope": skipped,
                 "refused": refused,
                 "results": findings,
+                "summary": by_check.json(),
+                "exemptions": exemptions.json(),
+                "warnings": unread,
                 "errors": failures,
             }))?,
             Format::Text => {
@@ -85,7 +94,7 @@ impl Args {
                 if skipped > 0 {
                     summary += &format!("; {skipped} more pods are out of scope (see --all-pods)");
                 }
-                output::emit(&format!("{summary}\n"))?;
+                output::emit(&format!("{summary}\n{}{}", by_check.text(), exemptions.text()))?;
             }
         }
         Ok(exit_code(!failures.is_empty(), refused > 0))
@@ -93,9 +102,11 @@ impl Args {
 
     async fn scan(&self, target: &Target, tally: &mut Tally) -> Result<()> {
         let handle = target.manager.handle();
-        if let Some(client) = &target.client {
+        if let Some(client) = &target.client
+            && self.targets.policy.namespace.is_none()
+        {
             handle.watch(Kind::NAMESPACE);
-            cluster::load(client, handle.cache()).await.map_err(anyhow::Error::msg)?;
+            cluster::load(client, handle.cache(), client.default_namespace()).await.map_err(anyhow::Error::msg)?;
         }
         for family in target.manager.chain.workloads.families() {
             for versions in family.versions() {
@@ -141,10 +152,13 @@ impl Args {
                     }
                     Some((family, _)) if !self.is_in_scope(target, family, stored).await? => continue,
                     Some(_) if kind == Kind::POOL => &mut tally.pools,
-                    Some(_) if has_judged_owner(target, stored) => continue,
+                    Some(_) if audit::repeats_owner(&target.manager.chain.workloads, kind, stored) => continue,
                     Some(_) => &mut tally.workloads,
                 };
                 *count += 1;
+                if !stored.namespace().is_empty() {
+                    target.require_reach(stored.namespace())?;
+                }
                 self.judge(target, kind, stored, tally).await?;
             }
             if reported.elapsed() > PROGRESS {
@@ -156,10 +170,7 @@ impl Args {
     }
 
     async fn is_in_scope(&self, target: &Target, family: &Family, workload: &Stored) -> Result<bool> {
-        if family.scope == Scope::All || workload.namespace().is_empty() || self.all_pods {
-            return Ok(true);
-        }
-        is_enforced(target, workload.namespace()).await
+        Ok(self.all_pods || audit::is_in_scope(&target.manager, family, workload.namespace()).await?)
     }
 
     async fn is_pod_in_scope(&self, target: &Target, pod: &Stored) -> Result<bool> {
@@ -167,31 +178,15 @@ impl Args {
         if self.all_pods || everywhere.filter_map(|family| family.pod_label).any(|key| pod.labels().contains_key(key)) {
             return Ok(true);
         }
-        is_enforced(target, pod.namespace()).await
+        Ok(audit::is_enforced(&target.manager, pod.namespace()).await?)
     }
 
     async fn judge(&self, target: &Target, kind: Kind, stored: &Stored, tally: &mut Tally) -> Result<()> {
-        let outcome = match stored.object() {
-            Ok(mut object) => {
-                // The items of a list of pods do not say what they are.
-                object.set("apiVersion", kind.api_version);
-                object.set("kind", kind.name);
-                let manager = &target.manager;
-                let review =
-                    apply::review(object.json().clone(), None, &self.requester.user(), &manager.chain.workloads);
-                OfflineAdmission { manager, admissions: None, purpose: Purpose::Audit }
-                    .run_past_denials(&review)
-                    .await?
-            }
-            Err(fault) => Outcome {
-                is_judged: true,
-                denial: Some(Denial { reason: Reason::InvalidSpec, message: fault.to_string() }),
-                ..Outcome::default()
-            },
-        };
+        let outcome = audit::judge(&target.manager, kind, stored, &self.requester.user()).await?;
         if outcome.denial.is_none() && outcome.warnings.is_empty() {
             return Ok(());
         }
+        tally.by_check.add(&format!("{}{}", target.prefix(), stored.namespace()), &outcome);
         tally.refused += usize::from(outcome.denial.is_some());
         let object = json!({"kind": kind.name, "metadata": {"namespace": stored.namespace(), "name": stored.name()}});
         let outcome = Outcome { patch: Vec::new(), ..outcome };
@@ -202,7 +197,7 @@ impl Args {
                 tally.findings.push(finding);
             }
             Format::Text => {
-                let subject = output::safe(&apply::subject(&object));
+                let subject = output::safe(&replay::subject(&object));
                 output::emit(&format!("{}{subject}: {}", target.prefix(), verdict::text(&outcome)))?;
             }
         }
@@ -221,16 +216,4 @@ fn pages(target: &Target, kind: Kind, namespace: Option<&str>) -> impl Stream<It
             stream::iter([Ok(objects.iter().map(|stored| Stored::clone(stored)).collect())]).right_stream()
         }
     }
-}
-
-async fn is_enforced(target: &Target, namespace: &str) -> Result<bool> {
-    let labels = target.manager.handle().namespace_labels(namespace).await?;
-    Ok(labels.get(ENFORCE_LABEL).is_some_and(|value| value == "true"))
-}
-
-/// A Deployment's ReplicaSets would only repeat what is said of it.
-fn has_judged_owner(target: &Target, stored: &Stored) -> bool {
-    let object = stored.unparsed();
-    let Some(owner) = object.controller() else { return false };
-    target.manager.chain.workloads.by_type(owner.get("apiVersion").text(), owner.get("kind").text()).is_some()
 }

@@ -11,6 +11,7 @@ use super::{
     controllers::Extensions,
     exit::complain,
     flags::{Connection, Policy},
+    output::safe,
 };
 use crate::{
     app::{chain, offline},
@@ -22,7 +23,9 @@ use crate::{
     config::Config,
     engine::Manager,
     framework::{Handle, Registry},
-    store::Cache,
+    objects::Kind,
+    quota,
+    store::{Cache, Reach},
 };
 
 /// The flags that say where to look, and what to judge by.
@@ -43,6 +46,8 @@ pub(super) struct Target {
     pub cluster: Option<String>,
     pub manager: Manager,
     pub client: Option<Client>,
+    /// That of `-n`, or else of the kubeconfig.
+    pub namespace: String,
 }
 
 /// A line about each member of the fleet that could not be read. The rest are judged all the same.
@@ -58,20 +63,20 @@ impl TargetArgs {
         if !policy.objects.is_empty() {
             self.connection.refuse_beside("--objects")?;
             ensure!(!self.all_clusters, "--all-clusters needs a cluster, so it cannot go with --objects");
-            let handle =
-                offline::handle(&offline::read(&policy.objects)?, policy.namespace.as_deref().unwrap_or("default"))?;
+            let namespace = policy.namespace.clone().unwrap_or("default".into());
+            let handle = offline::handle(&offline::read(&policy.objects)?, &namespace)?;
             let manager = chain::start(&config, registry, &handle).await?;
-            return Ok((vec![Target { cluster: None, manager, client: None }], failures));
+            return Ok((vec![Target { cluster: None, manager, client: None, namespace }], failures));
         }
         let client = self.connection.client().await.context("no --objects were given, so a cluster is needed")?;
-        let mut targets = vec![Target::of_cluster(client.clone(), &config, registry).await?];
+        let mut targets = vec![Target::of_cluster(client.clone(), policy, &config, registry).await?];
         if self.all_clusters {
             targets[0].cluster = Some(Fleet::LOCAL.into());
             let fleet = self.fleet(client, extensions).await?;
             let mut members = fleet.members();
             members.remove(Fleet::LOCAL);
             let opening =
-                members.iter().map(|(name, health)| Target::of_member(&fleet, name, health, &config, registry));
+                members.iter().map(|(name, health)| Target::of_member(&fleet, name, health, policy, &config, registry));
             for (name, opened) in members.keys().zip(join_all(opening).await) {
                 targets.extend(failures.note(Some(name), opened)?);
             }
@@ -108,17 +113,22 @@ impl Failures {
 }
 
 impl Target {
-    async fn of_cluster(client: Client, config: &Config, registry: &Registry) -> Result<Self> {
+    async fn of_cluster(client: Client, policy: &Policy, config: &Config, registry: &Registry) -> Result<Self> {
         let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(client.clone()))));
         let manager = chain::start(config, registry, &handle).await?;
-        cluster::load(&client, handle.cache()).await.map_err(anyhow::Error::msg)?;
-        Ok(Self { cluster: None, manager, client: Some(client) })
+        let namespace = policy.namespace.clone().unwrap_or(client.default_namespace().into());
+        cluster::load(&client, handle.cache(), &namespace).await.map_err(anyhow::Error::msg)?;
+        if handle.cache().reach(Kind::QUOTA) == Reach::Nothing {
+            quota::load_views(&client, handle.cache(), &namespace).await.map_err(anyhow::Error::msg)?;
+        }
+        Ok(Self { cluster: None, manager, client: Some(client), namespace })
     }
 
     async fn of_member(
         fleet: &Fleet,
         name: &str,
         health: &Health,
+        policy: &Policy,
         config: &Config,
         registry: &Registry,
     ) -> Result<Self> {
@@ -130,7 +140,7 @@ impl Target {
             .await
             .context("it does not answer")?
             .map_err(|error| anyhow!(cluster::describe(&error)))?;
-        Ok(Self { cluster: Some(name.into()), ..Self::of_cluster(client, config, registry).await? })
+        Ok(Self { cluster: Some(name.into()), ..Self::of_cluster(client, policy, config, registry).await? })
     }
 
     /// What goes before a line about this cluster.
@@ -138,8 +148,26 @@ impl Target {
         self.cluster.as_ref().map(|name| format!("cluster {name}: ")).unwrap_or_default()
     }
 
-    /// The flag, or else the kubeconfig's namespace.
-    pub fn namespace<'a>(&'a self, policy: &'a Policy) -> &'a str {
-        policy.namespace.as_deref().or(self.client.as_ref().map(Client::default_namespace)).unwrap_or("default")
+    /// Fails if what its limits depend on has been read only for another namespace.
+    pub fn require_reach(&self, namespace: &str) -> Result<()> {
+        let cache = self.manager.handle().cache();
+        let kinds = [Kind::QUOTA, Kind::RESOURCE_QUOTA, Kind::LIMIT_RANGE, Kind::POD];
+        let is_partial = kinds.into_iter().any(|kind| cache.reach(kind) != Reach::Cluster);
+        ensure!(
+            !is_partial || namespace == self.namespace,
+            "you may read only some namespaces, so name this one: -n {}",
+            safe(namespace)
+        );
+        Ok(())
+    }
+
+    /// A line for each kind that a verdict may depend on, and that is missing.
+    pub fn unread(&self) -> Vec<String> {
+        let cache = self.manager.handle().cache();
+        let kinds = [Kind::QUOTA, Kind::RESOURCE_QUOTA, Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS];
+        let unread = kinds.into_iter().filter(|kind| cache.reach(*kind) == Reach::Nothing);
+        unread
+            .map(|kind| format!("{}you may not list {}, so nothing is judged by them", self.prefix(), kind.plural))
+            .collect()
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::output::{Colour, paint, safe, warnings};
-use crate::apply::{Finding, Outcome};
+use crate::replay::{Finding, Outcome};
 
 /// The verdict, and below it the reasons.
 pub(super) fn text(outcome: &Outcome) -> String {

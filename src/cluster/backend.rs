@@ -6,13 +6,12 @@ use hyper::{Request, header};
 use kube::{Client, api::ListParams};
 
 use super::{
-    error::{code, describe, found},
+    error::{describe, found},
     requests::{api, list_pages},
 };
 use crate::{
     framework::{Backend, Cause, DryRunReply, DryRunner, PREFLIGHT_MANAGER},
     objects::{Kind, Stored, is_dns_label},
-    store::{Cache, Update},
 };
 
 pub(crate) struct Live {
@@ -63,22 +62,4 @@ impl DryRunner for Live {
             warnings: warnings.collect(),
         })
     }
-}
-
-/// Fills `cache` once, for a command that does not stay to watch.
-pub(crate) async fn load(client: &Client, cache: &Cache) -> Result<(), String> {
-    for kind in cache.pending() {
-        cache.update(kind, Update::Listing);
-        let pages = list_pages(api(client, &kind.resource(), ""), ListParams::default()).try_for_each(|page| {
-            page.into_iter().for_each(|object| cache.update(kind, Update::Put(object)));
-            std::future::ready(Ok(()))
-        });
-        match pages.await {
-            // They give only a default, and few tenants may list them.
-            Err(error) if kind == Kind::PRIORITY_CLASS && code(&error) == Some(403) => {}
-            result => result.map_err(|error| format!("cannot list {}: {}", kind.plural, describe(&error)))?,
-        }
-        cache.update(kind, Update::Listed);
-    }
-    Ok(())
 }

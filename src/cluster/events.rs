@@ -31,6 +31,10 @@ impl Reporter {
         self.publish(EventType::Warning, object.object_ref(resource), reason, note).await;
     }
 
+    pub async fn refusal(&self, object: ObjectReference, reason: &str, note: &str) {
+        self.publish(EventType::Warning, object, reason, note).await;
+    }
+
     /// An event that cannot be written holds nothing up.
     async fn publish(&self, type_: EventType, object: ObjectReference, reason: &str, note: &str) {
         let note = clip(&printable(note, MAX_NOTE), MAX_NOTE).to_owned();

@@ -1,5 +1,8 @@
 //! The keys of a config. Their comments are the descriptions in its schema.
 
+use std::cmp::Reverse;
+
+use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -45,17 +48,25 @@ pub(super) struct PluginEntry {
 }
 
 impl PluginEntry {
-    pub fn build(self, registry: &Registry, handle: &Handle, workloads: &Workloads) -> Result<Entry, (Path, String)> {
+    /// `position` is its place in the chain.
+    pub fn build(
+        mut self,
+        position: usize,
+        registry: &Registry,
+        handle: &Handle,
+        workloads: &Workloads,
+    ) -> Result<Entry, (Path, String)> {
         let plugin = registry.build(&self.name, handle, &self.args.into()).map_err(|error| match error {
             RegistryError::Args(error) => (Path::from("args").join(error.path), error.message),
             other => ("name".into(), other.to_string()),
         })?;
         let entry = Entry::new(plugin);
         let known = entry.checks();
-        for (index, exemption) in self.exemptions.iter().enumerate() {
+        for (index, exemption) in self.exemptions.iter_mut().enumerate() {
             let at = Path::from("exemptions").index(index);
+            exemption.path = Path::from("plugins").index(position).join(at.clone()).to_string();
             if exemption.is_unconditional() {
-                return Err((at, "is empty, and would exempt everything".into()));
+                return Err((at, "is empty of conditions, and would exempt everything".into()));
             }
             for (index, check) in exemption.checks.iter().flatten().enumerate() {
                 if !known.contains(&check.as_str()) {
@@ -66,6 +77,7 @@ impl PluginEntry {
                 }
             }
         }
+        self.exemptions.sort_by_key(|exemption| Reverse(exemption.expiry().unwrap_or(Timestamp::MAX)));
         let scope = self.r#match.resolve(workloads).map_err(|(path, fault)| (Path::from("match").join(path), fault))?;
         Ok(Entry { mode: self.mode.unwrap_or_default(), scope, exemptions: self.exemptions, ..entry })
     }

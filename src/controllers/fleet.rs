@@ -42,6 +42,8 @@ impl OtherClusters for FleetCapacity {
         for (name, (member, manager)) in members {
             let cache = manager.handle().cache();
             if is_usable(&member, cache) && Instant::now() < call.deadline {
+                // The namespace may have other labels there.
+                let call = Call { lookups: Arc::default(), ..call.clone() };
                 let there = cache
                     .get(pool.kind(), &call.namespace, pool.meta("name"))
                     .map(|stored| manager.chain.workloads.of(pool).pool(stored.unparsed()));

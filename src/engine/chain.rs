@@ -11,7 +11,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     doubt,
     entry::Entry,
+    exemption::Exemption,
     inherited::Inherited,
+    lookups,
     pass::{Change, Pass, Subject},
     refusal::Refusal,
     report::Report,
@@ -59,6 +61,11 @@ impl Chain {
         self.entries.iter().any(|entry| entry.name == plugin && entry.hooks.is_limit())
     }
 
+    /// Each with the name of its plugin.
+    pub fn exemptions(&self) -> impl Iterator<Item = (&'static str, &Exemption)> {
+        self.entries.iter().flat_map(|entry| entry.exemptions.iter().map(|exemption| (entry.name, exemption)))
+    }
+
     /// Whether a workload's price is that of its pod as the API server would store it.
     pub fn prices_by_dry_run(&self) -> bool {
         self.entries.iter().any(|entry| entry.hooks.sets_price() && entry.mode == Mode::Enforce)
@@ -93,7 +100,18 @@ impl Chain {
         let only_enforced = is_pricing || pass.call.attempt == Attempt::Again;
         let mut tightest: Option<(&'static str, Cap)> = None;
         for entry in &self.entries {
+            if !entry.is_in_scope(pass, subject) {
+                continue;
+            }
+            if lookups::are_due(entry, pass)
+                && let Err(error) = Box::pin(lookups::read(&self.handle, &self.workloads, entry, pass, subject)).await
+            {
+                let mode = if is_pricing { Mode::Audit } else { entry.mode };
+                self.apply_mode(Refusal::by(entry.name, error), mode, report)?;
+                continue;
+            }
             if !entry.applies(pass, subject) {
+                report_exemption(entry, pass, subject, report);
                 continue;
             }
             let mode = entry.mode_for(pass, subject);
@@ -181,10 +199,17 @@ impl Chain {
         let Output { advice, warnings, .. } = &mut answer.output;
         pass.trace(advice, subject);
         warnings.extend(advice.drain(..).map(|advice| format!("{}: {}", advice.path, advice.message)));
+        if let Some(cap) = &mut answer.output.cap
+            && let Some(note) = entry.expiry_note(pass, subject)
+        {
+            cap.reason += &format!(", and {note}");
+        }
         let Err(error) = &mut answer.result else { return answer };
         if error.violations.is_empty() {
             if error.kind() == ErrorKind::InsufficientResources && !pass.needs_room() {
                 answer.result = Ok(());
+            } else if let Some(note) = entry.expiry_note(pass, subject) {
+                error.append(&format!(", and {note}"));
             }
             return answer;
         }
@@ -193,11 +218,12 @@ impl Chain {
             let kept = inherited.excuse(&mut error.violations, subject, subject.pod());
             answer.output.warnings.extend(warning_of_old_faults(kept, entry, pass, subject));
         }
-        let mut doubtful = doubt::take(entry, pass, subject, &mut error.violations);
+        let mut doubtful = doubt::take(entry, pass, subject, &mut error.violations, &mut answer.output.warnings);
         pass.trace(&mut doubtful, subject);
         if let Err(doubt) = Error::violations(doubtful) {
             answer.output.warnings.push(doubt.about(doubt::CAVEAT).to_string());
         }
+        entry.mention_expired(&mut error.violations, pass, subject);
         pass.trace(&mut error.violations, subject);
         if error.violations.is_empty() {
             answer.result = Ok(());
@@ -251,14 +277,14 @@ impl Chain {
             // Paths are into the object as the hook was given it.
             let mut given = subject.clone();
             given.undo(edits);
-            entry.excuse(&mut error.violations, pass.call, pass.pod_of(&given));
+            cx.output.warnings.extend(entry.excuse(&mut error.violations, pass, &given));
             if error.violations.is_empty() {
                 result = Ok(());
             }
         }
         if result.is_err() || pass.phase == Phase::Validate || entry.mode != Mode::Enforce {
             let undone = subject.undo(edits);
-            let missing = entry.missing_edits(undone, pass, subject);
+            let missing = entry.missing_edits(undone, pass, subject, &mut cx.output.warnings);
             match &mut result {
                 Ok(()) => result = Error::violations(missing),
                 Err(error) if !error.violations.is_empty() => error.violations.extend(missing),
@@ -280,6 +306,17 @@ impl Chain {
     }
 }
 
+/// For an entry that does not run.
+fn report_exemption<S: Subject>(entry: &Entry, pass: &Pass<'_, S>, subject: &S, report: &mut Report) {
+    if entry.is_in_scope(pass, subject)
+        && let Some(exemption) = entry.skipped_by(pass, subject)
+        && let Some(warning) = exemption.record_use(pass.call.now)
+        && entry.mode != Mode::Audit
+    {
+        report.warn(format!("{}: {warning}", entry.name));
+    }
+}
+
 /// A new template may keep the faults of the old one, but the pods that it makes are new, and may not.
 fn warning_of_old_faults<S: Subject>(
     mut faults: Vec<Violation>,
@@ -290,7 +327,8 @@ fn warning_of_old_faults<S: Subject>(
     if !matches!(pass.change, Change::Replace(_)) || entry.mode_for(pass, subject) != Mode::Enforce {
         return None;
     }
-    doubt::take(entry, pass, subject, &mut faults);
+    doubt::take(entry, pass, subject, &mut faults, &mut Vec::new());
+    entry.mention_expired(&mut faults, pass, subject);
     pass.trace(&mut faults, subject);
     let error = Error::violations(faults).err()?;
     Some(error.about("admitted as the fault is an old one, but new pods would be refused").to_string())

@@ -1,14 +1,15 @@
 //! A plugin with the settings of its config entry.
 
 use super::{
+    exemption::{Exemption, Offender},
     pass::{Pass, Subject},
-    scope::{Exemption, Match},
+    scope::Match,
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Call, Hooks, MISSING_EDIT, Phase, Plugin, Violation},
+    framework::{Accounts, Call, Hooks, MISSING_EDIT, Phase, Plugin, Violation},
     json::Edit,
-    objects::{Pod, Pool},
+    objects::Pool,
     workloads::Family,
 };
 
@@ -19,6 +20,7 @@ pub(crate) struct Entry {
     pub plugin: Box<dyn Plugin>,
     pub mode: Mode,
     pub scope: Match,
+    /// Those that last longest come first, so that one which has a successor brings no warning of its end.
     pub exemptions: Vec<Exemption>,
 }
 
@@ -41,15 +43,31 @@ impl Entry {
     }
 
     pub(super) fn applies<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
+        self.is_in_scope(pass, subject)
+            && self.skipped_by(pass, subject).is_none()
+            && !(pass.is_controller_exempt && self.may_skip_edits(pass, subject))
+    }
+
+    /// Whether it applies, but for its exemptions.
+    pub(super) fn is_in_scope<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
         let old = pass.change.old().map(|old| &**old);
         let takes_planned = pass.planned.is_some() && pass.phase == Phase::Validate && self.hooks.takes_planned_pods();
         (self.hooks.has(pass.phase, pass.hook()) || takes_planned)
             && (self.hooks.is_limit() || !pass.only_limits)
             && !pass.call.left_out.contains(&(self.name, pass.phase))
             && self.is_for(pass, subject)
-            && self.scope.covers(&pass.call.namespace, subject, old)
-            && !self.exemptions.iter().any(|exemption| exemption.skips(pass.call, pass.pod_of(subject)))
-            && !(pass.is_controller_exempt && self.may_skip_edits(pass, subject))
+            && self.scope.covers(pass.call, subject, old)
+    }
+
+    /// The exemptions that have not expired.
+    pub(super) fn in_force(&self, call: &Call) -> impl Iterator<Item = &Exemption> {
+        self.exemptions.iter().filter(|exemption| !exemption.has_expired(call.now))
+    }
+
+    /// The exemption by which the plugin is not to run at all.
+    pub(super) fn skipped_by<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Option<&Exemption> {
+        let mut whole = self.in_force(pass.call).filter(|exemption| exemption.is_of_whole_plugin());
+        whole.find(|exemption| exemption.covers(pass.call, pass.pod_of(subject)))
     }
 
     /// Whether it edits objects, but perhaps not those that the controller sends.
@@ -59,7 +77,8 @@ impl Entry {
 
     fn may_be_skipped<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
         pass.call.controller.is_some_and(|accounts| {
-            self.exemptions.iter().any(|exemption| exemption.may_skip(accounts, pass.call, pass.pod_of(subject)))
+            let mut whole = self.in_force(pass.call).filter(|exemption| exemption.is_of_whole_plugin());
+            whole.any(|exemption| exemption.may_cover(accounts, pass.call, pass.pod_of(subject)))
         })
     }
 
@@ -106,6 +125,7 @@ impl Entry {
         undone: Vec<Edit>,
         pass: &Pass<'_, S>,
         subject: &S,
+        warnings: &mut Vec<String>,
     ) -> Vec<Violation> {
         let is_reported = pass.phase == Phase::Validate
             || (self.mode != Mode::Enforce && !self.hooks.has(Phase::Validate, pass.hook()));
@@ -113,14 +133,56 @@ impl Entry {
             return Vec::new();
         }
         let mut missing = undone.into_iter().map(Violation::missing).collect();
-        self.excuse(&mut missing, pass.call, pass.pod_of(subject));
+        warnings.extend(self.excuse(&mut missing, pass, subject));
         missing
     }
 
-    /// Drops the violations that are exempt.
-    pub(super) fn excuse(&self, violations: &mut Vec<Violation>, call: &Call, pod: Option<&Pod>) {
-        for exemption in &self.exemptions {
-            exemption.excuse(violations, call, pod);
+    /// Drops the violations that are exempt. Returns warnings of the exemptions that are about to expire.
+    pub(super) fn excuse<S: Subject>(
+        &self,
+        violations: &mut Vec<Violation>,
+        pass: &Pass<'_, S>,
+        subject: &S,
+    ) -> Vec<String> {
+        let offender = Offender { object: subject, pod: pass.pod_of(subject), assumed: &[] };
+        let mut warnings = Vec::new();
+        for exemption in self.in_force(pass.call).filter(|exemption| exemption.covers(pass.call, offender.pod)) {
+            let mut lists = exemption.lister(offender);
+            if violations.extract_if(.., |violation| lists(violation)).count() > 0 {
+                warnings.extend(exemption.record_use(pass.call.now));
+            }
         }
+        warnings
+    }
+
+    /// The exemptions that would have been for this request, or for the one that its controller will send.
+    fn expired<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Vec<&Exemption> {
+        let call = pass.call;
+        let accounts = call.controller.or(pass.planned.map(|_| &Accounts::ANY_SERVICE_ACCOUNT));
+        let pod = pass.pod_of(subject);
+        let expired = self.exemptions.iter().filter(|exemption| {
+            exemption.has_expired(call.now)
+                && (exemption.covers(call, pod) || accounts.is_some_and(|own| exemption.may_cover(own, call, pod)))
+        });
+        expired.collect()
+    }
+
+    /// Says in each violation which exemption would have excused it.
+    pub(super) fn mention_expired<S: Subject>(&self, violations: &mut [Violation], pass: &Pass<'_, S>, subject: &S) {
+        let assumed = pass.planned.map_or(&[][..], |planned| planned.origin.assumed);
+        let offender = Offender { object: subject, pod: pass.pod_of(subject), assumed };
+        for exemption in self.expired(pass, subject) {
+            let note = exemption.describe_expiry(pass.call.now).unwrap_or_default();
+            let mut lists = exemption.lister(offender);
+            for violation in violations.iter_mut().filter(|violation| lists(violation)) {
+                violation.message += &format!(", and {note}");
+            }
+        }
+    }
+
+    /// What to add to an objection that has no violations.
+    pub(super) fn expiry_note<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Option<String> {
+        let exemption = self.expired(pass, subject).into_iter().find(|exemption| exemption.is_of_whole_plugin())?;
+        exemption.describe_expiry(pass.call.now)
     }
 }

@@ -14,8 +14,9 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Accounts, Attempt, Call, ENGINE, Error, Hook, Phase, Purpose},
+    framework::{Accounts, Call, ENGINE, Error, Hook, Phase, Purpose},
     json::{Edit, Object},
+    objects::Kind,
     review::{Operation, Parsed, Request, Response, Review},
 };
 
@@ -36,6 +37,10 @@ pub(super) async fn judge(
     report.is_judged = match target {
         Target::Pod => chain.has_hook(Hook::CreatePod) || chain.has_hook(Hook::UpdatePod),
         Target::Pool(_) | Target::Scale(_) => !chain.entries.is_empty(),
+    };
+    report.kind = match target {
+        Target::Pod => Kind::POD.name,
+        Target::Pool(workload) | Target::Scale(workload) => workload.kind().name,
     };
     let mut call = call_of(request, purpose, deadline);
     call.left_out.extend(left_out);
@@ -73,18 +78,9 @@ fn call_of(request: &Request<'_, Parsed>, purpose: Purpose, deadline: Instant) -
         let own = object.map_or("", |object| object.view().get("metadata").get("namespace").text());
         namespace = if own.is_empty() { "default" } else { own };
     }
-    Call {
-        namespace: namespace.to_owned(),
-        user: request.user_info.clone(),
-        controller: None,
-        purpose: if request.dry_run && purpose == Purpose::Admit { Purpose::DryRun } else { purpose },
-        attempt: Attempt::First,
-        deadline,
-        unenforced_share: deadline.saturating_duration_since(Instant::now()) / 4,
-        planned: None,
-        injected_earlier: Vec::new(),
-        left_out: Vec::new(),
-    }
+    let purpose = if request.dry_run && purpose == Purpose::Admit { Purpose::DryRun } else { purpose };
+    let timeout = deadline.saturating_duration_since(Instant::now());
+    Call { user: request.user_info.clone(), deadline, ..Call::new(purpose, namespace, timeout) }
 }
 
 /// The futures for pools are boxed, so that the far more common reviews of pods do not carry them.

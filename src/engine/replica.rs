@@ -20,6 +20,7 @@ use crate::{
     framework::{Call, Phase, Purpose, Replica, Sizing, Violation},
     json::Path,
     objects::{Kind, Pod, Pool, limits},
+    store::Reach,
 };
 
 /// Runs the pod hooks on the pods of `pool`, and prices the first of them.
@@ -159,13 +160,31 @@ async fn admit_planned_pod(
     if let Some(returned) = report.returned_pod.take() {
         replica.set_returned(returned);
     }
-    if let Some(class) = replica.pod.runtime_class()
-        && chain.handle.backend().is_some()
+    warn_of_unknown_defaults(chain, call, &replica, report).await;
+    Ok(replica)
+}
+
+async fn warn_of_unknown_defaults(chain: &Chain, call: &Call, replica: &Replica, report: &mut Report) {
+    if chain.handle.backend().is_none() {
+        return;
+    }
+    let is_unread = |kind| chain.handle.cache().reach(kind) == Reach::Nothing;
+    let class = replica.pod.runtime_class();
+    if let Some(class) = class.filter(|_| !is_unread(Kind::RUNTIME_CLASS))
         && let Ok(None) = chain.handle.stored(Kind::RUNTIME_CLASS, "", class).await
     {
         report.warn(format!(
             "the RuntimeClass {class:?} does not exist, and until it does the API server refuses this pool's pods"
         ));
     }
-    Ok(replica)
+    // A pod that has come back from a dry run has them all.
+    if call.purpose == Purpose::Audit || replica.returned().is_some() {
+        return;
+    }
+    for kind in [Kind::LIMIT_RANGE].into_iter().chain(class.map(|_| Kind::RUNTIME_CLASS)) {
+        if is_unread(kind) {
+            report.is_upper_bound = true;
+            report.warn(format!("each replica may cost more, since you may not list {}", kind.plural));
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! All that happened on the way to a verdict.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::refusal::Refusal;
 use crate::{
@@ -14,6 +14,10 @@ use crate::{
 pub(crate) struct Report {
     /// Whether the chain has a plugin for objects of this kind.
     pub is_judged: bool,
+    /// The name of that kind.
+    pub kind: &'static str,
+    /// Whether something that an enforced limit or the price depends on may not be read. Then less may fit.
+    pub is_upper_bound: bool,
     pub warnings: Vec<String>,
     pub edited: Vec<&'static str>,
     pub objections: Vec<Objection>,
@@ -41,6 +45,16 @@ pub(crate) struct Objection {
     pub fit: Option<u32>,
 }
 
+impl Objection {
+    /// Each once. With no violations, its reason stands for one.
+    pub fn checks(&self) -> BTreeSet<&'static str> {
+        if self.violations.is_empty() {
+            return [self.reason.as_str()].into();
+        }
+        self.violations.iter().map(|violation| violation.check).collect()
+    }
+}
+
 impl Report {
     pub(super) fn warn(&mut self, warning: String) {
         if !self.warnings.iter().rev().take(64).any(|known| *known == warning) {
@@ -59,6 +73,7 @@ impl Report {
         if mode != Mode::Enforce {
             return;
         }
+        self.is_upper_bound |= output.is_upper_bound;
         if let Some(reservation) = output.reservation {
             self.reservation = Some((plugin, reservation));
         }

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use k8s_openapi::jiff::Timestamp;
+use tokio::{sync::OnceCell, time::Instant};
 
 use super::{hooks::Phase, reserve::Tally};
-use crate::review::User;
+use crate::{objects::selector::Labels, review::User};
 
 /// The API server's default for a webhook.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +28,17 @@ pub(crate) struct Call {
     pub injected_earlier: Vec<String>,
     /// Hooks that have objected already, when an audit asks what the others would say.
     pub left_out: Vec<(&'static str, Phase)>,
+    /// One time for the whole request, by which exemptions expire.
+    pub now: Timestamp,
+    pub lookups: Arc<Lookups>,
+}
+
+/// What the request does not say. Each is read when the settings of an entry first need it.
+#[derive(Debug, Default)]
+pub(crate) struct Lookups {
+    pub namespace_labels: OnceCell<Labels>,
+    /// Of the workload, and of those that it stems from.
+    pub workload_names: OnceCell<Vec<String>>,
 }
 
 /// The accounts that a controller may run as. A name that ends in a colon stands for all that begin with it.
@@ -85,6 +97,8 @@ impl Call {
             planned: None,
             injected_earlier: Vec::new(),
             left_out: Vec::new(),
+            now: Timestamp::now(),
+            lookups: Arc::default(),
         }
     }
 

@@ -12,7 +12,7 @@ use super::{
     violation::Violation,
 };
 use crate::{
-    objects::{Pod, Pool},
+    objects::{Kind, Pod, Pool},
     review::User,
 };
 
@@ -26,6 +26,8 @@ pub(crate) struct Output {
     /// Warnings about fields.
     pub advice: Vec<Violation>,
     pub returned_pod: Option<Arc<Pod>>,
+    /// Whether the limit could not be read, so that less may fit.
+    pub is_upper_bound: bool,
 }
 
 /// Where a pod comes from that no one has sent yet.
@@ -120,6 +122,14 @@ impl<'a> Context<'a> {
     /// Whether a plugin of the chain puts a container of this name in the pod.
     pub(crate) fn is_injected(&self, container: &str) -> bool {
         self.injected.contains(&container)
+    }
+
+    /// For a limit whose objects the user of a command may not list.
+    pub(crate) fn cannot_tell_room(&mut self, unread: Kind) {
+        if self.call.purpose != Purpose::Audit {
+            self.output.is_upper_bound = true;
+            self.warn(format!("cannot tell how many replicas fit, since you may not list {}", unread.plural));
+        }
     }
 
     /// Asks for room to be reserved once the whole chain has passed.

@@ -108,6 +108,10 @@ impl Error {
         self.kind
     }
 
+    pub(crate) fn append(&mut self, text: &str) {
+        self.message += text;
+    }
+
     /// Says which part of a larger object it is about.
     pub(crate) fn about(self, title: &str) -> Self {
         Self { message: format!("{title}: {}", self.message), ..self }

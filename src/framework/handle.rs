@@ -14,7 +14,7 @@ use crate::{
         Kind, Membership, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name,
         is_path_segment, selector::Labels,
     },
-    store::Cache,
+    store::{Cache, Reach},
 };
 
 const LIVE_READ: Duration = Duration::from_secs(3);
@@ -154,6 +154,7 @@ impl Handle {
     pub(crate) async fn stored(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Arc<Stored>>, Error> {
         match self.cache().get(kind, namespace, name) {
             Some(stored) => Ok(Some(stored)),
+            None if self.cache().reach(kind) == Reach::Nothing => Ok(None),
             None => self.fetch(kind, namespace, name).await,
         }
     }

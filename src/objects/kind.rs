@@ -32,6 +32,7 @@ impl Kind {
     pub(crate) const RESOURCE_QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
     pub(crate) const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
     pub(crate) const QUOTA: Self = Self::new(API_VERSION, "SandboxQuota", "sandboxquotas");
+    pub(crate) const QUOTA_VIEW: Self = Self::new(API_VERSION, "SandboxQuotaView", "sandboxquotaviews");
     pub(crate) const ADMISSION: Self = Self::new(API_VERSION, "Admission", "admissions");
     pub(crate) const CLUSTER_ADMISSION: Self = Self::new(API_VERSION, "ClusterAdmission", "clusteradmissions");
     pub(crate) const LIBRARY: Self = Self::new(API_VERSION, "JsonnetLibrary", "jsonnetlibraries");

@@ -84,6 +84,10 @@ impl Stored {
         self.meta.labels.as_ref().unwrap_or(&NONE)
     }
 
+    pub fn is_terminating(&self) -> bool {
+        !self.unparsed().meta("deletionTimestamp").is_empty()
+    }
+
     pub fn text(&self) -> &str {
         self.raw.get()
     }

@@ -14,7 +14,7 @@ use crate::{
     framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},
     objects::{Kind, NodeSummary, Pool},
     resources::{Quantity, ResourceList},
-    store::NodeUsage,
+    store::{NodeUsage, Reach},
 };
 
 pub(crate) struct Capacity;
@@ -77,6 +77,9 @@ impl Capacity {
         // Files that describe no node say nothing about capacity.
         if !(sizing.grows || moves) || (cache.len(Kind::NODE) == 0 && cache.is_offline()) {
             return;
+        }
+        if let Some(unread) = [Kind::NODE, Kind::POD].into_iter().find(|kind| cache.reach(*kind) != Reach::Cluster) {
+            return cx.cannot_tell_room(unread);
         }
         let nodes = cache.nodes();
         let allowed_by = |placement: &Placement<'_>| -> Vec<_> {

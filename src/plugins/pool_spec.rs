@@ -3,6 +3,8 @@
 mod pod;
 mod template;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::PersistentVolumeClaimTemplate;
 use schemars::JsonSchema;
@@ -23,6 +25,28 @@ const MAX_NAME: usize = 63;
 pub(crate) struct PoolSpec {
     /// The most replicas that one SandboxPool may have.
     max_replicas: Option<u32>,
+    /// The longest `defaultStartupTimeout`, such as 10m.
+    #[schemars(with = "Option<String>")]
+    max_startup_timeout: Option<Ceiling>,
+    /// The longest `defaultIdleTimeout`, such as 2h.
+    #[schemars(with = "Option<String>")]
+    max_idle_timeout: Option<Ceiling>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Ceiling {
+    duration: Duration,
+    written: String,
+}
+
+impl TryFrom<String> for Ceiling {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        let duration = duration::parse(&written).map_err(|error| format!("{written:?} {error}"))?;
+        Ok(Self { duration, written })
+    }
 }
 
 impl PoolSpec {
@@ -47,10 +71,18 @@ impl PoolSpec {
                 format!("must have at most {MAX_NAME} characters, not {length}: it becomes a label value"),
             );
         }
-        for name in ["defaultStartupTimeout", "defaultIdleTimeout"].into_iter().filter(|name| !spec.get(name).is_null())
-        {
-            if let Err(error) = duration::parse(spec.get(name).text()) {
-                report("duration", field(name), format!("{} {error}", quote(spec.get(name))));
+        let timeouts =
+            [("defaultStartupTimeout", &self.max_startup_timeout), ("defaultIdleTimeout", &self.max_idle_timeout)];
+        for (name, ceiling) in timeouts {
+            let given = spec.get(name);
+            // To the operator, an absent timeout is none at all.
+            let timeout = if given.is_null() { Ok(Duration::ZERO) } else { duration::parse(given.text()) };
+            match (timeout, ceiling) {
+                (Err(error), _) => report("duration", field(name), format!("{} {error}", quote(given))),
+                (Ok(timeout), Some(ceiling)) if timeout.is_zero() || timeout > ceiling.duration => {
+                    report("timeout", field(name), format!("must be set, above zero and at most {}", ceiling.written));
+                }
+                (Ok(_), _) => {}
             }
         }
         if let Some(value) =
@@ -103,7 +135,17 @@ impl Plugin for PoolSpec {
     }
 
     fn checks(&self) -> Vec<&'static str> {
-        vec!["replicas", "name", "duration", "max-unavailable", "image-policy", "rollout", "template", "resources"]
+        vec![
+            "replicas",
+            "name",
+            "duration",
+            "timeout",
+            "max-unavailable",
+            "image-policy",
+            "rollout",
+            "template",
+            "resources",
+        ]
     }
 
     async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {

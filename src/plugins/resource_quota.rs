@@ -15,6 +15,7 @@ use crate::{
     framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},
     objects::{ContainerKind, Kind, Pool},
     resources::Quantity,
+    store::Reach,
 };
 
 pub(crate) struct ResourceQuota;
@@ -25,6 +26,9 @@ impl ResourceQuota {
             return Ok(());
         };
         let cache = cx.handle().cache();
+        if cache.reach(Kind::RESOURCE_QUOTA) == Reach::Nothing {
+            cx.cannot_tell_room(Kind::RESOURCE_QUOTA);
+        }
         let own = if is_stored { cache.pods().of_workload(cx.namespace(), pool) } else { Vec::new() };
         let mut violations = Vec::new();
         for stored in cache.list(Kind::RESOURCE_QUOTA, Some(cx.namespace())) {

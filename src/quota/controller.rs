@@ -22,16 +22,19 @@ use tokio::{
 
 use super::{
     book::Book,
+    gauges::Gauges,
     inventory::Inventory,
     prices::Prices,
     status::{Progress, StatusWriter},
-    usage::Usage,
+    usage::{Usage, total},
+    views::Counts,
 };
 use crate::{
     cluster,
     cluster::{Backoff, ReconcileError},
     engine::Manager,
     objects::{Kind, Stored},
+    resources::ResourceList,
     store::Cache,
     turns,
 };
@@ -58,6 +61,8 @@ pub(crate) struct QuotaController {
     pub home: String,
     /// The API server's request timeout: no request can still be stored after this long.
     pub reservation_ttl: Duration,
+    /// For the views.
+    pub counts: watch::Sender<Counts>,
 }
 
 #[derive(Default)]
@@ -78,6 +83,7 @@ impl QuotaController {
         changes.push(Inventory::of(&cache).changes());
         let mut backoff = Backoff::new("quota");
         let mut state = State::default();
+        let mut gauges = Gauges::default();
         let mut repriced = false;
         loop {
             let pricing = changes[..PRICING.len()].iter().any(|changes| changes.has_changed().unwrap_or(false));
@@ -87,6 +93,7 @@ impl QuotaController {
             changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
             let manager = self.manager.borrow_and_update().clone();
             state.note_admissions(&cache, Instant::now());
+            gauges.set(&cache);
 
             let mut effort = Duration::ZERO;
             // A chain that is being loaded may have had its quotas listed before the rest.
@@ -118,11 +125,16 @@ impl QuotaController {
         let started = Instant::now();
         let Some(snapshot) = cache.snapshot(Kind::POOL) else { return Ok(Some(SOON)) };
         let usage = Usage::take(manager, snapshot, &mut state.prices).await;
+        let mut by_namespace = Counts::default();
         let count = |quota: Arc<Stored>| {
-            let used = quota.decode::<Book>().map(|book| usage.used(book.quota())).unwrap_or_default();
+            let Ok(book) = quota.decode::<Book>() else { return (quota, ResourceList::default()) };
+            let shares = usage.shares(book.quota());
+            let used = total(book.quota(), shares.values());
+            by_namespace.insert(&quota, shares);
             (quota, used)
         };
         let counts: Vec<_> = turns::blocking(|| cache.list(Kind::QUOTA, None).into_iter().map(count).collect());
+        self.counts.send_if_modified(|known| std::mem::replace(known, by_namespace) != *known);
         *effort = started.elapsed();
 
         let next_expiry = usage.next_expiry();

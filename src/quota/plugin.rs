@@ -28,6 +28,7 @@ use crate::{
     },
     objects::{ContainerKind, Kind, Pod, Pool, Role, Stored},
     plugins::unset,
+    store::Reach,
 };
 
 pub(crate) const NAME: &str = "quota";
@@ -75,6 +76,10 @@ pub(crate) fn is_soft(manager: &Manager) -> bool {
 async fn check(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
     let role = pool.layout().role;
     let Some(sizing) = cx.sizing().filter(|_| !matches!(role, Role::Blueprint)) else { return Ok(()) };
+    if cx.handle().cache().reach(Kind::QUOTA) == Reach::Nothing {
+        cx.cannot_tell_room(Kind::QUOTA_VIEW);
+        return Ok(());
+    }
     let claim = claim(cx, sizing, pool, old).await?;
 
     let mut violations = Vec::new();

@@ -26,6 +26,9 @@ use crate::{
     store::{Cache, OwnedPods, Snapshot},
 };
 
+/// What the workloads of one quota cost, in each namespace that has any.
+pub(crate) type Shares = HashMap<String, ResourceList>;
+
 pub(crate) struct Usage {
     pub(super) snapshot: Snapshot,
     /// By uid, or for pools from files, by namespace and name.
@@ -112,12 +115,20 @@ impl Usage {
 
     /// What the quota's workloads cost.
     pub fn used(&self, quota: &SandboxQuota) -> ResourceList {
+        total(quota, self.shares(quota).values())
+    }
+
+    pub(super) fn shares(&self, quota: &SandboxQuota) -> Shares {
         let keys = quota.keys();
-        let groups = self.groups.iter().filter(|(namespace, _)| self.is_in(quota, namespace));
-        let of_items = self.charges(quota, &[]).total(groups.flat_map(|(_, groups)| groups), &keys);
-        let pools: Vec<_> = self.pools.values().filter(|pool| self.selects(quota, pool)).collect();
-        let total = |key| pools.iter().fold(of_items.amount(key), |sum, pool| sum + pool.amount(key));
-        keys.into_iter().map(|key| (key, total(key).storable())).collect()
+        let mut shares = Shares::new();
+        for (namespace, groups) in self.groups.iter().filter(|(namespace, _)| self.is_in(quota, namespace)) {
+            shares.insert(namespace.clone(), self.charges(quota, &[]).total(groups, &keys));
+        }
+        for pool in self.pools.values().filter(|pool| self.selects(quota, pool)) {
+            let cost = keys.iter().map(|key| (key, pool.amount(key))).collect();
+            shares.entry(pool.stored.namespace().to_owned()).or_default().add(&cost);
+        }
+        shares
     }
 
     /// Gives the quota its usage, and takes away the reservations that this covers or whose ids are `released`.
@@ -207,6 +218,13 @@ impl Usage {
     fn charges<'a>(&'a self, quota: &'a SandboxQuota, pending: &'a [&'a Pending]) -> Charges<'a> {
         Charges { quota, items: &self.items, pending, pods: Some(&self.pods), now: self.now }
     }
+}
+
+/// With every key of the quota.
+pub(super) fn total<'a>(quota: &SandboxQuota, shares: impl IntoIterator<Item = &'a ResourceList>) -> ResourceList {
+    let mut sum = ResourceList::default();
+    shares.into_iter().for_each(|share| sum.add(share));
+    quota.keys().into_iter().map(|key| (key, sum.amount(key).storable())).collect()
 }
 
 /// Whether `object` is a later version than the one that the reservation's request set out to change.

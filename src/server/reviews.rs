@@ -24,7 +24,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     body::{BodyError, Budget, HUGE},
+    refusal_events::RefusalEvents,
     telemetry,
+    telemetry::TraceId,
 };
 use crate::{
     engine::{Effort, Manager, Report, is_preflight},
@@ -61,7 +63,16 @@ pub(crate) struct Reviews {
     readers: Turns,
     /// The review of a workload may hold its turn while it waits for that of its pod.
     preflight_turns: Turns,
+    /// Only in a cluster.
+    events: Option<RefusalEvents>,
     leaving: CancellationToken,
+}
+
+/// What the API server's request says beside its body.
+#[derive(Clone, Copy)]
+struct Caller {
+    deadline: Instant,
+    trace_id: Option<TraceId>,
 }
 
 enum Endpoint {
@@ -111,6 +122,7 @@ impl Reviews {
     pub fn new(
         manager: watch::Receiver<Arc<Manager>>,
         admissions: Arc<Admissions>,
+        events: Option<RefusalEvents>,
         leaving: CancellationToken,
     ) -> Self {
         let turns = Arc::new(Turns::new(AT_ONCE as usize));
@@ -121,6 +133,7 @@ impl Reviews {
             turns,
             readers: Turns::new(READERS),
             preflight_turns: Turns::new(1),
+            events,
             leaving,
         }
     }
@@ -142,7 +155,8 @@ impl Reviews {
     async fn serve(&self, endpoint: Endpoint, request: Request) -> Response {
         let started = Instant::now();
         let deadline = started + time_allowed(request.uri().query());
-        let mut response = match self.answer(&endpoint, request, deadline).await {
+        let caller = Caller { deadline, trace_id: TraceId::of(request.headers()) };
+        let mut response = match self.answer(&endpoint, request, caller).await {
             Ok(review) => ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], review).into_response(),
             Err(rejection) => {
                 telemetry::record_rejection(endpoint.label(), rejection.status());
@@ -157,7 +171,7 @@ impl Reviews {
         response
     }
 
-    async fn answer(&self, endpoint: &Endpoint, request: Request, deadline: Instant) -> Result<Vec<u8>, Rejection> {
+    async fn answer(&self, endpoint: &Endpoint, request: Request, caller: Caller) -> Result<Vec<u8>, Rejection> {
         let body = self.budget.read(request.into_body()).await?;
         let body = &*body;
         // The rarer ways are boxed, so that an ordinary review does not carry their large futures.
@@ -168,25 +182,25 @@ impl Reviews {
                     let text = manifest::decode(body)?;
                     let review = Review::parse_whole(&text)?;
                     match manager.effort(&review) {
-                        Effort::Small => return Ok(run_hooks(&manager, *phase, &review, deadline).await),
+                        Effort::Small => return Ok(self.run_hooks(&manager, *phase, &review, caller).await),
                         Effort::Unknown => {
-                            return Box::pin(self.run_hooks_as_reader(&manager, *phase, &review, deadline)).await;
+                            return Box::pin(self.run_hooks_as_reader(&manager, *phase, &review, caller)).await;
                         }
                         Effort::Costly => {}
                     }
                     // With no wait for a turn, it need not be parsed again.
                     if let Some(_turn) = self.turn(&review, 1).now_or_never() {
-                        let answer = Box::pin(run_hooks(&manager, *phase, &review, deadline));
+                        let answer = Box::pin(self.run_hooks(&manager, *phase, &review, caller));
                         return Ok(turns::blocking_future(answer).await);
                     }
                 }
-                turns::blocking_future(Box::pin(self.run_hooks_in_turn(&manager, *phase, body, deadline))).await
+                turns::blocking_future(Box::pin(self.run_hooks_in_turn(&manager, *phase, body, caller))).await
             }
             Endpoint::Admission(key) => {
-                let answer = Box::pin(self.run_admission(endpoint.label(), key, body, deadline));
+                let answer = Box::pin(self.run_admission(endpoint.label(), key, body, caller));
                 if body.len() <= LARGE { answer.await } else { turns::blocking_future(answer).await }
             }
-            Endpoint::Jsonnet => turns::blocking_future(Box::pin(self.check_syntax(body, deadline))).await,
+            Endpoint::Jsonnet => turns::blocking_future(Box::pin(self.check_syntax(body, caller))).await,
         }
     }
 
@@ -196,12 +210,13 @@ impl Reviews {
         manager: &Manager,
         phase: Phase,
         review: &Review<'_, Parsed>,
-        deadline: Instant,
+        caller: Caller,
     ) -> Result<Vec<u8>, Rejection> {
         let namespace = namespace_of(review);
-        let _reader = timeout_at(deadline, self.readers.take(namespace, 1)).await.map_err(|_| Rejection::Busy)?;
-        let answer = self.turns.offer(namespace, run_hooks(manager, phase, review, deadline));
-        timeout_at(deadline + OVERDUE, turns::blocking_future(answer)).await.map_err(|_| Rejection::Busy)
+        let _reader =
+            timeout_at(caller.deadline, self.readers.take(namespace, 1)).await.map_err(|_| Rejection::Busy)?;
+        let answer = self.turns.offer(namespace, self.run_hooks(manager, phase, review, caller));
+        timeout_at(caller.deadline + OVERDUE, turns::blocking_future(answer)).await.map_err(|_| Rejection::Busy)
     }
 
     /// While it waits, a review holds only its body, which is within the budget.
@@ -210,13 +225,13 @@ impl Reviews {
         manager: &Manager,
         phase: Phase,
         body: &[u8],
-        deadline: Instant,
+        caller: Caller,
     ) -> Result<Vec<u8>, Rejection> {
         let text = manifest::decode(body)?;
         let review = Review::parse(&text)?;
         let weight = if body.len() > HUGE { AT_ONCE } else { 1 };
-        let _turn = timeout_at(deadline, self.turn(&review, weight)).await.map_err(|_| Rejection::Busy)?;
-        Ok(run_hooks(manager, phase, &review.with_parsed_objects(), deadline).await)
+        let _turn = timeout_at(caller.deadline, self.turn(&review, weight)).await.map_err(|_| Rejection::Busy)?;
+        Ok(self.run_hooks(manager, phase, &review.with_parsed_objects(), caller).await)
     }
 
     async fn turn<O>(&self, review: &Review<'_, O>, weight: u32) -> Option<Turn> {
@@ -233,31 +248,43 @@ impl Reviews {
         endpoint: &'static str,
         key: &Key,
         body: &[u8],
-        deadline: Instant,
+        caller: Caller,
     ) -> Result<Vec<u8>, Rejection> {
         let text = manifest::decode(body)?;
         let review = Review::parse(&text)?;
-        let response = self.admissions.judge(key, &review, deadline).await;
-        telemetry::record(endpoint, &review, &response, &Report::default());
-        Ok(response.to_json(&review.envelope))
+        let response = self.admissions.judge(key, &review, caller.deadline).await;
+        Ok(self.finish(endpoint, caller, &review, &response, &Report::default()))
     }
 
-    async fn check_syntax(&self, body: &[u8], deadline: Instant) -> Result<Vec<u8>, Rejection> {
+    async fn check_syntax(&self, body: &[u8], caller: Caller) -> Result<Vec<u8>, Rejection> {
         let text = manifest::decode(body)?;
         let review = Review::parse(&text)?;
         let response = match &review.request {
-            Ok(request) => syntax::judge(&self.admissions, request, deadline).await,
+            Ok(request) => syntax::judge(&self.admissions, request, caller.deadline).await,
             Err(problem) => review::Response::denied(Reason::InvalidSpec, problem),
         };
-        telemetry::record(Endpoint::Jsonnet.label(), &review, &response, &Report::default());
-        Ok(response.to_json(&review.envelope))
+        Ok(self.finish(Endpoint::Jsonnet.label(), caller, &review, &response, &Report::default()))
     }
-}
 
-async fn run_hooks(manager: &Manager, phase: Phase, review: &Review<'_, Parsed>, deadline: Instant) -> Vec<u8> {
-    let (response, report) = manager.judge(Purpose::Admit, phase, review, deadline).await;
-    telemetry::record(Endpoint::Hooks(phase).label(), review, &response, &report);
-    response.to_json(&review.envelope)
+    async fn run_hooks(&self, manager: &Manager, phase: Phase, review: &Review<'_, Parsed>, caller: Caller) -> Vec<u8> {
+        let (response, report) = manager.judge(Purpose::Admit, phase, review, caller.deadline).await;
+        self.finish(Endpoint::Hooks(phase).label(), caller, review, &response, &report)
+    }
+
+    fn finish<O>(
+        &self,
+        endpoint: &'static str,
+        caller: Caller,
+        review: &Review<'_, O>,
+        response: &review::Response,
+        report: &Report,
+    ) -> Vec<u8> {
+        telemetry::record(endpoint, caller.trace_id, review, response, report);
+        if let Some(events) = &self.events {
+            events.offer(review, response);
+        }
+        response.to_json(&review.envelope)
+    }
 }
 
 fn namespace_of<'a, O>(review: &'a Review<'_, O>) -> &'a str {

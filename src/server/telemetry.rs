@@ -1,6 +1,8 @@
 //! One log line and a few metrics for each review.
 
-use axum::http::StatusCode;
+use std::fmt;
+
+use axum::http::{HeaderMap, StatusCode};
 
 use crate::{
     crds::policy::Mode,
@@ -10,8 +12,32 @@ use crate::{
     review::{Response, Review},
 };
 
+/// The trace that the API server's request is a part of.
+#[derive(Clone, Copy)]
+pub(super) struct TraceId(u128);
+
+impl TraceId {
+    /// From the W3C header, which reads VERSION-TRACE-SPAN-FLAGS.
+    pub fn of(headers: &HeaderMap) -> Option<Self> {
+        let id = headers.get("traceparent")?.to_str().ok()?.split('-').nth(1)?;
+        u128::from_str_radix(id, 16).ok().filter(|number| *number != 0 && id.len() == 32).map(Self)
+    }
+}
+
+impl fmt::Display for TraceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
 /// Messages quote the object's fields, so they are not logged.
-pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response: &Response, report: &Report) {
+pub(super) fn record<O>(
+    endpoint: &'static str,
+    trace_id: Option<TraceId>,
+    review: &Review<'_, O>,
+    response: &Response,
+    report: &Report,
+) {
     let verdict = response.result();
     let reason = response.denial.as_ref().map(|denial| denial.reason.as_str());
     METRICS
@@ -30,6 +56,11 @@ pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response
                 ("reason", objection.reason.as_str()),
             ])
             .inc();
+        for check in objection.checks() {
+            let mode = objection.mode.as_str();
+            let labels = [("plugin", objection.plugin), ("check", check), ("kind", report.kind), ("mode", mode)];
+            METRICS.check_denials.get_or_create(&labels).inc();
+        }
     }
 
     let request = review.request.as_ref().ok();
@@ -41,6 +72,7 @@ pub(super) fn record<O>(endpoint: &'static str, review: &Review<'_, O>, response
         .collect();
     tracing::info!(
         uid = review.envelope.uid.as_str(),
+        trace_id = trace_id.map(tracing::field::display),
         endpoint,
         operation = request.map(|request| request.operation.as_str()),
         kind = request.map(|request| clip(&request.kind.kind, 63)).filter(|kind| !kind.is_empty()),

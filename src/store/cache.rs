@@ -13,7 +13,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
 use super::{
-    kind_store::{KindStore, Update},
+    kind_store::{KindStore, Reach, Update},
     pods::PodIndex,
 };
 use crate::objects::{Key, Kind, NodeSummary, PodSummary, Stored};
@@ -71,6 +71,14 @@ impl Cache {
         let store = kinds.entry(kind_key(kind)).or_default();
         store.is_forbidden = true;
         store.changes.send_replace(());
+    }
+
+    pub fn set_reach(&self, kind: Kind, reach: Reach) {
+        self.kinds.write().entry(kind_key(kind)).or_default().reach = reach;
+    }
+
+    pub fn reach(&self, kind: Kind) -> Reach {
+        self.read(kind, |store| store.reach)
     }
 
     /// Gives up on the kinds that have not been listed, so that nothing waits for them any more.

@@ -23,6 +23,16 @@ pub(crate) enum Update {
     Listed,
 }
 
+/// How much of a kind the user of a command may list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reach {
+    #[default]
+    Cluster,
+    /// Only the one that the command is about.
+    Namespace,
+    Nothing,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct KindStore {
     pub objects: BTreeMap<Key, Arc<Stored>>,
@@ -33,6 +43,7 @@ pub(super) struct KindStore {
     /// Nothing waits for it once it `is_forbidden`.
     pub is_optional: bool,
     pub is_forbidden: bool,
+    pub reach: Reach,
     /// The largest resourceVersion seen.
     pub version: u64,
     pub tombstones: VecDeque<String>,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const ADMITTED: &str = "admitted";
+pub const ADMITTED: &str = "admitted";
 
 /// Runs `poolgate` among the fixtures.
 fn on_fixtures(line: &str) -> Ran {
@@ -33,7 +33,7 @@ fn verdicts(ran: &Ran) -> Vec<String> {
 
 /// Each verdict must hold its part.
 #[track_caller]
-fn assert_verdicts(ran: &Ran, parts: &[&str]) {
+pub fn assert_verdicts(ran: &Ran, parts: &[&str]) {
     let verdicts = verdicts(ran);
     let agree = verdicts.len() == parts.len() && verdicts.iter().zip(parts).all(|(own, part)| own.contains(part));
     assert!(agree, "{verdicts:#?} are not {parts:#?}\n{}", ran.err);

@@ -4,6 +4,7 @@
 mod check;
 mod commands;
 mod config;
+mod exemptions;
 mod jsonnet;
 mod layers;
 mod limits;

@@ -141,3 +141,19 @@ fn on_sigterm_it_goes_unready_serves_on_and_then_ends() {
     assert_eq!(server.review("/validate", &creation(&pool("a", "p", 1, json!({}))))["allowed"], true);
     assert_eq!(server.exit_code(), Some(0));
 }
+
+#[test]
+fn a_review_is_logged_with_its_trace_and_counted_by_check_and_kind() {
+    const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+    let server = Server::start(&[]);
+    let review = creation(&pool("a", "p", 1, privileged())).to_string();
+    for header in ["00-forged\" x=\"-b7ad6b7169203331-01".to_owned(), format!("00-{TRACE}-b7ad6b7169203331-01")] {
+        let url = format!("https://{}/validate", server.address());
+        Http::unverified().send("POST", &url, &[("traceparent", &header)], review.as_bytes()).unwrap();
+    }
+    eventually(|| holds(server.log(), &format!("trace_id={TRACE}")));
+    assert_eq!(server.log().matches("trace_id").count(), 1);
+    let series =
+        r#"poolgate_check_denials_total{plugin="pod-security",check="privileged",kind="SandboxPool",mode="enforce"}"#;
+    assert_eq!(server.metric(series), 2.0);
+}

@@ -279,6 +279,119 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: sandboxquotaviews.poolgate.dev
+spec:
+  group: poolgate.dev
+  names:
+    kind: SandboxQuotaView
+    plural: sandboxquotaviews
+    shortNames:
+    - sbqv
+    singular: sandboxquotaview
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.summary
+      name: Used
+      type: string
+    - jsonPath: .status.summaryHere
+      name: Here
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A SandboxQuota that applies to this namespace. poolgate writes it.
+        properties:
+          status:
+            nullable: true
+            properties:
+              hard:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                default: {}
+                description: The limits.
+                type: object
+              poolSelector:
+                description: The workloads that count. Absent selects all.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+              reserved:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                default: {}
+                description: Room promised to admitted requests that have not been counted yet.
+                type: object
+              summary:
+                default: ""
+                description: Usage and limits on one line, for kubectl get.
+                type: string
+              summaryHere:
+                default: ""
+                description: The same for usedHere.
+                type: string
+              used:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                default: {}
+                description: What the quota's workloads cost, in all of its namespaces.
+                type: object
+              usedHere:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                default: {}
+                description: The part of used that is in this namespace.
+                type: object
+              workloads:
+                default: []
+                description: The families that count.
+                items:
+                  type: string
+                type: array
+            type: object
+        title: SandboxQuotaView
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: admissions.poolgate.dev
 spec:
   group: poolgate.dev

@@ -25,7 +25,7 @@ labels:
 {{/* The value of --controllers. */}}
 {{- define "poolgate.controllers" -}}
 {{- $names := list }}
-{{- range list "pools" "managedResources" "nodes" "fleet" }}
+{{- range list "pools" "managedResources" "nodes" "fleet" "reports" }}
 {{- if (index $.Values.controllers .).enabled }}
 {{- $names = append $names (kebabcase .) }}
 {{- end }}

@@ -56,3 +56,15 @@ rules:
     resources: [secrets]
     verbs: [list, watch]
 {{- end }}
+{{- if .Values.controllers.reports.enabled }}
+---
+{{ include "poolgate.role" (list . "ClusterRole" "poolgate-reports") }}
+rules:
+  - apiGroups: [openreports.io]
+    resources: [reports]
+    verbs: [get, list, watch, create, update, delete]
+  # The other kinds of workload may be watched already.
+  - apiGroups: [agents.navix.sh]
+    resources: [sandboxenvs, sandboxtemplates]
+    verbs: [watch]
+{{- end }}

@@ -9,11 +9,12 @@ use serde_sarif::sarif::{
 };
 
 use crate::{
-    apply,
-    apply::{Applied, Finding, Item},
+    apply::{Applied, Item},
     crds::policy::Mode,
     framework::ENGINE,
     json::Path,
+    replay,
+    replay::Finding,
 };
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
@@ -39,7 +40,7 @@ pub(super) fn log(items: &[Item]) -> Sarif {
 
 fn alerts_of(applied: &Applied) -> Vec<Alert> {
     let Applied { document, sent, outcome, .. } = applied;
-    let subject = apply::subject(sent);
+    let subject = replay::subject(sent);
     let at = |path: &Path, rule, level, message: &str| {
         let field = if path.is_root() { String::new() } else { format!("{path}: ") };
         alert(rule, level, &format!("{subject}: {field}{message}"), &document.file, applied.line(path))

@@ -16,6 +16,7 @@ use crate::{
     manifest,
     manifest::{Document, Entry},
     objects::API_VERSION,
+    replay,
 };
 
 pub(super) async fn run(file: &TestFile, index: usize, registry: &Registry, home: &str) -> Result<Vec<Mismatch>> {
@@ -34,7 +35,7 @@ pub(super) async fn run(file: &TestFile, index: usize, registry: &Registry, home
         objects: &objects(file, index)?,
         namespace: test.namespace.as_deref().unwrap_or("default"),
         home,
-        user: apply::requester(case.user.as_deref(), &case.groups),
+        user: replay::requester(case.user.as_deref(), &case.groups),
         stores_workloads: true,
     };
 
@@ -50,7 +51,11 @@ pub(super) async fn run(file: &TestFile, index: usize, registry: &Registry, home
     let workloads = config.workloads()?;
     let mut mismatches = Vec::new();
     for one in subjects(applied, case.subject.as_deref())? {
-        ensure!(case.old.is_none() || one.outcome.is_update, "`old` is not a version of {}", apply::subject(&one.sent));
+        ensure!(
+            case.old.is_none() || one.outcome.is_update,
+            "`old` is not a version of {}",
+            replay::subject(&one.sent)
+        );
         mismatches.extend(case.expect.compare(&one, &workloads));
     }
     Ok(mismatches)
@@ -77,13 +82,13 @@ fn subjects(mut applied: Vec<Applied>, name: Option<&str>) -> Result<Vec<Applied
     };
     for one in applied.extract_if(.., |one| !is_subject(one)) {
         if let Some(denial) = one.outcome.denial.filter(|_| one.sent["apiVersion"] == API_VERSION) {
-            bail!("{} is not in force: {}", apply::subject(&one.sent), denial.message);
+            bail!("{} is not in force: {}", replay::subject(&one.sent), denial.message);
         }
     }
     if let Some(name) = name {
         ensure!(!applied.is_empty(), "no object in it has the name {name:?}");
     }
-    let first = applied.first().map_or("its file".into(), |one| apply::subject(&one.sent));
+    let first = applied.first().map_or("its file".into(), |one| replay::subject(&one.sent));
     applied.retain(|one| one.outcome.is_judged);
     ensure!(!applied.is_empty(), "nothing judged {first}: no plugin and no admission is for it");
     Ok(applied)

@@ -4,9 +4,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    apply,
     apply::Applied,
     json::{Object, entries, items, not_null, text},
+    replay,
     review::Reason,
     workloads::Workloads,
 };
@@ -63,7 +63,7 @@ impl Expect {
         };
         let mut mismatches = Vec::new();
         let mut differs = |field, expected: &dyn ToString, got: &dyn ToString| {
-            let subject = apply::subject(sent);
+            let subject = replay::subject(sent);
             mismatches.push(Mismatch { subject, field, expected: expected.to_string(), got: got.to_string() });
         };
 

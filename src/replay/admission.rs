@@ -126,11 +126,11 @@ impl OfflineAdmission<'_> {
 }
 
 /// One that is mistyped or too large gets no defaults, and is refused as it is.
-pub(super) fn is_sound(pod: &Pod) -> bool {
+pub(crate) fn is_sound(pod: &Pod) -> bool {
     limits::check(pod.view()).is_ok() && shape::POD.check(pod.view()).is_empty()
 }
 
-pub(super) async fn call_admissions(
+pub(crate) async fn call_admissions(
     admissions: &Admissions,
     handle: &Handle,
     phase: Phase,

@@ -60,7 +60,7 @@ impl Outcome {
         }
     }
 
-    pub(super) fn add_warnings(&mut self, warnings: Vec<String>) {
+    pub fn add_warnings(&mut self, warnings: Vec<String>) {
         for warning in warnings {
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);

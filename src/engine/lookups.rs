@@ -1,0 +1,53 @@
+//! Reads what an entry's settings go by and a request does not say, once for a review, and only if an entry needs it.
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    entry::Entry,
+    pass::{Pass, Subject},
+};
+use crate::{
+    framework::{Call, Error, Handle},
+    workloads::{Reader, Workloads, lineage},
+};
+
+pub(super) fn are_due<S: Subject>(entry: &Entry, pass: &Pass<'_, S>) -> bool {
+    let known = &pass.call.lookups;
+    (entry.scope.namespace_selector.is_some() && !known.namespace_labels.initialized())
+        || (needs_names(entry, pass.call) && !known.workload_names.initialized())
+}
+
+pub(super) async fn read<S: Subject>(
+    handle: &Handle,
+    workloads: &Workloads,
+    entry: &Entry,
+    pass: &Pass<'_, S>,
+    subject: &S,
+) -> Result<(), Error> {
+    let known = &pass.call.lookups;
+    let namespace = &pass.call.namespace;
+    // The entry may be one that is not enforced, and so must leave the others their time.
+    let deadline = pass.call.deadline.min(Instant::now() + pass.call.unenforced_share / 2);
+    if entry.scope.namespace_selector.is_some() {
+        let read = known.namespace_labels.get_or_try_init(|| handle.namespace_labels(namespace));
+        timeout_at(deadline, read)
+            .await
+            .map_err(|_| Error::internal("cannot read the namespace in time; try again"))??;
+    }
+    if needs_names(entry, pass.call) {
+        let reader = Reader { handle, namespace };
+        let names = || async {
+            match (subject.pool().or(pass.pool), subject.pod()) {
+                (Some(pool), _) => lineage::names_of_pool(workloads, reader, pool, deadline).await,
+                (None, Some(pod)) => lineage::names_of_pod(workloads, reader, pod, deadline).await,
+                (None, None) => Vec::new(),
+            }
+        };
+        known.workload_names.get_or_init(names).await;
+    }
+    Ok(())
+}
+
+fn needs_names(entry: &Entry, call: &Call) -> bool {
+    entry.exemptions.iter().any(|exemption| exemption.goes_by_name_in(&call.namespace))
+}

@@ -1,0 +1,185 @@
+//! Which views to write, with no I/O.
+//!
+//! Every view of a quota has its totals, so one change of usage outdates them all. Those writes come out of a budget.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::resource::{View, ViewStatus};
+use crate::{
+    cluster::Write,
+    objects::{Key, Stored},
+    quota::{book::Book, usage::Shares},
+};
+
+/// How many views of one quota get new totals at once, after a quiet time.
+const BURST: u32 = 500;
+/// What each further one waits.
+const INTERVAL: Duration = Duration::from_millis(50);
+/// So that a pass ends soon, and the next can put more urgent writes first.
+const MAX_WRITES: usize = 250;
+
+/// The shares of each quota, by its uid and by the generation that was counted.
+#[derive(Default, PartialEq)]
+pub(crate) struct Counts(HashMap<(String, Option<i64>), Shares>);
+
+impl Counts {
+    pub fn insert(&mut self, quota: &Stored, shares: Shares) {
+        self.0.insert((quota.uid().to_owned(), quota.generation()), shares);
+    }
+
+    fn of(&self, quota: &Stored) -> Option<&Shares> {
+        self.0.get(&(quota.uid().to_owned(), quota.generation()))
+    }
+}
+
+/// For each quota, when its budget will be whole again.
+#[derive(Default)]
+pub(super) struct Budgets(HashMap<String, Instant>);
+
+impl Budgets {
+    fn take(&mut self, quota: &str, now: Instant) -> bool {
+        let whole_at = self.0.entry(quota.to_owned()).or_insert(now);
+        let after = (*whole_at).max(now) + INTERVAL;
+        if after > now + INTERVAL * BURST {
+            return false;
+        }
+        *whole_at = after;
+        true
+    }
+}
+
+pub(super) struct Inputs<'a> {
+    pub quotas: &'a [Arc<Stored>],
+    pub counts: &'a Counts,
+    pub namespaces: &'a [Arc<Stored>],
+    pub views: &'a BTreeMap<Key, Arc<Stored>>,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub writes: Vec<Write>,
+    /// Whether some are left for a later pass.
+    pub has_more: bool,
+}
+
+impl Plan {
+    pub fn is_full(&self) -> bool {
+        self.writes.len() == MAX_WRITES
+    }
+}
+
+pub(super) fn plan(inputs: &Inputs<'_>, budgets: &mut Budgets, now: Instant) -> Plan {
+    let mut wanted = HashSet::new();
+    let mut unknown = HashSet::new();
+    let mut urgent = Vec::new();
+    let mut outdated = Vec::new();
+    for quota in inputs.quotas {
+        let book = quota.decode::<Book>().ok().filter(|book| book.quota().is_counted());
+        // Its views stay as they are, rather than show room that may not be there.
+        let (Some(book), Some(shares)) = (book, inputs.counts.of(quota)) else {
+            unknown.insert(quota.name());
+            continue;
+        };
+        let unused = ViewStatus::new(&book, None);
+        for namespace in inputs.namespaces.iter().filter(|own| book.quota().selects_namespace(own.labels())) {
+            wanted.insert((namespace.name(), quota.name()));
+            let own = shares.get(namespace.name()).map(|share| ViewStatus::new(&book, Some(share)));
+            let status = own.as_ref().unwrap_or(&unused);
+            let stored = inputs.views.get(&(namespace.name().to_owned(), quota.name().to_owned()));
+            let view = stored.and_then(|stored| Some((stored.version(), stored.decode::<View>().ok()?)));
+            let write = (quota, namespace.name(), book.clone(), shares.get(namespace.name()));
+            match view {
+                Some((_, view)) if view.status == *status => {}
+                Some((version, view)) if view.status.differs_only_in_totals(status) => outdated.push((version, write)),
+                // Such a namespace takes no new object.
+                None if namespace.is_terminating() => {}
+                _ => urgent.push(write),
+            }
+        }
+    }
+    // A namespace that has workloads is one that a tenant may be looking at.
+    urgent.sort_by_key(|(_, _, _, share)| share.is_none());
+    outdated.sort_by_key(|(version, _)| *version);
+    budgets.0.retain(|_, whole_at| *whole_at > now);
+
+    let is_spare = |(namespace, name): &&Key| !unknown.contains(&**name) && !wanted.contains(&(&**namespace, &**name));
+    let spare: Vec<_> = inputs.views.keys().filter(is_spare).collect();
+    let due = urgent.len() + spare.len() + outdated.len();
+    let put = |(quota, namespace, book, share): (&Arc<Stored>, _, Arc<Book>, _)| {
+        Write::Put(ViewStatus::new(&book, share).into_view(quota, namespace))
+    };
+    let affordable = outdated.into_iter().filter(|(_, (quota, ..))| budgets.take(quota.name(), now));
+    let writes = urgent.into_iter().map(put);
+    let writes = writes.chain(spare.into_iter().map(|key| Write::Delete(key.clone())));
+    let writes: Vec<_> = writes.chain(affordable.map(|(_, write)| put(write))).take(MAX_WRITES).collect();
+    Plan { has_more: writes.len() < due, writes }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::resources::Quantity;
+
+    fn stored(object: &Value) -> Arc<Stored> {
+        Stored::from_value(object).unwrap().into()
+    }
+
+    struct World {
+        namespaces: Vec<Arc<Stored>>,
+        views: BTreeMap<Key, Arc<Stored>>,
+        budgets: Budgets,
+        version: u64,
+    }
+
+    impl World {
+        /// Applies passes until one writes nothing, with all of `used` in the last namespace. Returns where they wrote.
+        fn settle(&mut self, used: u32, now: Instant) -> Vec<String> {
+            let status = json!({"used": {"pools": used}});
+            let quotas =
+                [stored(&json!({"metadata": {"name": "q"}, "spec": {"hard": {"pools": 999}}, "status": status}))];
+            let mut counts = Counts::default();
+            counts
+                .insert(&quotas[0], [("n2999".into(), [("pools", Quantity::from(used))].into_iter().collect())].into());
+            let mut written = Vec::new();
+            loop {
+                let inputs =
+                    Inputs { quotas: &quotas, counts: &counts, namespaces: &self.namespaces, views: &self.views };
+                let writes = plan(&inputs, &mut self.budgets, now).writes;
+                if writes.is_empty() {
+                    return written;
+                }
+                for write in writes {
+                    let Write::Put(mut view) = write else { panic!("a view is deleted") };
+                    self.version += 1;
+                    view["metadata"]["resourceVersion"] = self.version.to_string().into();
+                    let view = stored(&view);
+                    written.push(view.namespace().to_owned());
+                    self.views.insert(view.key(), view);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_busy_quota_of_many_namespaces_costs_a_bounded_rate_and_the_one_that_changed_comes_first() {
+        let namespaces = (0..3000).map(|index| stored(&json!({"metadata": {"name": format!("n{index}")}}))).collect();
+        let mut world = World { namespaces, views: BTreeMap::new(), budgets: Budgets::default(), version: 0 };
+        let start = Instant::now();
+        assert_eq!(world.settle(0, start).len(), 3000);
+        assert_eq!(world.settle(0, start).len(), 0);
+
+        let first = world.settle(1, start);
+        assert_eq!((first.len(), first[0].as_str()), (501, "n2999"));
+        let next = world.settle(2, start + Duration::from_secs(1));
+        assert_eq!((next.len(), next[0].as_str()), (21, "n2999"));
+        assert!(next[1..].iter().all(|namespace| !first.contains(namespace)));
+    }
+}

@@ -1,0 +1,129 @@
+//! The SandboxQuotaView resource: what a tenant may know of a quota.
+//!
+//! Invariant: it names no other namespace, so it has neither the quota's namespaceSelector nor its conditions.
+
+use futures::TryStreamExt;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Client, CustomResource, CustomResourceExt, api::ListParams};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster,
+    objects::{API_VERSION, Kind, Stored, selector::Selector},
+    quota::{book::Book, usage::total},
+    resources::ResourceList,
+    store::{Cache, Reach, Update},
+};
+
+/// A view has no spec. This only gives it a CRD.
+#[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "poolgate.dev", version = "v1alpha1", kind = "SandboxQuotaView", shortname = "sbqv", namespaced)]
+#[kube(status = "ViewStatus", doc = "A SandboxQuota that applies to this namespace. poolgate writes it.")]
+#[kube(printcolumn = r#"{"name": "Used", "type": "string", "jsonPath": ".status.summary"}"#)]
+#[kube(printcolumn = r#"{"name": "Here", "type": "string", "jsonPath": ".status.summaryHere"}"#)]
+struct NoSpec {}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ViewStatus {
+    /// The limits.
+    pub hard: ResourceList,
+    /// What the quota's workloads cost, in all of its namespaces.
+    pub used: ResourceList,
+    /// Room promised to admitted requests that have not been counted yet.
+    pub reserved: ResourceList,
+    /// The part of used that is in this namespace.
+    pub used_here: ResourceList,
+    /// The families that count.
+    pub workloads: Vec<String>,
+    /// The workloads that count. Absent selects all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_selector: Option<Selector>,
+    /// Usage and limits on one line, for kubectl get.
+    pub summary: String,
+    /// The same for usedHere.
+    pub summary_here: String,
+}
+
+/// A stored view.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct View {
+    pub status: ViewStatus,
+}
+
+/// Its status is no subresource, so that one request creates a whole view.
+pub(crate) fn crd() -> CustomResourceDefinition {
+    let mut crd = SandboxQuotaView::crd();
+    for version in &mut crd.spec.versions {
+        version.subresources = None;
+        if let Some(schema) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
+            schema.required = None;
+            schema.properties.get_or_insert_default().remove("spec");
+        }
+    }
+    crd
+}
+
+impl ViewStatus {
+    pub fn new(book: &Book, share: Option<&ResourceList>) -> Self {
+        let quota = book.quota();
+        let status = quota.status.as_ref();
+        let used_here = total(quota, share);
+        Self {
+            hard: quota.spec.hard.clone(),
+            used: total(quota, status.map(|status| &status.used)),
+            reserved: total(quota, [book.reserved()]),
+            workloads: quota.families().into_iter().map(String::from).collect(),
+            pool_selector: quota.spec.pool_selector.clone(),
+            summary: status.and_then(|status| status.summary.clone()).unwrap_or_default(),
+            summary_here: used_here.iter().map(|(key, used)| format!("{key}: {used}")).collect::<Vec<_>>().join(", "),
+            used_here,
+        }
+    }
+
+    /// Whether they differ in nothing that the namespace itself or the quota's spec has changed.
+    pub fn differs_only_in_totals(&self, other: &Self) -> bool {
+        (&self.hard, &self.used_here, &self.workloads, &self.pool_selector)
+            == (&other.hard, &other.used_here, &other.workloads, &other.pool_selector)
+    }
+
+    pub fn into_view(self, quota: &Stored, namespace: &str) -> Value {
+        let owner =
+            json!({"apiVersion": API_VERSION, "kind": Kind::QUOTA.name, "name": quota.name(), "uid": quota.uid()});
+        json!({
+            "apiVersion": API_VERSION,
+            "kind": Kind::QUOTA_VIEW.name,
+            "metadata": {"namespace": namespace, "name": quota.name(), "ownerReferences": [owner]},
+            "status": self,
+        })
+    }
+
+    /// One that holds for the view's namespace as the real one does.
+    fn into_quota(self, name: &str) -> Value {
+        json!({
+            "metadata": {"name": name},
+            "spec": {"hard": self.hard, "workloads": self.workloads, "poolSelector": self.pool_selector},
+            "status": {"used": self.used, "withheld": self.reserved},
+        })
+    }
+}
+
+/// For a command whose user may not list quotas: the views of one namespace take their place, if there can be any.
+pub(crate) async fn load_views(client: &Client, cache: &Cache, namespace: &str) -> Result<(), String> {
+    let api = cluster::api(client, &Kind::QUOTA_VIEW.resource(), namespace);
+    let describe = |error| format!("cannot list {}: {}", Kind::QUOTA_VIEW.plural, cluster::describe(&error));
+    // A missing CRD would pass for an empty list.
+    match api.list_metadata(&ListParams::default().limit(1)).await {
+        Err(error) if matches!(cluster::code(&error), Some(403 | 404)) => return Ok(()),
+        listed => drop(listed.map_err(describe)?),
+    }
+    for stored in cluster::list_pages(api, ListParams::default()).try_concat().await.map_err(describe)? {
+        let quota = stored.parse::<View>()?.status.into_quota(stored.name());
+        cache.update(Kind::QUOTA, Update::Put(Stored::from_value(&quota).map_err(|error| error.to_string())?));
+    }
+    cache.set_reach(Kind::QUOTA, Reach::Namespace);
+    Ok(())
+}
