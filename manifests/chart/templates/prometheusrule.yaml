@@ -98,4 +98,23 @@ spec:
           annotations:
             summary: The watch of {{ "{{ $labels.kind }}" }} keeps failing.
             description: Verdicts may rest on a stale cache.
+        - alert: PoolgateQuotaNearlyFull
+          expr: |
+            max by (quota, resource) (poolgate_quota_used{ {{- $job -}} })
+              / max by (quota, resource) (poolgate_quota_limit{ {{- $job -}} } > 0) >= 0.9
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: SandboxQuota {{ "{{ $labels.quota }}" }} has used {{ "{{ $value | humanizePercentage }}" }} of its {{ "{{ $labels.resource }}" }}.
+            description: Its workloads will soon be unable to grow. `kubectl get sandboxquotaviews -A` shows who uses it.
+        - alert: PoolgateExemptionExpiring
+          expr: |
+            min by (plugin, exemption) (poolgate_exemption_expiry_timestamp_seconds{ {{- $job -}} }) - time()
+              > 0 < 14 * 24 * 3600
+          labels:
+            severity: warning
+          annotations:
+            summary: The exemption {{ "{{ $labels.exemption }}" }} of {{ "{{ $labels.plugin }}" }} expires in {{ "{{ $value | humanizeDuration }}" }}.
+            description: New pods that rely on it will then be refused. `poolgate scan` shows whose they are.
 {{- end }}

@@ -1,0 +1,12 @@
+{{- if .Values.grafanaDashboard.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: poolgate-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "poolgate.labels" . | nindent 4 }}
+    {{- toYaml .Values.grafanaDashboard.labels | nindent 4 }}
+data:
+  poolgate.json: {{ .Files.Get "dashboard.json" | quote }}
+{{- end }}
