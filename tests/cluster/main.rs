@@ -15,6 +15,7 @@ mod jsonnet;
 mod limit_range;
 mod managed;
 mod manual;
+mod monitoring;
 mod nodes;
 mod pod_security;
 mod pools;
@@ -23,7 +24,9 @@ mod price;
 mod quota;
 mod registration;
 mod release;
+mod reports;
 mod restarts;
 #[path = "../support/mod.rs"]
 mod support;
+mod tenants;
 mod workloads;
