@@ -141,7 +141,7 @@ impl WebhookController {
         let Some(role) = cluster::api(&self.client, &CLUSTER_ROLE.resource(), "").get_opt(name).await? else {
             return Ok(None);
         };
-        let is_going = !role.object().map_err(ReconcileError::other)?.meta("deletionTimestamp").is_empty();
+        let is_going = role.is_terminating();
         Ok((!is_going).then(|| json!({"apiVersion": CLUSTER_ROLE.api_version, "kind": CLUSTER_ROLE.name, "name": name, "uid": role.uid()})))
     }
 
