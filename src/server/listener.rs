@@ -2,7 +2,7 @@
 //!
 //! `axum::serve` has no limits on connections, handshakes or headers, so the accept loop is ours.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::Router;
 use hyper::server::conn::http1;
@@ -10,7 +10,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use rustls::ServerConfig;
+use rustls::{AlertDescription, ServerConfig};
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpStream},
@@ -23,7 +23,8 @@ use tokio_util::sync::CancellationToken;
 use crate::metrics::METRICS;
 
 const MAX_CONNECTIONS: u32 = 2048;
-const HANDSHAKE: Duration = Duration::from_secs(5);
+/// As long as the API server allows itself, so that one that is busy is not cut off in the middle of a call.
+const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a request's headers, and so also for an idle connection. It is longer than the API server's
 /// own 90 s, so that we never close a connection that it is about to use.
 const IDLE: Duration = Duration::from_secs(100);
@@ -82,9 +83,21 @@ async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Rout
         Ok(Err(error)) => {
             tracing::debug!(%error, "a handshake failed");
             refuse("handshake-failed");
+            if rejects_our_certificate(&error) {
+                METRICS.certificate_rejections.inc();
+            }
         }
         Err(_) => refuse("handshake-timeout"),
     }
+}
+
+/// Tells a wrong `caBundle` from a port scan.
+fn rejects_our_certificate(error: &io::Error) -> bool {
+    use AlertDescription::{BadCertificate, CertificateExpired, CertificateUnknown, UnknownCA};
+    matches!(
+        error.get_ref().and_then(|cause| cause.downcast_ref()),
+        Some(rustls::Error::AlertReceived(BadCertificate | CertificateExpired | CertificateUnknown | UnknownCA))
+    )
 }
 
 async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, closing: CancellationToken) {

@@ -53,6 +53,8 @@ async fn metrics(State(ops): State<Ops>) -> impl IntoResponse {
         let objects: usize = kinds.iter().filter(|own| own.name == kind.name).map(|&own| ops.cache.len(own)).sum();
         METRICS.cache_objects.get_or_create(&[("kind", kind.name)]).set(objects as i64);
     }
+    let is_ready = ops.waiting_for.borrow().is_none() && !ops.leaving.is_cancelled();
+    METRICS.ready.set(is_ready.into());
     METRICS.tasks.set(ops.background.metrics().num_alive_tasks() as i64);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode())
 }

@@ -24,12 +24,6 @@ fn with_spec(pool: Value, spec: Value) -> Value {
     with(pool, json!({"spec": {"template": {"spec": spec}}}))
 }
 
-fn deployment(namespace: &str, fields: Value) -> Value {
-    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": pod_spec(fields)});
-    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
-    with(object("apps/v1", "Deployment", namespace, "web"), json!({"spec": spec}))
-}
-
 /// Gives every new pod a container that requests 100m and is limited to 200m.
 fn inject_sidecar(site: &Install) {
     let body = "local resources = {requests: {cpu: '100m', memory: '32Mi'}, limits: {cpu: '200m', memory: '64Mi'}};
@@ -95,7 +89,7 @@ fn a_refusal_has_the_clusters_words_and_the_users_paths() {
     site.create(&pool(TEAM, "banned", 1, cpu("2"))).unwrap_err().is(INVALID, "not the pool banned").unwrap();
     site.create(&pool(TEAM, "welcome", 1, cpu("2"))).unwrap();
 
-    site.create(&deployment(TEAM, json!({"image": "evil"}))).unwrap_err().is(INVALID, policy).unwrap();
+    site.create(&deployment(TEAM, "web", 1, json!({"image": "evil"}))).unwrap_err().is(INVALID, policy).unwrap();
     assert_no_pods(&site);
 }
 
@@ -177,7 +171,7 @@ fn our_own_webhook_judges_what_others_inject_and_gives_a_controller_the_benefit_
     let site = start(json!([{"name": "pod-security", "exemptions": [exemption]}, {"name": "preflight"}]));
     let admin = json!({"securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}});
     site.namespace("lax", json!({"poolgate.dev/enforce": "true"}));
-    let said = warnings(&site, &deployment("lax", admin));
+    let said = warnings(&site, &deployment("lax", "web", 1, admin));
     assert_eq!(said.matches("NET_ADMIN").count(), 1, "{said}");
 
     let body = "a.patched('', [a.jsonPatchOp('add', '/spec/hostPID', true)])";

@@ -49,6 +49,7 @@ fn clear(site: &Cluster, quota: &Value) {
 
 #[test]
 fn a_hundred_concurrent_creates_store_exactly_ten_in_each_of_twenty_rounds() {
+    take_the_whole_machine();
     let site = team(Install::helm(Cluster::start(&[]), json!({})), 3);
     let limit = quota("q", json!({"replicas": 10}));
     // The first round does not wait for the quota to be counted, or even cached.

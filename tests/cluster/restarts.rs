@@ -1,67 +1,17 @@
 //! No failed call and no wrong verdict, through all that an operator or an accident does.
 
-use std::{
-    collections::HashSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use serde_json::json;
 
 use crate::{certificates::secret, support::*};
-
-/// Good and bad pods, streaming in until this is stopped.
-struct Traffic {
-    stop: Arc<AtomicBool>,
-    senders: Vec<JoinHandle<(usize, Vec<String>)>>,
-}
-
-impl Traffic {
-    fn start(cluster: &Arc<Cluster>) -> Self {
-        let stop = Arc::<AtomicBool>::default();
-        let sender = |is_good: bool| {
-            let cluster = cluster.clone();
-            let stop = stop.clone();
-            thread::spawn(move || {
-                let mut sent = 0;
-                let mut wrong = Vec::new();
-                while !stop.load(Ordering::Relaxed) {
-                    let verdict =
-                        match cluster.dry_run(&pod("default", "p", if is_good { json!({}) } else { privileged() })) {
-                            Ok(stored) if is_good => {
-                                equal(&stored["spec"]["automountServiceAccountToken"], &json!(false))
-                            }
-                            Ok(_) => Err("a bad pod was admitted".into()),
-                            Err(refusal) => refusal.is("InvalidSpec", "privileged").and(equal(is_good, false)),
-                        };
-                    wrong.extend(verdict.err());
-                    sent += 1;
-                    thread::sleep(Duration::from_millis(20));
-                }
-                (sent, wrong)
-            })
-        };
-        Self { senders: [true, false, true].map(sender).into(), stop }
-    }
-
-    fn assert_flawless(self) {
-        self.stop.store(true, Ordering::Relaxed);
-        for (sent, wrong) in self.senders.into_iter().map(|sender| sender.join().unwrap()) {
-            assert!(sent > 100 && wrong.is_empty(), "of {sent}: {wrong:#?}");
-        }
-    }
-}
 
 #[test]
 fn ten_rolling_restarts_and_three_ca_rotations_fail_no_call() {
     let values = json!({"certificates": {"caLifetime": "40s", "certLifetime": "20s"}});
     let mut site = Install::helm(Cluster::start(&[]), values).with_replicas(2);
     site.create(&pool("default", "pool", 1, json!({}))).unwrap();
-    let traffic = Traffic::start(&site.cluster);
+    let traffic = Traffic::start(&site.cluster, Duration::from_millis(20), &[good_pod, bad_pod, good_pod]);
     let mut signers = HashSet::new();
     let mut rotations = |site: &Install| {
         signers.insert(secret(site)["data"]["signer.crt"].to_string());
@@ -74,7 +24,7 @@ fn ten_rolling_restarts_and_three_ca_rotations_fail_no_call() {
         rotations(&site);
     }
     within(120, || equal(rotations(&site) >= 3, true));
-    traffic.assert_flawless();
+    traffic.assert_flawless(100);
 }
 
 #[test]

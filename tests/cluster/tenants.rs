@@ -21,12 +21,6 @@ fn shows(site: &Install, view: &Value, cpus: [&str; 4]) -> Result<(), String> {
     equal(["hard", "used", "reserved", "usedHere"].map(|list| text(&status[list]["requests.cpu"])), cpus)
 }
 
-fn deployment(name: &str, replicas: u64, fields: Value) -> Value {
-    let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec(fields)});
-    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
-    with(object("apps/v1", "Deployment", TEAM, name), json!({"spec": spec}))
-}
-
 #[test]
 fn a_namespaces_admin_sees_the_quota_probes_is_refused_and_can_change_no_view() {
     let site = Install::helm(Cluster::start(&["--controllers"]), json!({"extraArgs": []})).with_replicas(1);
@@ -131,8 +125,11 @@ fn an_exemption_expires_with_no_reload_and_the_tenant_reads_why_on_what_they_wro
     site.create(&quota("q", json!({}), 100)).unwrap();
     let faulty = with(privileged(), cpu("1"));
     let builders = eventually(|| site.create(&pool(TEAM, "builders", 3, faulty.clone())));
-    let reply =
-        site.send("POST", &collection(&deployment("", 0, json!({}))), &deployment("builders", 2, faulty.clone()));
+    let reply = site.send(
+        "POST",
+        &collection(&deployment(TEAM, "", 0, json!({}))),
+        &deployment(TEAM, "builders", 2, faulty.clone()),
+    );
     holds(reply.warnings.join("\n"), "(moving to kata) expires on").unwrap();
     let pods = || site.list(&object("v1", "Pod", TEAM, ""));
     eventually(|| equal(pods().len(), 2));
@@ -165,7 +162,7 @@ fn an_exemption_expires_with_no_reload_and_the_tenant_reads_why_on_what_they_wro
     holds(&events, &format!("Deployment builders: {controller} may not create the Pod: pod-security: ")).unwrap();
     holds(&events, said).and(equal(events.lines().count(), 1)).unwrap();
 
-    for old in [builders, deployment("builders", 0, json!({}))] {
+    for old in [builders, deployment(TEAM, "builders", 0, json!({}))] {
         site.scale(&old, 1).unwrap();
         site.scale(&old, 0).unwrap();
         site.delete(&old).unwrap();

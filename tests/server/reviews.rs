@@ -1,6 +1,12 @@
 //! `/mutate` and `/validate` over HTTPS.
 
-use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    io::{ErrorKind, Read},
+    net::TcpStream,
+    os::unix::fs::PermissionsExt,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
@@ -119,6 +125,14 @@ fn stalled_connections_are_closed_and_hold_no_one_up() {
 }
 
 #[test]
+fn a_client_that_is_slow_to_begin_its_handshake_is_waited_for() {
+    let server = Server::start(&[]);
+    let mut stream = TcpStream::connect(server.address()).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(6))).unwrap();
+    assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
 fn the_number_of_series_does_not_follow_the_workload() {
     let server = Server::start(&[]);
     let series = |namespaces: std::ops::Range<u32>| {
@@ -136,8 +150,10 @@ fn the_number_of_series_does_not_follow_the_workload() {
 #[test]
 fn on_sigterm_it_goes_unready_serves_on_and_then_ends() {
     let mut server = Server::start(&["--shutdown-delay=4s"]);
+    assert_eq!(server.metric("poolgate_ready"), 1.0);
     server.terminate();
     eventually(|| equal(server.ops("/readyz").code, 503));
+    assert_eq!(server.metric("poolgate_ready"), 0.0);
     assert_eq!(server.review("/validate", &creation(&pool("a", "p", 1, json!({}))))["allowed"], true);
     assert_eq!(server.exit_code(), Some(0));
 }

@@ -1,12 +1,15 @@
 //! A real control plane, and an administrator's access to it.
 
 use std::{
+    any::Any,
+    cell::OnceCell,
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
+use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -15,6 +18,19 @@ use super::{Http, Ran, Reply, eventually, repo};
 pub fn tool(name: &str) -> Command {
     let folder = std::env::var_os("KUBEBUILDER_ASSETS").expect("run this through tests/run, or set KUBEBUILDER_ASSETS");
     Command::new(PathBuf::from(folder).join(name))
+}
+
+static MACHINE: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    /// A test's hold on the machine, from its first cluster until its thread ends.
+    static HOLD: OnceCell<Box<dyn Any>> = const { OnceCell::new() };
+}
+
+/// Waits until no other test has a cluster, and lets none start one. For a burst of hundreds of calls,
+/// which would outlast their timeouts if other control planes had the cores. Call it first.
+pub fn take_the_whole_machine() {
+    HOLD.with(|hold| assert!(hold.set(Box::new(MACHINE.write())).is_ok()));
 }
 
 /// What the API server said instead of yes.
@@ -48,10 +64,22 @@ pub struct Cluster {
 impl Cluster {
     /// `options` are those of `scripts/cluster up`.
     pub fn start(options: &[&str]) -> Self {
+        HOLD.with(|hold| _ = hold.get_or_init(|| Box::new(MACHINE.read())));
         let folder = tempfile::tempdir().unwrap();
         let mut up = Command::new(repo("scripts/cluster"));
         Ran::of(up.arg("up").arg(folder.path()).args(options).env("CLUSTER_OWNER_PID", std::process::id().to_string()))
             .ok();
+        Self::of(folder)
+    }
+
+    /// One that is running already.
+    pub fn at(kubeconfig: impl AsRef<Path>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::copy(kubeconfig, folder.path().join("kubeconfig")).unwrap();
+        Self::of(folder)
+    }
+
+    fn of(folder: TempDir) -> Self {
         let kubeconfig = fs::read_to_string(folder.path().join("kubeconfig")).unwrap();
         let field = |key| {
             kubeconfig.lines().find_map(|line| line.trim().strip_prefix(key)).unwrap().trim_matches('"').to_owned()
@@ -144,6 +172,11 @@ impl Cluster {
 
     pub fn dry_run(&self, object: &Value) -> Result<Value, Refusal> {
         self.request("POST", &format!("{}?dryRun=All", collection(object)), object)
+    }
+
+    /// What a dry run is refused with. It is empty if `object` is admitted.
+    pub fn refusal(&self, object: &Value) -> Refusal {
+        self.dry_run(object).err().unwrap_or_default()
     }
 
     /// The live version of `object`.

@@ -13,6 +13,7 @@ mod objects;
 mod proxy;
 mod relay;
 mod server;
+mod traffic;
 
 use std::{
     fmt::Debug,
@@ -23,7 +24,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use cluster::{Cluster, Refusal, collection, tool, url};
+pub use cluster::{Cluster, Refusal, collection, take_the_whole_machine, tool, url};
 pub use crds::{crd, install_crds};
 pub use folder::{Folder, stream};
 pub use http::{Http, Reply};
@@ -33,6 +34,7 @@ pub use objects::*;
 pub use proxy::Proxy;
 pub use relay::Relay;
 pub use server::{Server, memory, stat};
+pub use traffic::{Call, Traffic, bad_pod, good_pod};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_poolgate");
 /// For conditions that have no deadline of their own. It is long, for a machine that is busy.

@@ -46,6 +46,13 @@ pub fn pool(namespace: &str, name: &str, replicas: u64, fields: Value) -> Value 
     with(object("agents.navix.sh/v1alpha1", "SandboxPool", namespace, name), json!({"spec": spec}))
 }
 
+pub fn deployment(namespace: &str, name: &str, replicas: u64, fields: Value) -> Value {
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod_spec(fields)});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+    with(object("apps/v1", "Deployment", namespace, name), json!({"spec": spec}))
+}
+
 pub fn privileged() -> Value {
     json!({"securityContext": {"privileged": true}})
 }

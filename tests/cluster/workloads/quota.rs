@@ -86,6 +86,7 @@ fn denials(site: &Install) -> f64 {
 
 #[test]
 fn of_two_hundred_claims_at_once_exactly_the_ten_that_fit_are_stored_and_served() {
+    take_the_whole_machine();
     let site = limit(install(json!({})), 3, 14);
     site.create(&sandbox_template("t", 1)).unwrap();
     site.create(&warm_pool("warm", 4, "t")).unwrap();

@@ -40,6 +40,7 @@ fn assert_exact(site: &Install, make: impl Fn(&str) -> Value + Sync) {
 #[test]
 #[ignore = "builds the first release"]
 fn a_quota_is_exact_at_each_step_of_an_upgrade_and_of_a_rollback() {
+    take_the_whole_machine();
     let (mut site, quota) = released(json!({"requests.cpu": 10}));
     let small_pool = |name: &str| pool(TEAM, name, 1, cpu("1"));
     add_replica(&mut site, BINARY);
