@@ -1,4 +1,4 @@
-//! `pod-security`: the Pod Security Standards of Kubernetes 1.34, one check to a file.
+//! `pod-security`: the Pod Security Standards of Kubernetes 1.34 to 1.37, one check to a file.
 
 mod app_armor;
 mod capabilities;
@@ -19,7 +19,7 @@ mod sysctls;
 mod volume_types;
 
 use async_trait::async_trait;
-use pod_view::{Findings, Level, PodView, Security};
+use pod_view::{Findings, Level, PodView, Security, Version};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -55,6 +55,8 @@ const CHECKS: &[(&str, Level, Check)] = &[
 pub(crate) struct PodSecurity {
     /// The Pod Security Standard that pods are held to.
     level: Level,
+    /// The release of Kubernetes whose standards apply.
+    version: Version,
 }
 
 impl PodSecurity {
@@ -67,6 +69,7 @@ impl PodSecurity {
         let subject = PodView {
             pod,
             level: self.level,
+            version: self.version,
             spec,
             shared: Security { json: spec.get("securityContext"), owner: None },
             containers,

@@ -17,10 +17,26 @@ pub(super) enum Level {
     Restricted,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize, JsonSchema)]
+pub(super) enum Version {
+    #[default]
+    #[serde(rename = "v1.34")]
+    V1_34,
+    #[serde(rename = "v1.35")]
+    V1_35,
+    #[serde(rename = "v1.36")]
+    V1_36,
+    #[serde(rename = "v1.37")]
+    V1_37,
+    #[serde(rename = "latest")]
+    Latest,
+}
+
 /// A pod, walked once for all the checks.
 pub(super) struct PodView<'a> {
     pub pod: &'a Pod,
     pub level: Level,
+    pub version: Version,
     pub spec: Json<'a>,
     pub shared: Security<'a>,
     pub containers: Vec<(Container<'a>, Security<'a>)>,
@@ -46,6 +62,11 @@ impl<'a> PodView<'a> {
 
     pub fn of_pod_and_containers(&self) -> impl Iterator<Item = Security<'a>> {
         std::iter::once(self.shared).chain(self.of_containers())
+    }
+
+    /// From 1.35, some checks are waived for such a pod, since its root is not the node's.
+    pub fn has_user_namespace_waiver(&self) -> bool {
+        self.version >= Version::V1_35 && self.spec.get("hostUsers") == false
     }
 
     /// Whether the restricted rules for fields that only Linux has apply.

@@ -1,8 +1,12 @@
 //! `securityContext.runAsNonRoot`: false nowhere, and true for every container, on itself or on the pod.
+//! From 1.35, waived by `hostUsers: false`.
 
 use super::pod_view::{Findings, PodView};
 
 pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
+    if subject.has_user_namespace_waiver() {
+        return;
+    }
     let needs_own = subject.shared.json.get("runAsNonRoot").is_null();
     for security in subject.of_pod_and_containers() {
         match security.json.get("runAsNonRoot").as_bool() {

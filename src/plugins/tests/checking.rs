@@ -70,6 +70,39 @@ fn pod_security_names_the_field_and_the_check() {
 }
 
 #[test]
+fn pod_security_follows_the_version_of_the_standards() {
+    let confined =
+        "allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}";
+    let having = |host_users: bool, field: &str| {
+        format!("{{hostUsers: {host_users}, containers: [{{name: a, securityContext: {{{confined}, {field}}}}}]}}")
+    };
+    let sysctl = |name: &str| format!("securityContext: {{sysctls: [{{name: net.ipv4.{name}, value: '1'}}]}}");
+    let versions = ["", "version: v1.34", "version: v1.35", "version: v1.36", "version: v1.37", "version: latest"];
+    for (level, spec, check, admitted_from) in [
+        ("restricted", having(false, "runAsUser: 0"), "[run-as-user]", Some(2)),
+        ("restricted", having(false, "runAsNonRoot: false"), "[run-as-non-root]", Some(2)),
+        ("restricted", having(true, "runAsUser: 0"), "[run-as-user]", None),
+        ("baseline", having(false, "procMount: Unmasked"), "[proc-mount]", Some(2)),
+        ("baseline", having(true, "procMount: Unmasked"), "[proc-mount]", None),
+        ("restricted", having(false, "procMount: Unmasked"), "[proc-mount]", None),
+        ("baseline", having(false, "privileged: true"), "[privileged]", None),
+        ("baseline", sysctl("tcp_slow_start_after_idle"), "[sysctls]", Some(4)),
+        ("baseline", sysctl("tcp_notsent_lowat"), "[sysctls]", Some(4)),
+        ("baseline", sysctl("ip_forward"), "[sysctls]", None),
+    ] {
+        for (index, version) in versions.into_iter().enumerate() {
+            let gate = Gate::new(&format!("[{{name: pod-security, args: {{level: {level}, {version}}}}}]"));
+            let verdict = gate.create(&pod(&spec));
+            if admitted_from.is_some_and(|first| index >= first) {
+                verdict.admitted();
+            } else {
+                verdict.invalid(check);
+            }
+        }
+    }
+}
+
+#[test]
 fn pool_spec_finds_what_would_make_the_pod_invalid() {
     let class = "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: kata}, \
         overhead: {podFixed: {cpu: 250m}}, scheduling: {nodeSelector: {kata: 'on'}}}";
