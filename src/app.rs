@@ -14,18 +14,18 @@ pub(crate) mod logging;
 pub(crate) mod offline;
 mod reload;
 mod settings;
+mod socket;
 mod tls;
 mod welcome;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures::future::BoxFuture;
 use kube::Client;
 pub(crate) use leader::{Leadership, Optional};
 pub(crate) use settings::Settings;
 use tokio::{
-    net::{TcpListener, TcpSocket},
     runtime,
     signal::unix::{SignalKind, signal},
     sync::watch,
@@ -147,8 +147,8 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     let admissions =
         Arc::new(Admissions::new(handle.clone(), &settings.namespace, Workers::new(settings.jsonnet_workers)));
 
-    let listener = bind(settings.listen, "--listen")?;
-    let ops_listener = inside(health, || bind(settings.ops_listen, "--ops-listen"))?;
+    let listener = socket::bind(settings.listen, "--listen")?;
+    let ops_listener = inside(health, || socket::bind(settings.ops_listen, "--ops-listen"))?;
     let address = listener.local_addr()?;
     let ops_address = ops_listener.local_addr()?;
     let (waiting, waiting_for) = watch::channel(Some("the API server"));
@@ -249,15 +249,6 @@ async fn connect(
     let mut anonymous = config.clone();
     anonymous.auth_info = Default::default();
     Ok((handle, Some(Clients { background: cluster::client(config)?, anonymous: cluster::client(anonymous)?, lease })))
-}
-
-fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket
-        .bind(address)
-        .and_then(|()| socket.listen(1024))
-        .with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
 /// Waits for the API server to answer, since it may be starting too.
