@@ -3,19 +3,22 @@
 use std::{
     collections::BTreeSet,
     fs,
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     path::Path,
     process::{Child, Command, Stdio},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 /// An alert, a series that makes it fire within half an hour, the values for that, and values that do not.
-const ALERTS: [(&str, &str, &str, &str); 12] = [
+const ALERTS: [(&str, &str, &str, &str); 14] = [
     ("Down", "up{", "0x30", "1x30"),
+    ("NotReady", "poolgate_ready{", "0x30", "1x30"),
+    ("CertificateRejected", "poolgate_certificate_rejections_total{", "0+1x30", "0x25 1x4"),
     ("InternalErrors", r#"poolgate_requests_total{endpoint="validate",result="error","#, "0+20x30", "0+1x30"),
     ("RejectingRequests", r#"poolgate_requests_total{result="rejected","#, "0+1x30", "5x30"),
     ("Slow", r#"poolgate_request_duration_seconds_bucket{le="1.0","#, "0+900x30", "0+999x30"),
@@ -67,6 +70,27 @@ fn each_alert_fires_for_its_fault_and_not_short_of_it() {
     let tests = json!({"rule_files": ["rules.yaml"], "tests": tests});
     let folder = Folder::of(&[("rules.yaml", &rules.to_string()), ("tests.yaml", &tests.to_string())]);
     Ran::of(program("promtool").args(["test", "rules"]).arg(folder.path("tests.yaml"))).ok();
+}
+
+#[test]
+fn a_wrong_ca_bundle_is_counted_and_a_port_scan_is_not() {
+    let site = Install::start(json!({}));
+    let rejections = || site.replicas[0].metric("poolgate_certificate_rejections_total");
+    drop(TcpStream::connect(site.replicas[0].address()).unwrap());
+    eventually(|| site.replicas[0].try_metric("poolgate_connections_refused_total{cause=\"handshake-failed\""));
+    assert_eq!(rejections(), 0.0);
+
+    // The leader would repair its own configuration.
+    let mut webhooks = site.get(&Install::configuration("Validating")).unwrap()["webhooks"].take();
+    for webhook in webhooks.as_array_mut().unwrap() {
+        webhook["clientConfig"]["caBundle"] = STANDARD.encode(fs::read(site.path("tls.crt")).unwrap()).into();
+    }
+    let copy = json!({"metadata": {"name": "copy"}, "webhooks": webhooks});
+    site.create(&with(Install::configuration("Validating"), copy)).unwrap();
+    eventually(|| {
+        site.dry_run(&pool("default", "p", 1, json!({}))).err().unwrap_or_default().is("InternalError", "x509")?;
+        equal(rejections() > 2.0, true)
+    });
 }
 
 struct Prometheus(Child);

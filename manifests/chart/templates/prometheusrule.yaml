@@ -20,6 +20,22 @@ spec:
           annotations:
             summary: No poolgate replica is up.
             description: Under failurePolicy Fail, pools and pods in scope are refused. `poolgate unregister` lets them through.
+        - alert: PoolgateNotReady
+          expr: max(poolgate_ready{ {{- $job -}} }) == 0
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: No poolgate replica is ready.
+            description: The Service has no endpoint, so every call fails. /readyz says what a replica waits for.
+        - alert: PoolgateCertificateRejected
+          expr: sum(increase(poolgate_certificate_rejections_total{ {{- $job -}} }[10m])) > 2
+          for: 1m
+          labels:
+            severity: critical
+          annotations:
+            summary: Callers do not trust poolgate's certificate.
+            description: If the caller is the API server, the caBundle of a webhook configuration is wrong, and its calls fail.
         - alert: PoolgateInternalErrors
           expr: |
             sum by (endpoint) (rate(poolgate_requests_total{ {{- $job }}, endpoint=~"mutate|validate", result="error"}[5m]))
