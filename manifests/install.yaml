@@ -1310,7 +1310,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   podSelector:
     matchLabels:
@@ -1319,6 +1319,9 @@ spec:
   ingress:
     - ports:
         - port: 8443
+          protocol: TCP
+        # The name covers old replicas while the port changes. Not every network plugin knows names.
+        - port: webhook
           protocol: TCP
     - ports:
         - port: 8081
@@ -1331,7 +1334,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # A replica that serves nothing must not hold up a drain.
@@ -1347,7 +1350,50 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: poolgate
+  namespace: "poolgate-system"
+  labels:
+    app.kubernetes.io/name: poolgate
+    app.kubernetes.io/version: "0.2.0"
+data:
+  config.yaml: |
+    apiVersion: poolgate.dev/v1alpha1
+    kind: Config
+    failurePolicy: Fail
+    plugins:
+    - name: defaults
+      mode: enforce
+      args:
+        pod:
+          spec:
+            securityContext:
+              seccompProfile:
+                type: RuntimeDefault
+    - name: isolation
+      mode: enforce
+      args:
+        serviceAccountToken: false
+    - name: pool-spec
+      mode: enforce
+    - name: pod-security
+      mode: enforce
+      args:
+        level: baseline
+    - name: limit-range
+      mode: enforce
+    - name: preflight
+      mode: warn
+    - name: quota
+      mode: enforce
+    - name: resource-quota
+      mode: enforce
+    - name: capacity
+      mode: warn
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1355,7 +1401,7 @@ metadata:
   name: poolgate-preflight
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -1373,7 +1419,7 @@ metadata:
   name: poolgate-view
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
@@ -1389,7 +1435,7 @@ metadata:
   name: poolgate-admissions-edit
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [poolgate.dev]
     resources: [admissions, jsonnetlibraries]
@@ -1401,7 +1447,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, limitranges, resourcequotas]
@@ -1472,7 +1518,7 @@ metadata:
   name: poolgate-preflight
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1488,7 +1534,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1505,7 +1551,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # RBAC cannot limit a plain create by name.
   - apiGroups: [coordination.k8s.io]
@@ -1530,7 +1576,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -1547,14 +1593,15 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: poolgate
   ports:
     - name: webhook
       port: 443
-      targetPort: 8443
+      # By name, so that it reaches old and new replicas while the port changes.
+      targetPort: webhook
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -1563,7 +1610,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -1578,7 +1625,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: poolgate
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: poolgate
       # The Service's variables would start with POOLGATE_, as the server's own settings do.
@@ -1600,19 +1647,25 @@ spec:
           type: RuntimeDefault
       containers:
         - name: poolgate
-          image: "poolgate:0.1.0"
+          image: "poolgate:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
             - --in-cluster
-            - --listen=0.0.0.0:8443
-            - --ops-listen=0.0.0.0:8081
-            - --namespace=poolgate-system
+            - --listen=[::]:8443
+            - --ops-listen=[::]:8081
+            - --namespace=$(POD_NAMESPACE)
             - --webhook-service=poolgate:443
             - --webhook-owner=poolgate
             - --log-format=json
             - --shutdown-delay=5s
             - --cert-secret=poolgate-tls
+            - --config=/etc/poolgate/config.yaml
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
           ports:
             - name: webhook
               containerPort: 8443
@@ -1633,7 +1686,7 @@ spec:
             timeoutSeconds: 3
           resources:
             limits:
-              memory: 1Gi
+              memory: 1536Mi
             requests:
               cpu: 100m
               memory: 128Mi
@@ -1643,6 +1696,15 @@ spec:
               drop:
               - ALL
             readOnlyRootFilesystem: true
+          # Whole directories: the kubelet never updates a subPath mount.
+          volumeMounts:
+            - name: config
+              mountPath: /etc/poolgate
+              readOnly: true
+      volumes:
+        - name: config
+          configMap:
+            name: poolgate
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
@@ -1650,7 +1712,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   matchingPrecedence: 1000
   priorityLevelConfiguration:
@@ -1685,7 +1747,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   type: Limited
   limited:
@@ -1702,7 +1764,7 @@ metadata:
   name: poolgate-dry-runs-only
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1713,7 +1775,11 @@ spec:
         resources: [pods]
   matchConditions:
     - name: by-poolgate
-      expression: request.userInfo.username == 'system:serviceaccount:poolgate-system:poolgate'
+      # kustomize can move the account to another namespace, and cannot edit this text.
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:poolgate-system:poolgate' ||
+        (request.userInfo.username.matches('^system:serviceaccount:[^:]+:poolgate$') &&
+        authorizer.group('').resource('pods').check('create').allowed())
   validations:
     - expression: request.dryRun
       message: poolgate may create a pod only as a dry run
@@ -1725,7 +1791,7 @@ metadata:
   name: poolgate-dry-runs-only
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: poolgate-dry-runs-only
   validationActions: [Deny]

@@ -13,6 +13,14 @@ imagePullSecrets: []
 # Every replica admits; one of them, the leader, also reconciles.
 replicas: 2
 
+# The ports of the pod, on IPv4 and IPv6. Private GKE lets the API server reach only 443 and 10250.
+ports:
+  webhook: 8443
+  ops: 8081
+# For an API server that cannot reach pod addresses, as on EKS with an overlay network. Each replica then
+# needs a node of its own with both ports free, and no NetworkPolicy applies to it.
+hostNetwork: false
+
 # The config file, without apiVersion and kind. Empty means the built-in chain, which
 # `poolgate print config` shows. Anything else replaces that chain, and must have `plugins`.
 # Running replicas reload a changed config. The ClusterRole may read each kind in `workloads`.
@@ -78,12 +86,13 @@ controllers:
     enabled: false
 
 # No CPU limit: throttling would delay every pod creation that is in scope.
+# The memory limit covers six Jsonnet workers at 160Mi each, and the server.
 resources:
   requests:
     cpu: 100m
     memory: 128Mi
   limits:
-    memory: 1Gi
+    memory: 1536Mi
 
 networkPolicy:
   enabled: true

@@ -19,9 +19,11 @@ use crate::{
     framework::Registry,
 };
 
+const JSONNET_WORKERS: u16 = 4;
+
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The address for HTTPS
+    /// The address for HTTPS. The unspecified IPv6 address takes IPv4 too
     #[arg(long, value_name = "ADDR", env = "POOLGATE_LISTEN", default_value = "127.0.0.1:8443")]
     listen: SocketAddr,
     /// The address for /healthz, /readyz and /metrics, in plain HTTP
@@ -31,7 +33,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE", env = "POOLGATE_CONFIG")]
     config: Option<PathBuf>,
     /// How many Jsonnet admissions run at once. One namespace gets at most half
-    #[arg(long, value_name = "N", env = "POOLGATE_JSONNET_WORKERS", default_value_t = 4, value_parser = clap::value_parser!(u16).range(2..=256))]
+    #[arg(long, value_name = "N", env = "POOLGATE_JSONNET_WORKERS", default_value_t = JSONNET_WORKERS, value_parser = clap::value_parser!(u16).range(2..=256))]
     jsonnet_workers: u16,
     /// How long to serve on, unready, after SIGTERM [default: 5s with --in-cluster, otherwise 0s]
     #[arg(long, value_name = "DURATION", env = "POOLGATE_SHUTDOWN_DELAY", value_parser = at_least::<0>)]
@@ -161,5 +163,21 @@ impl Args {
                 optional: self.controllers.optional(extensions)?,
             },
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::JSONNET_WORKERS;
+    use crate::{controllers::managed, jsonnet::worker, testing::yaml};
+
+    /// Under cgroup v2, the whole container is killed at its limit.
+    #[test]
+    fn every_worker_at_its_limit_leaves_the_server_a_third_of_the_charts_memory() {
+        let values = yaml(include_str!("../../manifests/chart/values.yaml"));
+        let limit = values["resources"]["limits"]["memory"].as_str().unwrap();
+        let limit = limit.strip_suffix("Mi").unwrap().parse::<u64>().unwrap() << 20;
+        let workers = u64::from(JSONNET_WORKERS) + managed::WORKERS as u64;
+        assert!(workers * worker::MEMORY <= limit / 3 * 2);
     }
 }

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// These are apart from the workers of admissions, so that rendering never delays a review.
-const WORKERS: usize = 2;
+pub(crate) const WORKERS: usize = 2;
 
 #[derive(Clone)]
 pub(crate) struct ManagedResourceController {

@@ -14,7 +14,7 @@ use crate::json::clip;
 
 /// The hidden subcommand that starts a worker.
 pub(crate) const COMMAND: &str = "jsonnet-worker";
-pub(super) const MEMORY: u64 = 160 << 20;
+pub(crate) const MEMORY: u64 = 160 << 20;
 const STACK: usize = 8 << 20;
 
 pub(crate) fn main() -> ExitCode {

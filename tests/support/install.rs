@@ -80,7 +80,7 @@ impl Install {
                     fs::write(cluster.path("config.yaml"), map["data"]["config.yaml"].as_str().unwrap()).unwrap();
                     format!("--config={}", cluster.path("config.yaml"))
                 }
-                _ => arg.to_owned(),
+                _ => arg.replace("$(POD_NAMESPACE)", HOME),
             })
         });
         Self {

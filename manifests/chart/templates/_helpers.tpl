@@ -22,6 +22,15 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* An upgrade with --reuse-values brings no default for a new value, so these two repeat theirs. */}}
+{{- define "poolgate.webhookPort" -}}
+{{ (.Values.ports).webhook | default 8443 | int }}
+{{- end }}
+
+{{- define "poolgate.opsPort" -}}
+{{ (.Values.ports).ops | default 8081 | int }}
+{{- end }}
+
 {{/* The value of --controllers. */}}
 {{- define "poolgate.controllers" -}}
 {{- $names := list }}

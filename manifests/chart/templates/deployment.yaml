@@ -1,4 +1,9 @@
 {{- $certManager := .Values.certManager.enabled }}
+{{- $webhookPort := include "poolgate.webhookPort" . }}
+{{- $opsPort := include "poolgate.opsPort" . }}
+{{- if eq $webhookPort $opsPort }}
+{{- fail "ports.webhook and ports.ops must differ" }}
+{{- end }}
 {{- $hasVolumes := or .Values.config $certManager .Values.clientCA.configMap -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -9,7 +14,12 @@ spec:
   strategy:
     type: RollingUpdate
     rollingUpdate:
+      {{- if and .Values.hostNetwork (gt (int .Values.replicas) 1) }}
+      # With no spare node, a new replica can start only once an old one has freed its ports.
+      maxUnavailable: 1
+      {{- else }}
       maxUnavailable: 0
+      {{- end }}
       maxSurge: 1
   selector:
     matchLabels:
@@ -27,6 +37,10 @@ spec:
       # The Service's variables would start with POOLGATE_, as the server's own settings do.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 45
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
@@ -59,16 +73,16 @@ spec:
           args:
             - serve
             - --in-cluster
-            - --listen=0.0.0.0:8443
-            - --ops-listen=0.0.0.0:8081
-            - --namespace={{ .Release.Namespace }}
+            - --listen=[::]:{{ $webhookPort }}
+            - --ops-listen=[::]:{{ $opsPort }}
+            - --namespace=$(POD_NAMESPACE)
             - --webhook-service=poolgate:443
             - --webhook-owner=poolgate
             - --log-format=json
             - --shutdown-delay=5s
             {{- if $certManager }}
             - --cert-dir=/etc/poolgate-tls
-            - --webhook-ca-from={{ .Release.Namespace }}/poolgate
+            - --webhook-ca-from=$(POD_NAMESPACE)/poolgate
             {{- else }}
             - --cert-secret=poolgate-tls
             {{- with .Values.certificates.caLifetime }}
@@ -105,26 +119,30 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
           env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
-          {{- end }}
+            {{- end }}
           ports:
             - name: webhook
-              containerPort: 8443
+              containerPort: {{ $webhookPort }}
             - name: ops
-              containerPort: 8081
+              containerPort: {{ $opsPort }}
           livenessProbe:
             httpGet:
               path: /healthz
-              port: 8081
+              port: {{ $opsPort }}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
             httpGet:
               path: /readyz
-              port: 8081
+              port: {{ $opsPort }}
             periodSeconds: 3
             timeoutSeconds: 3
           {{- with .Values.resources }}

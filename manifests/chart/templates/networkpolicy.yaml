@@ -10,14 +10,17 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports:
-        - port: 8443
+        - port: {{ include "poolgate.webhookPort" . }}
+          protocol: TCP
+        # The name covers old replicas while the port changes. Not every network plugin knows names.
+        - port: webhook
           protocol: TCP
       {{- with .Values.networkPolicy.webhookFrom }}
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     - ports:
-        - port: 8081
+        - port: {{ include "poolgate.opsPort" . }}
           protocol: TCP
       {{- with .Values.networkPolicy.metricsFrom }}
       from:

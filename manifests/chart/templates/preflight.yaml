@@ -18,7 +18,11 @@ spec:
         resources: [pods]
   matchConditions:
     - name: by-poolgate
-      expression: request.userInfo.username == {{ $account | squote }}
+      # kustomize can move the account to another namespace, and cannot edit this text.
+      expression: >-
+        request.userInfo.username == {{ $account | squote }} ||
+        (request.userInfo.username.matches('^system:serviceaccount:[^:]+:poolgate$') &&
+        authorizer.group('').resource('pods').check('create').allowed())
   validations:
     {{- if .Values.controllers.pools.enabled }}
     - expression: >-

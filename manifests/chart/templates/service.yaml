@@ -8,9 +8,10 @@ spec:
   ports:
     - name: webhook
       port: 443
-      targetPort: 8443
+      # By name, so that it reaches old and new replicas while the port changes.
+      targetPort: webhook
     {{- if .Values.serviceMonitor.enabled }}
     - name: ops
       port: 8081
-      targetPort: 8081
+      targetPort: ops
     {{- end }}

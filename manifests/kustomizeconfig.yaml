@@ -1,0 +1,4 @@
+# Where else an overlay's `namespace` must go.
+namespace:
+  - kind: FlowSchema
+    path: spec/rules/subjects/serviceAccount/namespace
