@@ -1,7 +1,15 @@
+# Builds poolgate, or, copied into a crate of your own with .dockerignore, that crate:
+#   docker build --build-arg BIN=my-poolgate .
 FROM rust:1.95-slim-bookworm AS build
+ARG BIN=poolgate
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked
+# The caches keep the dependencies, downloaded and compiled, from one build to the next.
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/usr/local/cargo/git \
+    --mount=type=cache,target=/var/cache/target,sharing=locked \
+    cargo build --release --locked --bin "$BIN" --target-dir /var/cache/target && \
+    install -D "/var/cache/target/release/$BIN" target/release/poolgate
 
 # Debian rather than an empty image, so that a node provider can be a shell script.
 FROM debian:bookworm-slim
@@ -15,4 +23,4 @@ WORKDIR /var/lib/poolgate
 USER 65532:65532
 EXPOSE 8443 8081
 ENTRYPOINT ["/usr/local/bin/poolgate"]
-CMD ["serve", "--listen=0.0.0.0:8443", "--ops-listen=0.0.0.0:8081"]
+CMD ["serve", "--listen=[::]:8443", "--ops-listen=[::]:8081"]
