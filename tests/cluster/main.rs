@@ -26,6 +26,7 @@ mod registration;
 mod release;
 mod reports;
 mod restarts;
+mod smoke;
 #[path = "../support/mod.rs"]
 mod support;
 mod tenants;
