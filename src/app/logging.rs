@@ -2,6 +2,8 @@
 //!
 //! A write for every review would cost a tenth of the review, and a reader that stalls would stall
 //! admission. So lines are gathered, and dropped if they pile up.
+//!
+//! The JSON line is ours, since tracing-subscriber's goes through `fmt::Write` in tiny pieces.
 
 use std::{
     io,

@@ -1,4 +1,7 @@
 //! One supervised task for each object of a kind, so that a slow object holds up no other.
+//!
+//! kube's `Controller` takes shared watches and outside triggers only with unstable features, keeps no
+//! state for an object between passes, and stops when a reconciler panics.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -1,6 +1,9 @@
 //! Parses an object within bounds, and says where it went past them.
 //!
 //! `metadata.managedFields` is skipped: it is often half of an object, and no policy needs it.
+//!
+//! Every field is parsed. Taking only those that a plugin declares would be quicker, but a field that
+//! it forgot to declare would look absent, and pass.
 
 use std::fmt;
 

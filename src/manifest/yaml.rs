@@ -1,4 +1,6 @@
 //! Builds JSON values from YAML events: anchors, merge keys, and the line of each field.
+//!
+//! serde-saphyr keeps no line for each field, and cannot read scalars as kubectl's YAML 1.1 does. Its parser is used.
 
 use std::{collections::HashMap, mem};
 

@@ -1,4 +1,6 @@
 //! Durations as Go writes them: `90s`, `1h30m`, `1.5h`.
+//!
+//! kube's parser goes through `f64`, and accepts `""` and `1h0`, which the API server refuses.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! The cached objects of one kind, and how each step of a watch changes them.
+//!
+//! kube's `reflector` tells of a change only with an unstable feature, and keeps whole objects. Text and
+//! summaries are smaller, and one object that cannot be parsed stops no watch.
 
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
