@@ -1,4 +1,4 @@
-# An ordinary pool, which the default chain admits: it runs as root, and its init container has no resources.
+# An ordinary pool. Its pods pass the built-in chain, but only 12 fit in team-a of examples/cluster.
 apiVersion: agents.navix.sh/v1alpha1
 kind: SandboxPool
 metadata:

@@ -28,25 +28,21 @@ pub fn sources() -> BTreeMap<String, String> {
     sources
 }
 
+fn pages() -> Vec<PathBuf> {
+    [files(&repo("docs")), vec![repo("README.md"), repo("CONTRIBUTING.md")]].concat()
+}
+
 #[test]
-fn the_cli_reference_is_the_help_text() {
-    let mut page = "# Command line\n\nThis page is the output of `--help`. `UPDATE_DOCS=1 cargo test cli_reference` writes it again.\n".to_owned();
-    let top = poolgate(&["--help"]).ok();
-    let commands = top.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let names = commands
-        .filter(|line| !line.starts_with("   "))
-        .filter_map(|line| line.split_whitespace().next())
-        .filter(|name| *name != "help");
-    for command in [""].into_iter().chain(names).chain(["print webhooks", "print config"]) {
-        let args: Vec<_> = command.split_whitespace().chain(["-h"]).collect();
-        let help = Ran::of(std::process::Command::new(BINARY).args(args).env_clear()).ok();
-        let help: String = help.lines().map(|line| format!("{}\n", line.trim_end())).collect();
-        page += &format!("\n## {}\n\n```text\n{help}```\n", format!("poolgate {command}").trim_end());
+fn the_flags_that_the_docs_name_exist() {
+    let commands = ["serve", "check", "test", "probe", "scan", "render", "unregister"];
+    let help: String = commands.iter().map(|command| poolgate(&[command, "--help"]).ok()).collect();
+    let text: String = pages().iter().map(|page| fs::read_to_string(page).unwrap()).collect();
+    let flags: Vec<_> = text.split("`--").skip(1).filter_map(|rest| rest.split(['`', ' ']).next()).collect();
+    assert!(flags.len() > 20);
+    // That one is the API server's.
+    for flag in flags.into_iter().filter(|flag| *flag != "request-timeout") {
+        holds(&help, &format!("--{flag} ")).or(holds(&help, &format!("--{flag}\n"))).unwrap();
     }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(repo("docs/cli.md"), &page).unwrap();
-    }
-    assert_eq!(fs::read_to_string(repo("docs/cli.md")).unwrap(), page);
 }
 
 #[test]
@@ -73,8 +69,7 @@ fn the_docs_name_every_metric_and_every_key_of_the_config() {
 
 #[test]
 fn the_docs_commands_print_what_they_say() {
-    let pages = [files(&repo("docs")), vec![repo("README.md")]].concat();
-    let pages: String = pages.iter().map(|page| fs::read_to_string(page).unwrap()).collect();
+    let pages: String = pages().iter().map(|page| fs::read_to_string(page).unwrap()).collect();
     let blocks = pages.split("```console\n$ poolgate ").skip(1).filter_map(|block| block.split("```").next());
     let steps: Vec<_> = blocks.filter_map(|block| block.split_once('\n')).collect();
     assert!(steps.len() >= 2);
@@ -99,16 +94,19 @@ fn the_pipelines_job_writes_its_reports() {
 }
 
 #[test]
-fn links_in_the_docs_lead_to_files() {
-    for page in files(&repo("docs")).into_iter().chain([repo("README.md")]) {
+fn links_in_the_docs_lead_to_files_and_headings() {
+    for page in pages() {
         let text = fs::read_to_string(&page).unwrap();
-        for link in text
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| rest.split([')', '#']).next())
-            .filter(|link| !link.contains("://"))
-        {
-            assert!(page.with_file_name(link).exists() || link.is_empty(), "{}: {link}", page.display());
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(file.exists(), "{}: {link}", page.display());
+            if !anchor.is_empty() {
+                let target =
+                    fs::read_to_string(file).unwrap().to_lowercase().replace(['\'', ','], "").replace(' ', "-");
+                assert!(target.contains(&format!("#-{anchor}\n")), "{}: {link}", page.display());
+            }
         }
     }
 }
