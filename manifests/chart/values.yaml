@@ -13,12 +13,14 @@ imagePullSecrets: []
 # Every replica admits; one of them, the leader, also reconciles.
 replicas: 2
 
-# The ports of the pod, on IPv4 and IPv6. Private GKE lets the API server reach only 443 and 10250.
+# The ports of the pod, on IPv4 and IPv6. Keep them above 1023. On private GKE, use 10250 for the webhook,
+# but never with hostNetwork, where it is the kubelet's.
 ports:
   webhook: 8443
   ops: 8081
 # For an API server that cannot reach pod addresses, as on EKS with an overlay network. Each replica then
-# needs a node of its own with both ports free, and no NetworkPolicy applies to it.
+# needs a node of its own with both ports free, and no NetworkPolicy applies to it. To update a single
+# replica takes a spare node.
 hostNetwork: false
 
 # The config file, without apiVersion and kind. Empty means the built-in chain, which

@@ -1,6 +1,6 @@
 //! The manual's ways to install, run as written.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::fs::symlink, process::Command};
 
 use serde_json::json;
 
@@ -19,13 +19,21 @@ pub fn shell(script: &str) -> Command {
     shell
 }
 
+/// A folder to run them in, since they write a file.
+pub fn beside_the_manifests() -> Folder {
+    let folder = Folder::of(&[]);
+    symlink(repo("manifests"), folder.path("manifests")).unwrap();
+    folder
+}
+
 #[test]
 fn getting_started_leads_to_a_team_with_a_quota() {
     let site = Site::empty();
     site.kubectl("delete -f manifests/crds").ok();
     let [_build, install, add_a_team, as_the_team] =
         <[String; 4]>::try_from(commands("docs/getting-started.md", "## Install")).unwrap();
-    Ran::of(&mut shell(&(install + &add_a_team))).ok();
+    let folder = beside_the_manifests();
+    Ran::of(shell(&(install + &add_a_team)).current_dir(folder.path(""))).ok();
 
     // Each line's comment is a part of what it prints.
     let (function, lines) = as_the_team.split_once('\n').unwrap();

@@ -1,11 +1,11 @@
 //! From the first release to this one and back, by the manual's own lines.
 
-use std::{fs, os::unix::fs::symlink};
+use std::fs;
 
 use serde_json::{Value, json};
 
 use crate::{
-    manual::{commands, shell},
+    manual::{beside_the_manifests, commands, shell},
     site::*,
     support::*,
 };
@@ -76,8 +76,8 @@ fn snapshot(site: &Site, stored: &[Value]) -> Vec<Value> {
 }
 
 fn follow_the_manual(heading: &str, values: &str) {
-    let folder = Folder::of(&[("my-values.yaml", &fs::read_to_string(values).unwrap())]);
-    symlink(repo("manifests"), folder.path("manifests")).unwrap();
+    let folder = beside_the_manifests();
+    fs::copy(values, folder.path("my-values.yaml")).unwrap();
     Ran::of(shell(&commands("docs/upgrade.md", heading)[0]).current_dir(folder.path(""))).ok();
 }
 
