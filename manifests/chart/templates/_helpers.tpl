@@ -35,7 +35,7 @@ labels:
 {{- define "poolgate.controllers" -}}
 {{- $names := list }}
 {{- range list "pools" "managedResources" "nodes" "fleet" "reports" }}
-{{- if (index $.Values.controllers .).enabled }}
+{{- if (index $.Values.controllers . | default dict).enabled }}
 {{- $names = append $names (kebabcase .) }}
 {{- end }}
 {{- end }}

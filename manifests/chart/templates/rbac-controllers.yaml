@@ -56,7 +56,7 @@ rules:
     resources: [secrets]
     verbs: [list, watch]
 {{- end }}
-{{- if .Values.controllers.reports.enabled }}
+{{- if (.Values.controllers.reports).enabled }}
 ---
 {{ include "poolgate.role" (list . "ClusterRole" "poolgate-reports") }}
 rules:
