@@ -22,7 +22,9 @@ fn the_chart_installs_and_each_kind_of_policy_answers() {
     site.create(&pool("team", "p", 1, privileged())).unwrap_err().is("InvalidSpec", "[privileged]").unwrap();
     eventually(|| site.refusal(&pool("strict", "p", 1, json!({}))).is("InvalidSpec", "violates PodSecurity"));
 
-    let spec = json!({"workloads": ["scitix", "kubernetes"], "hard": {"requests.cpu": 10}});
+    let enforced = json!({"matchLabels": {"poolgate.dev/enforce": "true"}});
+    let spec =
+        json!({"namespaceSelector": enforced, "workloads": ["scitix", "kubernetes"], "hard": {"requests.cpu": 10}});
     site.create(&own("SandboxQuota", "", "q", spec)).unwrap();
     let stored = site.create(&pool("team", "p", 6, cpu("1"))).unwrap();
     site.scale(&stored, 11).unwrap_err().is("InsufficientResources", "10 of 11 replicas fit").unwrap();
