@@ -17,7 +17,6 @@ const PARTS: [(&str, fn()); 11] = [
     ("opa", opa::compare),
     ("document", document::weigh),
     ("scaling", scaling::tenfold),
-    ("abuse", stress::abuse),
     ("soak", stress::soak),
     ("latency", cluster::latency),
     ("ledger", quota::ledger),
@@ -25,6 +24,8 @@ const PARTS: [(&str, fn()); 11] = [
     ("preflight", preflight::burst),
     ("pool", cluster::pool_growth),
     ("memory", cluster::memory),
+    // Last, since a slow machine can miss its bound on time, and that ends the run.
+    ("abuse", stress::abuse),
 ];
 
 fn main() {

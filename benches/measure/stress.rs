@@ -16,7 +16,7 @@ fn quiet_server(objects: &[Value]) -> Server {
     Server::with("plugins: [{name: pool-spec}, {name: pod-security}]", &documents(objects))
 }
 
-/// The server is killed past this, as it would be in a container. It is a quarter of the chart's limit.
+/// The server is killed past this, as it would be in a container.
 const MEMORY_CAP: f64 = 256.0;
 const LONGEST_WAIT: f64 = 250.0;
 
