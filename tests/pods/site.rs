@@ -91,7 +91,8 @@ impl Drop for Site {
         if std::thread::panicking() {
             eprintln!("{}", self.kubectl("get pods -A -o wide").out);
             let logs = self.kubectl(&format!("logs -n {HOME} -l app.kubernetes.io/name=poolgate --prefix --tail=2000"));
-            logs.out.lines().filter(|line| !line.contains("verdict")).for_each(|line| eprintln!("{line}"));
+            let is_of_note = |line: &&str| !line.contains("verdict") || line.contains("InternalError");
+            logs.out.lines().filter(is_of_note).for_each(|line| eprintln!("{line}"));
         }
     }
 }

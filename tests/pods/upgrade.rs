@@ -42,7 +42,7 @@ fn furnish(site: &Site) -> Vec<Value> {
         then a.denied('that name is reserved') else a.allowed()";
     let stamp = "a.patched('stamped', [a.jsonPatchOp('add', '/data', {stamped: 'true'})])";
     let only_team = json!({"spec": {"webhookConfiguration": {"namespaceSelector": {"matchLabels": {"team": "a"}}}}});
-    // On an emulated CPU, a dev build takes over 5 s to start a worker.
+    // On an emulated CPU, a worker is slow to start.
     let patient = json!({"spec": {"timeoutSeconds": 30}});
     let objects = [
         own("SandboxQuota", "", "team-a", quota),
