@@ -28,6 +28,8 @@ pub(crate) struct WorkloadEntry {
     template: Option<String>,
     replicas: Option<String>,
     pod_label: Option<String>,
+    /// Whether it makes its pods through ReplicaSets. By default only Argo's Rollout does.
+    owns_replica_sets: Option<bool>,
 }
 
 type Fault = (Path, String);
@@ -53,8 +55,9 @@ impl WorkloadEntry {
         let known = families.iter_mut().find(|family| family.name == self.name);
         let description =
             [&self.api_version, &self.kind, &self.resource, &self.template, &self.replicas, &self.pod_label];
+        let is_described = description.iter().any(|field| field.is_some()) || self.owns_replica_sets.is_some();
         match known {
-            Some(known) if description.iter().all(|field| field.is_none()) => {
+            Some(known) if !is_described => {
                 known.scope = self.scope.unwrap_or(known.scope);
             }
             Some(known) => {
@@ -101,15 +104,24 @@ impl WorkloadEntry {
         let kind = Kind::new(intern(api_version), intern(name), intern(plural));
         let pod_label = self.pod_label.as_deref().map(intern);
         let name = intern(&self.name);
-        // It may own ReplicaSets, as a Rollout does, and a blue-green one runs two whole sets.
-        let role = Role::Owner { child: REPLICA_SET, surge: |_| Surge::Percent(100) };
-        let layout = Layout { role, ..Layout::new(name, kind, template, count) };
+        let layout = Layout { role: self.role(kind), ..Layout::new(name, kind, template, count) };
         Ok(Family {
             name,
             scope: self.scope.unwrap_or(Scope::Enforced),
             pod_label,
             workloads: vec![Workload::new(layout, Plain { pod_label })],
         })
+    }
+
+    /// If every kind paid for ReplicaSets, a forged one would run in the places of the owner's real pods.
+    fn role(&self, kind: Kind) -> Role {
+        let is_rollout = kind.group() == "argoproj.io" && kind.name == "Rollout";
+        if self.owns_replica_sets.unwrap_or(is_rollout) {
+            // A blue-green rollout runs two whole sets.
+            Role::Owner { child: REPLICA_SET, surge: |_| Surge::Percent(100) }
+        } else {
+            Role::Pods
+        }
     }
 }
 

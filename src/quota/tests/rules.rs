@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    framework::Registry,
     objects::Kind,
     quota::resource::SandboxQuota,
     testing::{Gate, pool},
@@ -83,6 +84,23 @@ fn a_forged_or_dangling_owner_lowers_no_charge() {
     full.create(&owned_by(&empty, sandbox("dear", 2))).short("0 of 1");
     full.create(&owned_by(&empty, sandbox("real", 1))).admitted();
     full.create(&owned_by(&deployment, app("ReplicaSet", "large", 9, 1))).short("1 of 9 replicas fit");
+}
+
+#[test]
+fn a_configured_kind_pays_for_replica_sets_only_if_it_makes_them() {
+    let forged = |api_version: &str, kind: &str, more: Value| {
+        let mut entry = json!({"name": "own", "apiVersion": api_version, "kind": kind, "resource": "owns"});
+        json_patch::merge(&mut entry, &json!({"template": "spec.template", "replicas": "spec.replicas"}));
+        json_patch::merge(&mut entry, &more);
+        let config = json!({"workloads": [entry], "plugins": [{"name": "quota"}]});
+        let owner = object(api_version, kind, "o", app("", "", 2, 1)["spec"].take());
+        let set = owned_by(&owner, app("ReplicaSet", "s", 2, 1));
+        let quota = with(&quota("replicas: 2"), "spec: {workloads: [own, kubernetes]}");
+        Gate::build(&Registry::builtin(), &config.to_string(), [owner, quota]).create(&set)
+    };
+    forged("example.com/v1", "Pool", json!({})).short("0 of 2");
+    forged("example.com/v1", "Pool", json!({"ownsReplicaSets": true})).admitted();
+    forged("argoproj.io/v1alpha1", "Rollout", json!({})).admitted();
 }
 
 #[test]
