@@ -14,12 +14,13 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     group::{Child, Group, Root},
     inventory::Items,
-    item::{Demand, Id},
+    item::{Demand, Id, Item},
     links::Links,
     pending::Pending,
     resource::SandboxQuota,
 };
 use crate::{
+    objects::Role,
     resources::{PodCost, Quantity, ResourceList},
     store::OwnedPods,
 };
@@ -187,7 +188,7 @@ impl<'a> Charges<'a> {
         let mut versions = Vec::from_iter(stored.map(|item| Version {
             uid: &item.uid,
             demand: &item.demand,
-            replicas: item.replicas_at(self.now),
+            replicas: self.stored_replicas(item),
             is_selected: self.quota.selects_item(item),
             is_stored: true,
             credit: None,
@@ -208,6 +209,14 @@ impl<'a> Charges<'a> {
             });
         }
         versions
+    }
+
+    /// Each pod of a DaemonSet may be replaced by one at its template's price.
+    fn stored_replicas(self, item: &Item) -> u32 {
+        match item.layout.role {
+            Role::Daemon => self.pods_of(&item.id).len().try_into().unwrap_or(u32::MAX),
+            _ => item.replicas_at(self.now),
+        }
     }
 
     fn links(self) -> impl Iterator<Item = &'a Links> {

@@ -161,6 +161,12 @@ fn pods_keep_their_price_until_they_are_replaced() {
 }
 
 #[test]
+fn a_daemon_set_pays_for_a_dearer_template_before_its_pods_are_replaced() {
+    let daemons = app("DaemonSet", "d", 0, 3);
+    assert_eq!(used(&[&daemons, &pod(&daemons, "cheap", 1), &pod(&daemons, "dear", 4)]), [0, 2, 7]);
+}
+
+#[test]
 fn an_adoption_costs_nothing_even_of_a_sandbox_from_a_dearer_template() {
     let warm = warm_pool("w", 1, "t");
     let idle = owned_by(&warm, sandbox("s", 4));

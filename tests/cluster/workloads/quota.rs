@@ -176,7 +176,17 @@ fn a_cron_job_counts_by_its_jobs_and_a_daemon_set_by_its_pods() {
         site.create(&node(name, json!({"cpu": 8, "pods": 110}))).unwrap();
     }
     let tolerant = with(costing("agent", 1), json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
-    site.create(&app("DaemonSet", "agent", tolerant)).unwrap();
+    let on_delete = json!({"spec": {"updateStrategy": {"type": "OnDelete"}}});
+    let daemons = site.create(&with(app("DaemonSet", "agent", tolerant), on_delete)).unwrap();
+    await_used(&site, 2);
+
+    // Its pods stay as they are, and may be replaced at any time.
+    eventually(|| equal(site.get(&daemons).unwrap()["status"]["currentNumberScheduled"].take(), json!(2)));
+    let reprice = |cpus| site.patch(&daemons, "", json!({"spec": {"template": costing("agent", cpus)}}));
+    reprice(2).unwrap();
+    await_used(&site, 4);
+    reprice(3).unwrap_err().is(FULL, "replicas fit").unwrap();
+    reprice(1).unwrap();
     await_used(&site, 2);
 
     let run = |name| site.kubectl(&format!("create job {name} --from=cronjob/nightly -n {TEAM}"));
