@@ -80,7 +80,7 @@ impl<'a> Charges<'a> {
         groups
     }
 
-    /// The versions of the object that pay for a child which names it so.
+    /// The versions of the object that have places for a child which names it so.
     pub fn owners_of(self, child: &Id, demand: &'a Demand) -> Vec<Root<'a>> {
         let Some(owner) = &demand.owner else { return Vec::new() };
         let roots = self.roots(&owner.id).into_iter().flatten();
@@ -89,7 +89,8 @@ impl<'a> Charges<'a> {
 
     /// The most replicas that the object asks for.
     pub fn replicas(self, id: &Id) -> u32 {
-        self.roots(id).iter().flatten().map(|root| root.replicas).max().unwrap_or(0)
+        let selected = self.roots(id).into_iter().flatten().filter(|root| root.is_selected);
+        selected.map(|root| root.replicas).max().unwrap_or(0)
     }
 
     /// Its own price, or that of the dearest template that it may get.
@@ -126,17 +127,13 @@ impl<'a> Charges<'a> {
             roots.push(None);
         }
         for version in versions {
-            if !version.is_selected {
-                roots.push(None);
-                continue;
-            }
-            let Version { uid, demand, replicas, .. } = version;
+            let Version { uid, demand, replicas, is_selected, .. } = version;
             let pods = self.pods_of(id);
             // An owner's children say what it has. Of any other, where pods are not looked at, the stored version does.
             let stored = stored.filter(|stored| stored.uid == uid && demand.owns.is_none() && pods.is_empty());
             let replaces = stored.map(|stored| (stored.replicas.min(replicas), &stored.demand.each));
             let each = less(self.price(demand), version.credit);
-            roots.push(Some(Root { uid, demand, replicas, each, pods, replaces }));
+            roots.push(Some(Root { uid, is_selected, demand, replicas, each, pods, replaces }));
         }
         roots
     }

@@ -3,8 +3,8 @@
 //! An owner pays for its replicas. A child fills those places, and adds only what it costs beyond them: more
 //! replicas, or a higher price. So a forged owner gains nothing that the owner has not paid for.
 //!
-//! Invariant: the cost never falls when a count or a price rises, surge aside. So the cost with every pending
-//! request in it is at least the cost with any of them.
+//! Invariant: the cost never falls when a count or a price rises, surge and owners that are not selected aside. Each
+//! version of an owner is tried, so the cost with every pending request in it is at least the cost with any of them.
 
 use std::{borrow::Cow, cmp::Reverse, collections::HashMap};
 
@@ -21,9 +21,10 @@ pub(super) struct Group<'a> {
     pub leaving: ResourceList,
 }
 
-/// A version that the quota selects.
+/// A version of an object with no owner.
 pub(super) struct Root<'a> {
     pub uid: &'a str,
+    pub is_selected: bool,
     pub demand: &'a Demand,
     pub replicas: u32,
     pub each: Cow<'a, ResourceList>,
@@ -73,12 +74,29 @@ impl Root<'_> {
 
     fn cost(&self, children: &[&Child<'_>], key: &str) -> Quantity {
         if key == POOLS {
-            return u32::from(self.demand.is_pool).into();
+            return u32::from(self.is_selected && self.demand.is_pool).into();
+        }
+        if !self.is_selected {
+            return self.cost_of_excess(children, key);
         }
         let mut slots = pod_slots(&self.pods, key);
         slots.extend(self.replaces.map(|(replicas, each)| (replicas, each.amount(rate_key(key)))));
         slots.extend(children.iter().map(|child| (child.replicas, child.price(key))));
         fill(self.replicas, self.each.amount(rate_key(key)), slots, self.surge(children))
+    }
+
+    /// An owner that is not selected takes its children out of the quota, but only those that it has places for.
+    fn cost_of_excess(&self, children: &[&Child<'_>], key: &str) -> Quantity {
+        let mut places = u64::from(self.demand.replicas) + self.surge(children);
+        let mut slots = Vec::new();
+        for child in children {
+            if child.is_selected {
+                slots.push((child.replicas, child.price(key)));
+            } else {
+                places = places.saturating_sub(child.replicas.into());
+            }
+        }
+        fill(0, Quantity::ZERO, slots, places)
     }
 
     /// The replicas that are free because a rollout is under way: its children are of several revisions.

@@ -59,7 +59,7 @@ pub(super) fn assess(
     } else if items.is_watched && (lacks_place || moved_from.is_some_and(|old| !is_seen(old))) {
         doubt = Some(Doubt::MayBePaidFor);
     }
-    let is_counted = proposal.is_selected || !owners.is_empty();
+    let is_counted = proposal.is_selected || owners.iter().any(|owner| owner.is_selected);
     let is_copy = owners
         .iter()
         .any(|owner| keys.iter().all(|key| owner.each.amount(rate_key(key)) == price.amount(rate_key(key))));
@@ -184,6 +184,9 @@ fn give_credit(before: Charges<'_>, old: &Item, new: &mut Proposal, keys: &[&str
         return;
     }
     let owners = before.owners_of(&old.id, &old.demand);
+    if owners.iter().any(|owner| !owner.is_selected) {
+        return;
+    }
     if owners.is_empty() {
         if !before.quota.selects_item(old) {
             return;

@@ -253,6 +253,32 @@ fn a_pool_selector_takes_an_object_with_all_that_it_owns() {
 }
 
 #[test]
+fn an_owner_that_is_not_selected_takes_as_many_children_out_as_it_has_places() {
+    let selector = "spec: {poolSelector: {matchExpressions: [{key: free, operator: DoesNotExist}]}}";
+    let selecting = |hard| with(&quota(hard), selector);
+    let free = |owner| with(&owner, "metadata: {labels: {free: 'true'}}");
+    let deployment = free(app("Deployment", "d", 2, 2));
+    let old = owned_by(&deployment, app("ReplicaSet", "old", 2, 1));
+    let new = |replicas| owned_by(&deployment, app("ReplicaSet", "new", replicas, 2));
+    let bound = free(claim("c", "w"));
+    let objects = [&deployment, &old, &new(1), &bound, &owned_by(&bound, sandbox("s", 1))];
+    assert_eq!(used_by(selecting("{pools: 9, replicas: 9, cpu: 9}"), &objects), [0, 0, 0]);
+
+    let full = || selecting("{pools: 0, replicas: 0, cpu: 0}");
+    gate_of(full(), &[&deployment]).create(&new(2)).admitted();
+    gate_of(full(), &[&deployment, &old]).create(&new(1)).admitted();
+    gate_of(full(), &[&deployment]).create(&new(9)).short("2 of 9");
+    assert_eq!(used_by(selecting("{pools: 9, replicas: 9, cpu: 99}"), &[&deployment, &new(9)]), [0, 7, 14]);
+
+    let warm = free(warm_pool("w", 1, "t"));
+    let idle = owned_by(&warm, sandbox("s", 1));
+    let waiting = claim("c", "w");
+    let paid = gate_of(selecting("cpu: 1"), &[&template("t", 1), &warm, &idle, &waiting]);
+    paid.update(&idle, &owned_by(&waiting, sandbox("s", 1))).admitted();
+    paid.update(&idle, &sandbox("s", 1)).short("0 of 1");
+}
+
+#[test]
 fn pools_are_the_objects_with_a_replica_count() {
     let gate = gate("pools: 0", &[&template("t", 1)]);
     for pool in [warm_pool("w", 0, "t"), app("Deployment", "d", 1, 1), app("ReplicaSet", "s", 1, 1)] {
