@@ -9,7 +9,7 @@ use crate::{
 /// On a pool, `"true"` asks for this.
 pub(crate) const FIT_ANNOTATION: &str = "poolgate.dev/fit";
 
-/// If none fit, or fewer than the pool has, it is left for `/validate` to refuse.
+/// If none of a new pool fit, or fewer than the pool has, it is left for `/validate` to refuse.
 pub(super) async fn lower_replicas(
     chain: &Chain,
     call: &Call,
@@ -30,7 +30,7 @@ pub(super) async fn lower_replicas(
     let Probe { accepted, refusal: Some(refusal), .. } = probe::probe_change(chain, call, pool, old).await else {
         return;
     };
-    if !refusal.is_shortage() || accepted < had || accepted == 0 {
+    if !refusal.is_shortage() || accepted < had || (accepted == 0 && old.is_none()) {
         return;
     }
     let hint = other_clusters::hint(chain, call, pool).await;

@@ -303,6 +303,11 @@ fn fit_lowers_each_kind_with_a_count_and_then_leaves_it_as_it_is() {
         assert_eq!(fitted["spec"][count], 4);
         assert_eq!(gate("{replicas: 4, cpu: 8}", &[&stored, &fitted]).update(&fitted, &manifest).admitted(), &fitted);
     }
+
+    let asking =
+        |replicas| with(&app("Deployment", "d", replicas, 1), "metadata: {annotations: {poolgate.dev/fit: 'true'}}");
+    assert_eq!(gate("replicas: 0", &[&asking(0)]).update(&asking(0), &asking(3)).admitted(), &asking(0));
+    gate("replicas: 0", &[]).create(&asking(3)).short("0 of 3");
 }
 
 #[test]
