@@ -6,6 +6,7 @@ mod cluster;
 mod dry_run;
 mod kinds;
 mod merge;
+mod omitted;
 mod room;
 mod run;
 mod step;

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     dry_run::AdmissionsOnly,
+    omitted::drop_unset,
     room,
     step::{Stage, Step, is},
     versions::{Versions, is_built_in},
@@ -155,6 +156,14 @@ impl<'a> OfflineCluster<'a> {
     fn as_sent(&self, mut object: Value) -> Value {
         let cache = self.manager.handle().cache();
         let has_admissions = cache.len(Kind::ADMISSION) + cache.len(Kind::CLUSTER_ADMISSION) > 0;
+        if has_admissions {
+            if is_built_in(text(&object["apiVersion"])) {
+                drop_unset(&mut object);
+                wire::fill_replicas(&mut object);
+            } else if let Some(metadata) = object.get_mut("metadata") {
+                drop_unset(metadata);
+            }
+        }
         if is(&object, Kind::POD) {
             let mut pod = Pod::from(object);
             if !is_sound(&pod) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::wire;
+use super::{omitted::drop_unset, wire};
 use crate::{
     cluster::NAME,
     framework::{Cause, DryRunReply, DryRunner, Handle, Phase},
@@ -25,6 +25,7 @@ pub(super) struct AdmissionsOnly {
 impl DryRunner for AdmissionsOnly {
     async fn dry_run_pod(&self, _: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause> {
         let mut pod: Value = serde_json::from_slice(&pod)?;
+        drop_unset(&mut pod);
         wire::fill_pod(&mut pod);
         wire::write_quantities(&mut pod);
         let account = format!("system:serviceaccount:{}:{NAME}", self.admissions.home());

@@ -43,6 +43,12 @@ pub(super) fn label_namespace(namespace: &mut Value) {
     fill_in(metadata, "labels", label);
 }
 
+pub(super) fn fill_replicas(object: &mut Value) {
+    if matches!(text(&object["kind"]), "Deployment" | "ReplicaSet" | "StatefulSet") {
+        fill_in(object, "spec", json!({"replicas": 1}));
+    }
+}
+
 /// What a pod has beyond a template.
 pub(super) fn fill_pod(pod: &mut Value) {
     fill_template(pod);

@@ -194,3 +194,49 @@ fn check_gives_the_verdicts_of_applying_a_repository_in_order() {
         assert!(counts.get(kind).is_some_and(|count| *count >= 10), "{counts:?}");
     }
 }
+
+#[test]
+fn a_policy_is_shown_no_field_that_the_api_server_drops() {
+    let container = json!({
+        "resources": {"limits": {}, "requests": null},
+        "env": [{"name": "EMPTY", "value": ""}],
+        "args": [],
+        "tty": false,
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {}},
+        "volumeMounts": [{"name": "scratch", "mountPath": "/tmp", "readOnly": false}],
+    });
+    let volumes = json!([{"name": "scratch", "emptyDir": {}}]);
+    let spec =
+        json!({"hostNetwork": false, "nodeSelector": {}, "volumes": volumes, "automountServiceAccountToken": false});
+    let mut pod = with(pod("default", "p", json!({})), json!({"spec": spec}));
+    pod["metadata"]["annotations"] = Value::Null;
+    pod["metadata"]["labels"] = json!({"empty": "", "unset": null});
+    for (field, value) in container.as_object().unwrap() {
+        pod["spec"]["containers"][0][field] = value.clone();
+    }
+    let template = json!({"metadata": {"labels": {"app": "a"}, "annotations": {}}, "spec": pod["spec"]});
+    let spec = json!({"selector": {"matchLabels": {"app": "a"}}, "template": template});
+    let deployment = with(object("apps/v1", "Deployment", "default", "d"), json!({"spec": spec}));
+
+    let body = "local inner = std.get(pod.spec, 'template', pod);
+        local fields = ['containers', 'volumes', 'hostNetwork', 'nodeSelector'];
+        local metadata = [std.get(inner.metadata, field, 'absent') for field in ['labels', 'annotations']];
+        local spec = [std.get(inner.spec, field, 'absent') for field in fields];
+        a.denied('saw ' + std.manifestJsonMinified([metadata, spec, std.get(pod.spec, 'replicas')]))";
+    let mut policy = pod_webhook("show", false, body);
+    let rule = &mut policy["spec"]["webhookConfiguration"]["rules"][0];
+    *rule = with(rule.take(), json!({"apiGroups": ["", "apps"], "resources": ["pods", "deployments"]}));
+    let config = json!({"plugins": [{"name": "pod-security"}]});
+    let site = Install::start(json!({"config": config}));
+    site.create(&policy).unwrap();
+
+    for object in [pod, deployment] {
+        let seen =
+            |message: &str| message.split_once("saw ").map(|(_, seen)| seen.to_owned()).ok_or(message.to_owned());
+        let live = eventually(|| seen(&site.dry_run(&object).err().unwrap_or_default().message));
+        let folder =
+            Folder::of(&[("config.yaml", &config.to_string()), ("f.yaml", &stream(&[object, policy.clone()]))]);
+        let output = folder.run("check -o json --config config.yaml f.yaml").json();
+        assert_eq!(seen(text(&output["results"][0]["message"])), Ok(live));
+    }
+}

@@ -1,0 +1,54 @@
+//! What the API server drops as it reads an object: nulls, and the empty values of Go's `omitempty` fields.
+
+use serde_json::{Map, Value};
+
+/// The fields that are maps, whose keys are the user's. An empty struct, such as an `emptyDir`, is kept.
+const MAPS: [&str; 12] = [
+    "annotations",
+    "binaryData",
+    "data",
+    "labels",
+    "limits",
+    "matchLabels",
+    "nodeSelector",
+    "options",
+    "overhead",
+    "requests",
+    "stringData",
+    "volumeAttributes",
+];
+/// The booleans of a pod that are no pointers, so that false is the same as absent.
+const FLAGS: [&str; 7] = ["hostIPC", "hostNetwork", "hostPID", "readOnly", "stdin", "stdinOnce", "tty"];
+
+/// For an object of a built-in kind, or the metadata of any.
+pub(super) fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        Value::Object(fields) => fields.retain(|name, value| {
+            match value {
+                Value::Object(map) if MAPS.contains(&name.as_str()) => read_as_text(map),
+                _ => drop_unset(value),
+            }
+            !is_unset(name, value)
+        }),
+        _ => {}
+    }
+}
+
+fn read_as_text(map: &mut Map<String, Value>) {
+    for value in map.values_mut().filter(|value| value.is_null()) {
+        *value = "".into();
+    }
+}
+
+fn is_unset(name: &str, value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty() && MAPS.contains(&name),
+        Value::Bool(is_set) => !is_set && FLAGS.contains(&name),
+        // Some other texts are pointers, and an empty `storageClassName` has a meaning.
+        Value::String(text) => text.is_empty() && name == "value",
+        Value::Number(_) => false,
+    }
+}
