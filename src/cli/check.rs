@@ -2,7 +2,7 @@
 
 mod sarif;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, slice};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
@@ -63,12 +63,7 @@ enum Format {
 impl Args {
     pub async fn run(self, registry: &Registry) -> Result<u8> {
         let policy = &self.policy;
-        let entries = manifest::read_entries(&self.files);
-        // A renderer that has failed prints nothing at all. One whose templates are all off prints empty documents.
-        if entries.iter().all(|entry| matches!(entry, Entry::Other(_) | Entry::Skipped(_))) {
-            let files: Vec<_> = self.files.iter().map(|file| file.display().to_string()).collect();
-            bail!("{}: there is nothing to check", files.join(", "));
-        }
+        let entries = read(&self.files)?;
         let setup = Setup {
             config: &Config::load(policy.config.as_deref())?,
             registry,
@@ -100,6 +95,23 @@ impl Args {
         let has_failed = summary.denied > 0 || (self.fail_on == FailOn::Warning && summary.has_warnings);
         Ok(exit_code(summary.unusable > 0, has_failed))
     }
+}
+
+/// A renderer that has failed prints nothing at all. One whose templates are all off prints empty documents.
+fn read(files: &[PathBuf]) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for file in files {
+        let own = manifest::read_entries(slice::from_ref(file));
+        if own.is_empty() && file.as_os_str() == "-" {
+            bail!("-: there is nothing to check");
+        }
+        entries.extend(own);
+    }
+    if entries.iter().all(|entry| matches!(entry, Entry::Other(_) | Entry::Skipped(_))) {
+        let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+        bail!("{}: there is nothing to check", files.join(", "));
+    }
+    Ok(entries)
 }
 
 #[derive(Default)]

@@ -45,6 +45,7 @@ pub(crate) fn read_entries(paths: &[PathBuf]) -> Vec<Entry> {
 
 fn read(file: &Path, origin: Origin, into: &mut Vec<Entry>) {
     match read_file(file, MAX_MANIFEST) {
+        Ok(bytes) if bytes.is_empty() && origin == Origin::Named => tracing::warn!("{} is empty", name(file)),
         Ok(bytes) => into.extend(entries(&name(file), &bytes, origin)),
         Err(error) => into.push(Entry::Unusable(error)),
     }

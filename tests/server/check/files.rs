@@ -49,6 +49,12 @@ fn an_object_with_no_name_is_not_admitted() {
 #[test]
 fn a_renderer_that_printed_nothing_does_not_pass() {
     holds(Folder::of(&[("empty.yaml", "")]).run("check empty.yaml").failed(2), "nothing to check").unwrap();
+
+    let folder = Folder::of(&[("empty.yaml", ""), ("pool.yaml", &stream(&[sized("a", 1)]))]);
+    holds(folder.run("check pool.yaml -").failed(2), "-: there is nothing to check").unwrap();
+    for line in ["check pool.yaml empty.yaml", "check pool.yaml --objects empty.yaml"] {
+        holds(folder.run(line).err, "empty.yaml is empty").unwrap();
+    }
 }
 
 #[test]
