@@ -54,8 +54,9 @@ impl Kinds {
         let nearest = in_group().map(|(_, known)| (distance(known), known)).min();
         let is_closed = CLOSED.iter().any(|(version, _)| group_of(version) == group);
 
-        // Only Kubernetes itself has groups with no dot.
-        let elsewhere = self.0.iter().find(|(_, known)| *known == kind).filter(|_| is_closed || !group.contains('.'));
+        // In a cluster, only Kubernetes has groups with no dot. Tools such as Skaffold have them for their own files.
+        let is_of_kubernetes = !group.contains('.') && !matches!(kind, "Config" | "Test");
+        let elsewhere = self.0.iter().find(|(_, known)| *known == kind).filter(|_| is_closed || is_of_kubernetes);
         match (elsewhere, nearest) {
             (Some((version, _)), _) => Some(format!("{kind} is a kind of {version}, and not of {api_version}")),
             (None, Some((distance, nearest))) if is_closed || distance <= 1 => {

@@ -24,11 +24,12 @@ fn other_yaml_in_a_folder_is_skipped_and_a_broken_manifest_costs_only_its_own_ve
     let folder = Folder::of(&[
         ("app/kustomization.yaml", "resources: [pools.yaml]"),
         ("app/pools.yaml", &stream(&[sized("a", 1)])),
+        ("skaffold.yaml", "apiVersion: skaffold/v4beta6\nkind: Config"),
         ("chart/Chart.yaml", "apiVersion: v2\nname: app"),
         ("chart/values.yaml", "replicas: 2"),
         ("chart/templates/pod.yaml", "apiVersion: v1\nkind: {{ .Values.kind }}"),
     ]);
-    holds(folder.run("check .").ok(), "1 admitted, 0 denied, 0 unusable, 4 skipped").unwrap();
+    holds(folder.run("check .").ok(), "1 admitted, 0 denied, 0 unusable, 5 skipped").unwrap();
     holds(folder.run("check chart/values.yaml").failed(2), "it has no apiVersion").unwrap();
     holds(folder.run("check chart").failed(2), "there is nothing to check").unwrap();
 
