@@ -36,6 +36,7 @@ fn each_expectation_can_pass_and_can_fail_with_what_it_got() {
         (&pod, "edits", token(false), token(true), r#"[{"op":"add""#),
         (&pod, "edits", token(false), json!({}), r#"[{"op":"add""#),
         (&pod, "edits", token(false), json!({"metadata": {"name": "p"}}), r#"[{"op":"add""#),
+        (&pod, "edits", token(false), with(token(false), json!({"metadata": {"name": "p"}})), r#"[{"op":"add""#),
         (&large, "fit", json!(10), json!(12), "10"),
     ] {
         run(json!({"object": object, "expect": {field: right}}), "").ok();
@@ -45,6 +46,13 @@ fn each_expectation_can_pass_and_can_fail_with_what_it_got() {
             .unwrap();
         assert_eq!(ran.code, Some(1));
     }
+}
+
+#[test]
+fn an_edit_of_an_object_that_is_denied_fails_with_the_denial() {
+    let edits = json!({"spec": {"automountServiceAccountToken": false}});
+    let ran = run(json!({"object": pod("", "p", privileged()), "expect": {"edits": edits}}), "");
+    holds(ran.out, "got:      denied (InvalidSpec): pod-security").unwrap();
 }
 
 #[test]

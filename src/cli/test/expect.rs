@@ -96,10 +96,11 @@ impl Expect {
         }
         if let Some(expected) = &self.edits {
             let expected = json!(expected);
-            let is_edited = denial.is_none() && holds(&outcome.object, &expected) && !holds(sent, &expected);
+            let is_edited = denial.is_none() && holds(&outcome.object, &expected) && lacks_all(sent, &expected);
             let is_met = if expected == json!({}) { outcome.patch.is_empty() } else { is_edited };
             if !is_met {
-                differs("edits", &expected, &json!(outcome.patch));
+                let got = if denial.is_some() { verdict.clone() } else { json!(outcome.patch).to_string() };
+                differs("edits", &expected, &got);
             }
         }
         let fit = fit(applied, workloads);
@@ -125,6 +126,17 @@ fn holds(value: &Value, part: &Value) -> bool {
         Value::Array(parts) if parts.is_empty() => items(value).is_empty(),
         Value::Array(parts) => parts.iter().all(|part| items(value).iter().any(|item| holds(item, part))),
         _ => value == part,
+    }
+}
+
+/// Whether each field and each item of a list in `part` would be a change.
+fn lacks_all(value: &Value, part: &Value) -> bool {
+    match part {
+        Value::Object(fields) if !fields.is_empty() => fields.iter().all(|(key, part)| lacks_all(&value[key], part)),
+        Value::Array(parts) if !parts.is_empty() => {
+            parts.iter().all(|part| !items(value).iter().any(|item| holds(item, part)))
+        }
+        _ => value != part && !(value.is_null() && part.is_array()),
     }
 }
 
