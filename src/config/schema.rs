@@ -22,6 +22,12 @@ pub(crate) fn schema(registry: &Registry) -> Value {
         "description": "A built-in plugin, or one of your own binary.",
         "anyOf": [{"enum": registry.names().collect::<Vec<_>>()}, {"type": "string", "minLength": 1}],
     });
+    // A selector's own schema is that of a CRD, where the API server prunes unknown fields.
+    for selector in ["namespaceSelector", "labelSelector"] {
+        let selector = &mut entry["properties"]["match"]["properties"][selector];
+        selector["additionalProperties"] = false.into();
+        selector["properties"]["matchExpressions"]["items"]["additionalProperties"] = false.into();
+    }
     let arguments_of = |name: &str| {
         json!({
             "if": {"properties": {"name": {"const": name}}, "required": ["name"]},

@@ -29,30 +29,38 @@ const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Exemption {
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     pub checks: Option<Vec<String>>,
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     namespaces: Option<Vec<Glob>>,
     /// The name of the workload, or of one that owns it or that it takes its template from.
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     names: Option<Vec<Glob>>,
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     users: Option<Vec<Glob>>,
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     groups: Option<Vec<Glob>>,
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     runtime_classes: Option<Vec<Glob>>,
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     images: Option<Vec<Pattern>>,
     /// The name of the container at fault.
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     containers: Option<Vec<Glob>>,
     /// The offending value, such as a capability, a port, a sysctl's name or a hostPath's path.
     #[serde(deserialize_with = "not_null")]
-    #[schemars(with = "Option<Vec<Value>>")]
+    #[schemars(with = "Vec<Value>")]
     values: Option<Vec<Scalar>>,
     /// A date, which stands for 00:00 UTC, or a time in RFC 3339.
     #[serde(deserialize_with = "not_null")]
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "String")]
     expires: Option<Expiry>,
     /// Why it is there. Messages about it say so.
     pub reason: Option<String>,

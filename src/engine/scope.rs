@@ -20,12 +20,15 @@ use crate::{
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Match {
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     namespaces: Option<Vec<Glob>>,
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     pub namespace_selector: Option<Selector>,
     labels: Labels,
     label_selector: Selector,
     #[serde(deserialize_with = "not_null")]
+    #[schemars(required)]
     workloads: Option<Vec<String>>,
     /// Those that `workloads` names.
     #[serde(skip)]

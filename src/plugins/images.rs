@@ -18,6 +18,7 @@ use crate::{
 pub(crate) struct Images {
     /// Absent allows any image, and an empty list none.
     #[serde(deserialize_with = "crate::json::not_null")]
+    #[schemars(required)]
     allow: Option<Vec<Pattern>>,
     /// Whether each image must name a digest.
     require_digest: bool,

@@ -41,6 +41,10 @@ fn the_chart_checks_its_config_by_the_schema_and_allows_a_plugin_of_ones_own() {
         (json!({"name": "pod-security", "args": {"level": "strict"}}), "level"),
         (json!({"name": "quota", "mode": "warning"}), "mode"),
         (json!({"name": "own", "exemption": []}), "exemption"),
+        (json!({"name": "own", "match": {"namespaceSelector": {"matchLabel": {}}}}), "matchLabel"),
+        (json!({"name": "own", "match": {"namespaces": null}}), "namespaces"),
+        (json!({"name": "own", "exemptions": [{"names": null}]}), "names"),
+        (json!({"name": "images", "args": {"allow": null}}), "allow"),
     ] {
         holds(render(json!({"plugins": [entry]})).failed(1), said).unwrap();
     }
