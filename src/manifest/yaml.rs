@@ -139,9 +139,10 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<'_, I>
         Ok(value)
     }
 
-    /// Lines serve messages about configs and manifests. A dump of a cluster need not pay for them.
+    /// Lines serve messages about configs and manifests. A dump of a cluster pays only for those of its items.
     fn remember_line(&mut self) {
-        if self.lines.len() < 20_000 {
+        let is_item = matches!(self.path.0.as_slice(), [Segment::Key(list), Segment::Index(_)] if list == "items");
+        if is_item || self.lines.len() < 20_000 {
             self.lines.insert(self.path.clone(), self.line);
         }
     }

@@ -23,6 +23,15 @@ fn a_violation_has_its_plugin_its_check_and_the_line_of_its_field() {
 }
 
 #[test]
+fn an_item_of_a_long_list_has_its_own_line() {
+    let keys: String = (0..20_000).map(|index| format!("      k{index}: ''\n")).collect();
+    let large = format!("  - apiVersion: v1\n    kind: ConfigMap\n    data:\n{keys}");
+    let list = format!("apiVersion: v1\nkind: List\nitems:\n{large}  - {}\n", pod("", "p", privileged()));
+    let output = Folder::of(&[("list.yaml", &list)]).run("check -o json list.yaml").json();
+    assert_eq!(output["results"][1]["violations"][0]["line"], list.lines().count());
+}
+
+#[test]
 fn sarif_has_an_alert_for_each_denial_warning_and_unusable_document() {
     let config = "plugins: [{name: images, mode: warn, args: {allow: [registry.example/]}}, {name: pod-security}]";
     let folder = Folder::of(&[("config.yaml", config), ("files/broken.yaml", "kind: Pod\n spec: [")]);
