@@ -27,7 +27,7 @@ use crate::{
     json::text,
     jsonnet::{Admissions, Workers, syntax::Sources},
     manifest::Document,
-    objects::{Kind, Pod, Stored},
+    objects::{Kind, Pod, Stored, api_defaults},
     quota::OfflineCount,
     replay,
     replay::{Finding, OfflineAdmission, Outcome, is_sound},
@@ -184,6 +184,11 @@ impl<'a> OfflineCluster<'a> {
         {
             wire::write_quantities(template);
             if has_admissions {
+                let mut pod = Pod::from(template.clone());
+                if is_sound(&pod) {
+                    api_defaults::fill_template(&mut pod);
+                    *template = pod.json().clone();
+                }
                 wire::fill_template(template);
             }
         }

@@ -22,23 +22,29 @@ const TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/u
 
 pub(crate) fn fill(pod: &mut Pod) {
     let alias = pod.spec_view().get("serviceAccount").as_str().filter(|name| !name.is_empty());
-    let in_spec = [
-        ("serviceAccountName", json!(alias.unwrap_or("default"))),
-        ("dnsPolicy", json!("ClusterFirst")),
-        ("enableServiceLinks", json!(true)),
-        ("restartPolicy", json!("Always")),
-        ("schedulerName", json!("default-scheduler")),
-        ("terminationGracePeriodSeconds", json!(30)),
-    ];
-    for (field, value) in in_spec {
-        fill_field(pod, Path::from("spec").key(field), value);
-    }
+    let account = json!(alias.unwrap_or("default"));
+    fill_field(pod, "spec.serviceAccountName".into(), account);
+    fill_field(pod, "spec.enableServiceLinks".into(), json!(true));
+    fill_template(pod);
     for taint in TAINTS {
         if !pod.spec_view().get("tolerations").items().any(|toleration| tolerates(toleration, taint)) {
             let toleration =
                 json!({"key": taint, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
             pod.push("spec.tolerations", toleration);
         }
+    }
+}
+
+/// Those that the template of a built-in kind gets too.
+pub(crate) fn fill_template(pod: &mut Pod) {
+    let in_spec = [
+        ("dnsPolicy", json!("ClusterFirst")),
+        ("restartPolicy", json!("Always")),
+        ("schedulerName", json!("default-scheduler")),
+        ("terminationGracePeriodSeconds", json!(30)),
+    ];
+    for (field, value) in in_spec {
+        fill_field(pod, Path::from("spec").key(field), value);
     }
     let containers: Vec<_> = pod.containers().map(|own| (own.path(), pull_policy(own.image()))).collect();
     for (container, policy) in containers {

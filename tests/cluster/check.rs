@@ -219,7 +219,7 @@ fn a_policy_is_shown_no_field_that_the_api_server_drops() {
     let deployment = with(object("apps/v1", "Deployment", "default", "d"), json!({"spec": spec}));
 
     let body = "local inner = std.get(pod.spec, 'template', pod);
-        local fields = ['containers', 'volumes', 'hostNetwork', 'nodeSelector'];
+        local fields = ['containers', 'volumes', 'hostNetwork', 'nodeSelector', 'dnsPolicy', 'restartPolicy'];
         local metadata = [std.get(inner.metadata, field, 'absent') for field in ['labels', 'annotations']];
         local spec = [std.get(inner.spec, field, 'absent') for field in fields];
         a.denied('saw ' + std.manifestJsonMinified([metadata, spec, std.get(pod.spec, 'replicas')]))";
