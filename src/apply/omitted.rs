@@ -2,21 +2,18 @@
 
 use serde_json::{Map, Value};
 
-/// The fields that are maps, whose keys are the user's. An empty struct, such as an `emptyDir`, is kept.
-const MAPS: [&str; 12] = [
+const TEXT_MAPS: [&str; 9] = [
     "annotations",
     "binaryData",
     "data",
     "labels",
-    "limits",
     "matchLabels",
     "nodeSelector",
     "options",
-    "overhead",
-    "requests",
     "stringData",
     "volumeAttributes",
 ];
+const QUANTITY_MAPS: [&str; 3] = ["limits", "overhead", "requests"];
 /// The booleans of a pod that are no pointers, so that false is the same as absent.
 const FLAGS: [&str; 7] = ["hostIPC", "hostNetwork", "hostPID", "readOnly", "stdin", "stdinOnce", "tty"];
 
@@ -26,7 +23,8 @@ pub(super) fn drop_unset(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
         Value::Object(fields) => fields.retain(|name, value| {
             match value {
-                Value::Object(map) if MAPS.contains(&name.as_str()) => read_as_text(map),
+                Value::Object(map) if TEXT_MAPS.contains(&name.as_str()) => replace_nulls(map, ""),
+                Value::Object(map) if QUANTITY_MAPS.contains(&name.as_str()) => replace_nulls(map, "0"),
                 _ => drop_unset(value),
             }
             !is_unset(name, value)
@@ -35,9 +33,10 @@ pub(super) fn drop_unset(value: &mut Value) {
     }
 }
 
-fn read_as_text(map: &mut Map<String, Value>) {
+/// In a map, a null is the zero of its type.
+fn replace_nulls(map: &mut Map<String, Value>, zero: &str) {
     for value in map.values_mut().filter(|value| value.is_null()) {
-        *value = "".into();
+        *value = zero.into();
     }
 }
 
@@ -45,7 +44,8 @@ fn is_unset(name: &str, value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty() && MAPS.contains(&name),
+        // An empty struct, such as an `emptyDir`, is kept.
+        Value::Object(fields) => fields.is_empty() && (TEXT_MAPS.contains(&name) || QUANTITY_MAPS.contains(&name)),
         Value::Bool(is_set) => !is_set && FLAGS.contains(&name),
         // Some other texts are pointers, and an empty `storageClassName` has a meaning.
         Value::String(text) => text.is_empty() && name == "value",

@@ -198,7 +198,8 @@ fn check_gives_the_verdicts_of_applying_a_repository_in_order() {
 #[test]
 fn a_policy_is_shown_no_field_that_the_api_server_drops() {
     let container = json!({
-        "resources": {"limits": {}, "requests": null},
+        "resources": {"limits": {}, "requests": {"cpu": null}},
+        "command": null,
         "env": [{"name": "EMPTY", "value": ""}],
         "args": [],
         "tty": false,
