@@ -21,6 +21,8 @@ RUN install -d -o 65532 -g 65532 /var/lib/poolgate
 WORKDIR /var/lib/poolgate
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
+# In milliseconds. With mimalloc's own 1000, a burst of large reviews takes twice the memory that it uses.
+ENV MIMALLOC_PURGE_DELAY=10
 EXPOSE 8443 8081
 ENTRYPOINT ["/usr/local/bin/poolgate"]
 CMD ["serve", "--listen=[::]:8443", "--ops-listen=[::]:8081"]

@@ -32,6 +32,8 @@ impl Server {
         let command = command
             .env("POOLGATE_LISTEN", "127.0.0.1:0")
             .env("POOLGATE_OPS_LISTEN", "127.0.0.1:0")
+            // As the image does.
+            .env("MIMALLOC_PURGE_DELAY", "10")
             .current_dir(folder.path());
         let process = command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         Self { process, folder, addresses: OnceLock::new(), client: OnceLock::new() }
