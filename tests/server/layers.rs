@@ -78,6 +78,7 @@ fn imports_point_down_the_layers() {
             assert!(rank(import) <= rank(file), "{file} imports {import}");
         }
     }
+    assert!(imports["cli/test"].contains("cli/test/case"));
     assert!(imports["engine/judge"].contains("engine/chain") && imports["engine/judge"].contains("framework"));
 }
 
