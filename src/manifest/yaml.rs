@@ -124,7 +124,8 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<'_, I>
                     None => style != ScalarStyle::Plain,
                     Some("int" | "float" | "bool" | "null") => false,
                     Some("str" | "timestamp" | "!" | "") => true,
-                    Some(other) => return Err(self.error(format!("the tag {other:?} is not supported"))),
+                    // It is not quoted, since it may be a password that begins with an exclamation mark.
+                    Some(_) => return Err(self.error("this tag is not supported; quote the value if it is text")),
                 };
                 let value = if is_text { Ok(text.into()) } else { scalar::plain(&text) };
                 (value.map_err(|reason| self.error(reason))?, anchor)

@@ -12,6 +12,7 @@ mod project;
 mod release;
 mod reload;
 mod reviews;
+mod secrets;
 #[path = "../support/mod.rs"]
 mod support;
 mod test_files;

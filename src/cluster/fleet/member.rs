@@ -90,7 +90,7 @@ async fn client(kubeconfig: &str) -> Result<Client, String> {
         document.parse().map_err(|error| format!("it is not a kubeconfig, at line {}", error.line.unwrap_or(1)))?;
     // What is checked is what was understood, since serde accepts more than one spelling of a struct.
     check_is_data(&serde_json::to_value(&parsed).map_err(|_| "it is not a kubeconfig")?)?;
-    let config = cluster::connect::from_kubeconfig(parsed, None).await.map_err(|error| error.to_string())?;
+    let config = cluster::connect::from_kubeconfig(parsed, None).await.map_err(|error| describe(&error))?;
     cluster::client(config).map_err(|error| error.to_string())
 }
 
