@@ -196,7 +196,7 @@ impl Exemption {
     }
 
     /// Tells whether a violation is one that it lists. A fault of the pod as a whole is listed by container or by
-    /// image only if every container is.
+    /// image only if every container is. An image volume is no container, and is listed only by its own image.
     pub(super) fn lister<'a>(&'a self, offender: Offender<'a>) -> impl FnMut(&Violation) -> bool + 'a {
         let Offender { object, pod, assumed } = offender;
         let mut images = HashMap::new();
@@ -209,10 +209,12 @@ impl Exemption {
         let has_whole_pod = (self.images.is_none() && self.containers.is_none())
             || pod.is_some_and(|pod| pod.containers().next().is_some() && pod.containers().all(&mut has_container));
         move |violation| {
-            self.has_check(violation)
-                && self.has_value(object, &violation.path)
-                && (has_whole_pod
-                    || pod.and_then(|pod| pod.container_at(&violation.path)).is_some_and(&mut has_container))
+            let path = &violation.path;
+            let has_offender = match volume_image(object, path) {
+                Some(image) => self.containers.is_none() && self.has_image(image),
+                None => has_whole_pod || pod.and_then(|pod| pod.container_at(path)).is_some_and(&mut has_container),
+            };
+            has_offender && self.has_check(violation) && self.has_value(object, path)
         }
     }
 
@@ -233,6 +235,13 @@ impl Exemption {
         }
         Scalar::try_from(Value::from(value)).is_ok_and(|own| values.iter().any(|listed| listed.0 == own.0))
     }
+}
+
+/// The image of the image volume that `path` leads to, or into.
+fn volume_image<'a>(object: &'a Object, path: &Path) -> Option<&'a str> {
+    let list = path.0.iter().rposition(|segment| matches!(segment, Segment::Key(key) if key == "volumes"))?;
+    let image = object.at(&Path(path.0.get(..list + 2)?.to_vec())).get("image");
+    image.is_object().then(|| image.get("reference").text())
 }
 
 fn offending_value<'a>(object: &'a Object, path: &Path) -> Json<'a> {

@@ -225,3 +225,24 @@ plugins[0].exemptions[2]   pod-security   expired
     let output = run("scan -o json --objects", json!({"exemptions": exemptions}), &objects).json();
     assert_eq!((&output["summary"][0]["objects"], &output["exemptions"][2]["state"]), (&json!(2), &json!("expired")));
 }
+
+#[test]
+fn an_exemption_for_an_image_or_a_container_does_not_cover_an_image_volume() {
+    let mounting = |image: &str| {
+        let spec = json!({"volumes": [{"name": "v", "image": {"reference": image}}]});
+        let template = json!({"spec": {"template": {"spec": spec}}});
+        [with(pod("a", "p", json!({})), json!({"spec": spec})), with(deployment("a", "d", 1, json!({})), template)]
+    };
+    for (exemption, covers_its_own) in [(json!({"images": [IMAGE]}), true), (json!({"containers": ["main"]}), false)] {
+        let config = json!({"plugins": [{"name": "images", "args": {"allow": []}, "exemptions": [exemption]}]});
+        let server = Server::with(&config.to_string(), "");
+        let status = |object: &Value| server.review("/validate", &creation(object))["status"].take();
+        assert_eq!(status(&pod("a", "p", json!({}))), Value::Null);
+        for object in mounting("evil.example/tools:1") {
+            let status = status(&object);
+            equal(text(&status["reason"]), "InvalidSpec").unwrap();
+            holds(text(&status["message"]), "volumes[0].image.reference").unwrap();
+        }
+        assert_eq!(mounting(IMAGE).map(|object| status(&object).is_null()), [covers_its_own; 2]);
+    }
+}
