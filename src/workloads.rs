@@ -22,7 +22,7 @@ pub(crate) use family::{Family, Scope};
 pub(crate) use members::{Member, Members};
 pub(crate) use planned::PlannedPod;
 pub(crate) use reader::Reader;
-pub(crate) use set::Workloads;
+pub(crate) use set::{Workloads, is_sandbox};
 pub(crate) use workload::Workload;
 
 #[cfg(test)]

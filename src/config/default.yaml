@@ -9,7 +9,7 @@ plugins:
           securityContext:
             seccompProfile: {type: RuntimeDefault}
   - name: isolation
-    args: {serviceAccountToken: false}
+    args: {serviceAccountToken: false, appsKeepToken: true}
   - name: pool-spec
   - name: pod-security
     args: {level: baseline}

@@ -1,6 +1,6 @@
 //! The workloads that a chain judges.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::{
     agent_sandbox,
@@ -26,6 +26,12 @@ pub(crate) struct Workloads {
 
 fn built_in() -> Vec<Family> {
     vec![scitix::family(), agent_sandbox::family(), kubernetes::family(), kruise::family()]
+}
+
+/// Whether the pod is of a family of sandboxes, even if a config has switched that family off.
+pub(crate) fn is_sandbox(pod: &Pod) -> bool {
+    static SANDBOXES: LazyLock<[Family; 2]> = LazyLock::new(|| [scitix::family(), agent_sandbox::family()]);
+    SANDBOXES.iter().any(|family| family.has_pod(pod))
 }
 
 impl Default for Workloads {

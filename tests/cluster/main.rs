@@ -30,4 +30,5 @@ mod smoke;
 #[path = "../support/mod.rs"]
 mod support;
 mod tenants;
+mod tokens;
 mod workloads;

@@ -179,6 +179,14 @@ impl Cluster {
         self.dry_run(object).err().unwrap_or_default()
     }
 
+    /// The warnings of a dry run that must succeed.
+    #[track_caller]
+    pub fn warnings(&self, object: &Value) -> String {
+        let reply = self.send("POST", &format!("{}?dryRun=All", collection(object)), object);
+        assert_eq!(reply.code, 201, "{}", reply.body);
+        reply.warnings.join("\n").replace("\\\"", "\"")
+    }
+
     /// The live version of `object`.
     pub fn get(&self, object: &Value) -> Result<Value, Refusal> {
         self.request("GET", &url(object), &Value::Null)
@@ -213,6 +221,11 @@ impl Cluster {
             .unwrap();
         let account = super::object("v1", "ServiceAccount", name, "default");
         eventually(|| self.create(&account).or_else(|_| self.get(&account)));
+    }
+
+    /// As [`Self::namespace`], with the label that brings all of it into scope.
+    pub fn enforced_namespace(&self, name: &str, labels: Value) {
+        self.namespace(name, super::with(labels, json!({"poolgate.dev/enforce": "true"})));
     }
 
     /// The notes of the events with this reason.
