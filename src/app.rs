@@ -3,9 +3,9 @@
 //! Start: bind, certificate, caches, accept, ready, and only then register. Stop: unready, hand over
 //! the Lease, serve on for a delay, then drain.
 //!
-//! There are three runtimes, so that none of these can hold up another: reviews, with their live reads
-//! and the quota ledger; watches and controllers; and the probes and the Lease, by which others judge
-//! whether this replica is alive.
+//! There are four runtimes, so that none of these can hold up another: reviews, with their live reads
+//! and the quota ledger; the reading of large bodies; watches and controllers; and the probes and the Lease,
+//! by which others judge whether this replica is alive.
 
 pub(crate) mod chain;
 mod config_effects;
@@ -53,20 +53,20 @@ use crate::{
 
 pub(crate) fn serve(settings: Settings, registry: Registry) -> Result<()> {
     raise_file_limit();
-    let admission = runtime::Builder::new_multi_thread()
-        .thread_name("admission")
-        .worker_threads(threads(8))
-        .enable_all()
-        .build()?;
-    let background = runtime::Builder::new_multi_thread()
-        .thread_name("background")
-        .worker_threads(threads(2))
-        .enable_all()
-        .build()?;
-    let health = runtime::Builder::new_multi_thread().thread_name("health").worker_threads(1).enable_all().build()?;
-    let runtimes = Runtimes { background: background.handle().clone(), health: health.handle().clone() };
+    let runtime = |name, threads| {
+        runtime::Builder::new_multi_thread().thread_name(name).worker_threads(threads).enable_all().build()
+    };
+    let admission = runtime("admission", threads(8))?;
+    let bulk = runtime("bulk", 1)?;
+    let background = runtime("background", threads(2))?;
+    let health = runtime("health", 1)?;
+    let runtimes = Runtimes {
+        bulk: bulk.handle().clone(),
+        background: background.handle().clone(),
+        health: health.handle().clone(),
+    };
     let result = admission.block_on(run(settings, registry, &runtimes));
-    for runtime in [background, health, admission] {
+    for runtime in [bulk, background, health, admission] {
         runtime.shutdown_timeout(Duration::from_secs(1));
     }
     result
@@ -74,6 +74,7 @@ pub(crate) fn serve(settings: Settings, registry: Registry) -> Result<()> {
 
 /// Those beside the admission runtime, on which all of this file runs.
 struct Runtimes {
+    bulk: runtime::Handle,
     background: runtime::Handle,
     health: runtime::Handle,
 }
@@ -136,7 +137,7 @@ struct Running {
 }
 
 async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shutdown: &Shutdown) -> Result<Running> {
-    let Runtimes { background, health } = runtimes;
+    let Runtimes { bulk, background, health } = runtimes;
     let behind = |work: BoxFuture<'static, ()>| AbortOnDropHandle::new(background.spawn(work));
     let capacity = Arc::<FleetCapacity>::default();
     let (handle, clients) = connect(settings, runtimes, &capacity).await?;
@@ -154,7 +155,7 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     let (waiting, waiting_for) = watch::channel(Some("the API server"));
     let ops =
         Ops { waiting_for, leaving: shutdown.leaving.clone(), cache: cache.clone(), background: background.clone() };
-    let serve_ops = server::listen(ops_listener, None, ops.router(), Default::default());
+    let serve_ops = server::listen(ops_listener, None, ops.router(), bulk.clone(), Default::default());
     let mut tasks = vec![AbortOnDropHandle::new(health.spawn(serve_ops))];
     if let Some(client) = &client {
         require_namespace(client, &settings.namespace).await?;
@@ -179,7 +180,8 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     let (events, write_events) = client.clone().map(|client| RefusalEvents::new(client, manager.clone())).unzip();
     tasks.extend(write_events.map(|write| behind(Box::pin(write))));
     let reviews = Reviews::new(manager.clone(), admissions.clone(), events, shutdown.leaving.clone());
-    let server = cluster::spawn(server::listen(listener, Some(tls), reviews.router(), shutdown.closing.clone()));
+    let server =
+        cluster::spawn(server::listen(listener, Some(tls), reviews.router(), bulk.clone(), shutdown.closing.clone()));
     waiting.send_replace(None);
     tracing::info!(%address, %ops_address, plugins = ?*manager.borrow(), "ready");
     if settings.welcome {

@@ -25,11 +25,11 @@ mod quota;
 mod replay;
 mod resources;
 mod review;
+mod scheduling;
 mod server;
 mod store;
 #[cfg(test)]
 mod testing;
-mod turns;
 mod workloads;
 
 /// The attribute that an `impl` of [`Plugin`] needs.

@@ -1,10 +1,13 @@
 //! Two axum routers: one for reviews, on rustls, and one in plain HTTP for probes and metrics.
 
 mod body;
+mod budget;
+mod bulk;
 mod listener;
 mod ops;
 mod refusal_events;
 mod reviews;
+mod scheduler;
 mod telemetry;
 
 pub(crate) use listener::{Shutdown, listen};

@@ -3,7 +3,6 @@
 use super::{
     chain::Chain,
     dispatch::{Target, dispatch},
-    scale,
 };
 use crate::{
     json::{JsonBuf, Object},
@@ -32,7 +31,7 @@ pub(super) fn effort(chain: &Chain, review: &Review<'_, Parsed>) -> Effort {
             Role::Blueprint => Effort::Costly,
             _ => Effort::Unknown,
         },
-        Some(Target::Scale(workload)) if scale::is_costly(chain, workload, request) => Effort::Costly,
+        Some(Target::Scale(_)) => Effort::Unknown,
         _ => Effort::Small,
     }
 }

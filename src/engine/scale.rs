@@ -11,8 +11,8 @@ use crate::{
     framework::{Call, Error, Phase, Sizing},
     json,
     json::{Edit, Object},
-    objects::{Pool, Stored},
-    review::{Parsed, Request},
+    objects::{Pool, Stored, limits},
+    scheduling,
     workloads::{Reader, Workload},
 };
 
@@ -58,15 +58,6 @@ pub(super) async fn admit(
     Ok(scale.take_edits())
 }
 
-/// A Scale is small, so it is its parent that counts. One that is not cached may be of any size.
-pub(super) fn is_costly(chain: &Chain, workload: &Workload, request: &Request<'_, Parsed>) -> bool {
-    const WORTH_A_LOOK: usize = 64 << 10;
-    let Some(Ok(old_scale)) = &request.old_object else { return false };
-    let version = old_scale.view().get("metadata").get("resourceVersion").text();
-    let Some(parent) = cached_parent(chain, workload, &request.namespace, &request.name, version) else { return true };
-    parent.text().len() > WORTH_A_LOOK || json::parse(parent.text()).is_ok_and(|pool| workload.is_costly(&pool))
-}
-
 fn replicas(scale: &Object) -> u32 {
     scale.view().get("spec").get("replicas").as_count()
 }
@@ -95,10 +86,16 @@ async fn parent(
         Some(cached) => Some(cached),
         None => chain.handle.fetch(workload.kind(), namespace, name).await?,
     };
+    if stored.as_ref().is_some_and(|stored| stored.text().len() > Reader::SMALL) {
+        scheduling::mark_costly().await;
+    }
     let mut parent = match stored {
         Some(stored) => decode::within_limits(Target::Pool(workload), Some(&json::parse(stored.text())))?,
         None => stand_in(namespace, name, scale),
     };
+    if limits::has_many_parts(parent.at(&workload.layout.template)) {
+        scheduling::mark_costly().await;
+    }
     parent.set("metadata.resourceVersion", version);
     Ok(workload.pool(parent))
 }

@@ -6,7 +6,7 @@ use crate::{
     framework::{Call, Phase, Purpose},
     json::Edit,
     objects::{Pool, limits},
-    turns,
+    scheduling,
     workloads::Reader,
 };
 
@@ -102,7 +102,7 @@ pub(super) async fn resolve(chain: &Chain, call: &Call, pool: &Pool) -> Result<(
     match workload.controller.resolve(Reader { handle: &chain.handle, namespace: &call.namespace }, pool).await {
         Ok(resolved) => {
             if limits::has_many_parts(resolved.template_view()) {
-                turns::take_late().await;
+                scheduling::mark_costly().await;
             }
             decode::check_stored(workload, &resolved)?;
             Ok((resolved, None))

@@ -15,7 +15,7 @@ use super::{
     protocol::{FromWorker, Output, Task, ToWorker},
     worker,
 };
-use crate::{metrics::METRICS, turns::Turns};
+use crate::{metrics::METRICS, scheduling::FairSemaphore};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum EvalError {
@@ -36,7 +36,7 @@ pub(crate) enum EvalError {
 }
 
 pub(crate) struct Workers {
-    turns: Turns,
+    slots: FairSemaphore,
     idle: Mutex<Vec<Worker>>,
     traces: Option<Mutex<Vec<String>>>,
 }
@@ -44,7 +44,7 @@ pub(crate) struct Workers {
 impl Workers {
     /// One namespace gets at most half of `size`.
     pub fn new(size: usize) -> Self {
-        Self { turns: Turns::new(size), idle: Mutex::default(), traces: None }
+        Self { slots: FairSemaphore::new(size), idle: Mutex::default(), traces: None }
     }
 
     /// For a command that runs one template at a time, and shows what `std.trace` says.
@@ -64,8 +64,8 @@ impl Workers {
         libraries: &Libraries,
         deadline: Instant,
     ) -> Result<Output, EvalError> {
-        let turn = timeout_at(deadline, self.turns.take(&libraries.namespace, 1));
-        let _turn = turn.await.map_err(|_| EvalError::Busy)?;
+        let slot = timeout_at(deadline, self.slots.acquire(&libraries.namespace));
+        let _slot = slot.await.map_err(|_| EvalError::Busy)?;
 
         let mut worker = self.idle_worker().map_or_else(Worker::start, Ok).map_err(EvalError::Spawn)?;
         let evaluation = worker.run(task, template, input, libraries, self.traces.as_ref());

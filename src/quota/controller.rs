@@ -35,8 +35,8 @@ use crate::{
     engine::Manager,
     objects::{Kind, Stored},
     resources::ResourceList,
+    scheduling,
     store::Cache,
-    turns,
 };
 
 const PRICING: [Kind; 2] = [Kind::LIMIT_RANGE, Kind::RUNTIME_CLASS];
@@ -133,7 +133,7 @@ impl QuotaController {
             by_namespace.insert(&quota, shares);
             (quota, used)
         };
-        let counts: Vec<_> = turns::blocking(|| cache.list(Kind::QUOTA, None).into_iter().map(count).collect());
+        let counts: Vec<_> = scheduling::blocking(|| cache.list(Kind::QUOTA, None).into_iter().map(count).collect());
         self.counts.send_if_modified(|known| std::mem::replace(known, by_namespace) != *known);
         *effort = started.elapsed();
 

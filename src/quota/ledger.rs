@@ -30,8 +30,8 @@ use crate::{
     cluster::{Task, api, code, describe, list_pages, spawn},
     framework::{Error, ReserveError},
     objects::Kind,
+    scheduling,
     store::Cache,
-    turns,
 };
 
 const QUEUE: usize = 1024;
@@ -172,7 +172,7 @@ impl Writer {
             }
         };
         let claims = self.waiting.len();
-        let changed = turns::blocking(|| {
+        let changed = scheduling::blocking(|| {
             let mut round = Round::new(&quotas, Timestamp::now());
             for waiting in mem::take(&mut self.waiting) {
                 self.decide(&mut round, waiting);

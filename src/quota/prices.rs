@@ -14,7 +14,7 @@ use crate::{
     metrics::METRICS,
     objects::{Pool, Stored},
     resources::PodCost,
-    turns,
+    scheduling,
     workloads::Workload,
 };
 
@@ -102,7 +102,7 @@ pub(super) async fn item(manager: &Manager, workload: &Workload, stored: &Stored
 
 async fn price(manager: &Manager, stored: &Stored, pool: &Pool) -> Price {
     let pricing = Box::pin(manager.price(pool, TIMEOUT));
-    let price = if stored.text().len() > LARGE { turns::blocking_future(pricing).await } else { pricing.await };
+    let price = if stored.text().len() > LARGE { scheduling::blocking_future(pricing).await } else { pricing.await };
     if let Some(why) = &price.failure {
         METRICS.reconcile_errors.get_or_create(&[("controller", "quota")]).inc();
         let kind = pool.kind().name;

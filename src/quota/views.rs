@@ -16,8 +16,8 @@ pub(crate) use self::{
 use crate::{
     cluster::{Backoff, Outputs},
     objects::{Kind, excluded_namespaces},
+    scheduling,
     store::Cache,
-    turns,
 };
 
 /// A burst of changes makes one write of a view.
@@ -53,7 +53,7 @@ impl ViewController {
                 let quotas = &self.cache.list(Kind::QUOTA, None);
                 let counts = &self.counts.borrow_and_update();
                 let inputs = Inputs { quotas, counts, namespaces: &namespaces, views: &views };
-                next = turns::blocking(|| plan(&inputs, &mut budgets, Instant::now()));
+                next = scheduling::blocking(|| plan(&inputs, &mut budgets, Instant::now()));
             }
             let pause = if next.is_full() { SHORT_PAUSE } else { PAUSE };
             backoff.run(outputs.write(next.writes)).await;

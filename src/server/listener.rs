@@ -5,7 +5,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use axum::Router;
-use hyper::server::conn::http1;
+use hyper::{Request, body::Incoming, server::conn::http1};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -14,12 +14,15 @@ use rustls::{AlertDescription, ServerConfig};
 use tokio::{
     io::{AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpStream},
+    runtime,
     sync::{Semaphore, watch},
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
+use super::bulk::BulkSwitch;
 use crate::metrics::METRICS;
 
 const MAX_CONNECTIONS: u32 = 2048;
@@ -43,11 +46,12 @@ pub(crate) struct Shutdown {
     pub closing: CancellationToken,
 }
 
-/// Serves until `closing`, and then until the last request is answered.
+/// Serves until `closing`, and then until the last request is answered. Large bodies are read on `bulk`.
 pub(crate) async fn listen(
     listener: TcpListener,
     tls: Option<watch::Receiver<Arc<ServerConfig>>>,
     router: Router,
+    bulk: runtime::Handle,
     closing: CancellationToken,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
@@ -55,10 +59,13 @@ pub(crate) async fn listen(
         match (accepted, slots.clone().try_acquire_owned()) {
             (Ok((stream, _)), Ok(slot)) => {
                 let tls = tls.as_ref().map(|latest| latest.borrow().clone());
+                let switch = BulkSwitch::default();
                 // Each connection waits on a token of its own, so that they share no lock.
-                let connection = connect(stream, tls, router.clone(), closing.child_token());
+                let connection =
+                    Connection { router: router.clone(), switch: switch.clone(), closing: closing.child_token() };
+                let bulk = bulk.clone();
                 tokio::spawn(async move {
-                    connection.await;
+                    switch.drive(connection.serve(stream, tls), &bulk).await;
                     drop(slot);
                 });
             }
@@ -75,19 +82,43 @@ pub(crate) async fn listen(
     }
 }
 
-async fn connect(stream: TcpStream, tls: Option<Arc<ServerConfig>>, router: Router, closing: CancellationToken) {
-    let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return serve_http(stream, router, closing).await };
-    match timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(BufReader::with_capacity(READ_AHEAD, stream))).await {
-        Ok(Ok(stream)) => serve_http(stream, router, closing).await,
-        Ok(Err(error)) => {
-            tracing::debug!(%error, "a handshake failed");
-            refuse("handshake-failed");
-            if rejects_our_certificate(&error) {
-                METRICS.certificate_rejections.inc();
+struct Connection {
+    router: Router,
+    switch: BulkSwitch,
+    closing: CancellationToken,
+}
+
+impl Connection {
+    async fn serve(self, stream: TcpStream, tls: Option<Arc<ServerConfig>>) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = tls else { return self.serve_http(stream).await };
+        match timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(BufReader::with_capacity(READ_AHEAD, stream))).await {
+            Ok(Ok(stream)) => self.serve_http(stream).await,
+            Ok(Err(error)) => {
+                tracing::debug!(%error, "a handshake failed");
+                refuse("handshake-failed");
+                if rejects_our_certificate(&error) {
+                    METRICS.certificate_rejections.inc();
+                }
             }
+            Err(_) => refuse("handshake-timeout"),
         }
-        Err(_) => refuse("handshake-timeout"),
+    }
+
+    async fn serve_http(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let Self { router, switch, closing } = self;
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADERS).writev(false);
+        let service = ServiceExt::<Request<Incoming>>::map_request(router, move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(switch.clone());
+            request
+        });
+        let mut connection =
+            std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
+        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
     }
 }
 
@@ -98,17 +129,6 @@ fn rejects_our_certificate(error: &io::Error) -> bool {
         error.get_ref().and_then(|cause| cause.downcast_ref()),
         Some(rustls::Error::AlertReceived(BadCertificate | CertificateExpired | CertificateUnknown | UnknownCA))
     )
-}
-
-async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, closing: CancellationToken) {
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADERS).writev(false);
-    let service = TowerToHyperService::new(router);
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
-    }
 }
 
 fn refuse(cause: &'static str) {

@@ -1,7 +1,7 @@
 //! The routes that take an AdmissionReview.
 //!
 //! Invariant: a thread that serves does only a little work for any one request. A review that is large or
-//! costly waits for a turn, and is judged while the runtime's other tasks go on elsewhere.
+//! costly goes to the scheduler, and is judged while the runtime's other tasks go on elsewhere.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,7 +15,6 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{any, post},
 };
-use futures::FutureExt;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
@@ -23,15 +22,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    body::{BodyError, Budget, HUGE},
+    body,
+    body::BodyError,
+    budget::{Budget, Busy, Charge, HUGE},
     refusal_events::RefusalEvents,
+    scheduler::{Job, Scheduler, namespace_of},
     telemetry,
     telemetry::TraceId,
 };
 use crate::{
-    engine::{Effort, Manager, Report, is_preflight},
+    engine::{Effort, Manager, Report},
     framework::{DEFAULT_TIMEOUT, Phase, Purpose},
-    json::clip,
     jsonnet::{Admissions, syntax},
     manifest,
     manifest::NotText,
@@ -39,17 +40,12 @@ use crate::{
     objects::{Key, duration},
     review,
     review::{NotAReview, Parsed, Reason, Review, printable},
-    turns,
-    turns::{Turn, Turns},
+    scheduling,
 };
 
 /// Parsing more than this takes over a millisecond.
 const LARGE: usize = 256 << 10;
-/// How many large or costly reviews are judged at once. Each can take tens of MiB. A huge one is judged alone.
-const AT_ONCE: u32 = 2;
-/// How many small reviews read other objects at once. Each may get 1.5 MiB, and then waits for a turn.
-const READERS: usize = 64;
-/// The hooks end by the deadline, so a review that is this late is still waiting for a turn.
+/// The hooks end by the deadline, so a review that is this late is still waiting for the scheduler.
 const OVERDUE: Duration = Duration::from_millis(100);
 
 const NOT_FOUND: (StatusCode, &str) = (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate or /validate\n");
@@ -59,10 +55,7 @@ pub(crate) struct Reviews {
     manager: watch::Receiver<Arc<Manager>>,
     admissions: Arc<Admissions>,
     budget: Budget,
-    turns: Arc<Turns>,
-    readers: Turns,
-    /// The review of a workload may hold its turn while it waits for that of its pod.
-    preflight_turns: Turns,
+    scheduler: Scheduler,
     /// Only in a cluster.
     events: Option<RefusalEvents>,
     leaving: CancellationToken,
@@ -90,8 +83,8 @@ enum Rejection {
     NotText(#[from] NotText),
     #[error(transparent)]
     NotAReview(#[from] NotAReview),
-    #[error("too many large reviews are being judged; try again")]
-    Busy,
+    #[error(transparent)]
+    Busy(#[from] Busy),
 }
 
 async fn mutate(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
@@ -125,17 +118,7 @@ impl Reviews {
         events: Option<RefusalEvents>,
         leaving: CancellationToken,
     ) -> Self {
-        let turns = Arc::new(Turns::new(AT_ONCE as usize));
-        Self {
-            manager,
-            admissions,
-            budget: Budget::default(),
-            turns,
-            readers: Turns::new(READERS),
-            preflight_turns: Turns::new(1),
-            events,
-            leaving,
-        }
+        Self { manager, admissions, budget: Budget::default(), scheduler: Scheduler::default(), events, leaving }
     }
 
     pub fn router(self) -> Router {
@@ -172,93 +155,76 @@ impl Reviews {
     }
 
     async fn answer(&self, endpoint: &Endpoint, request: Request, caller: Caller) -> Result<Vec<u8>, Rejection> {
-        let body = self.budget.read(request.into_body()).await?;
-        let body = &*body;
+        let charge = &mut self.budget.empty_charge();
+        let body = body::read(request, charge).await?;
         // The rarer ways are boxed, so that an ordinary review does not carry their large futures.
         match endpoint {
-            Endpoint::Hooks(phase) => {
-                let manager = self.manager.borrow().clone();
-                if body.len() <= LARGE {
-                    let text = manifest::decode(body)?;
-                    let review = Review::parse_whole(&text)?;
-                    match manager.effort(&review) {
-                        Effort::Small => return Ok(self.run_hooks(&manager, *phase, &review, caller).await),
-                        Effort::Unknown => {
-                            return Box::pin(self.run_hooks_as_reader(&manager, *phase, &review, caller)).await;
-                        }
-                        Effort::Costly => {}
-                    }
-                    // With no wait for a turn, it need not be parsed again.
-                    if let Some(_turn) = self.turn(&review, 1).now_or_never() {
-                        let answer = Box::pin(self.run_hooks(&manager, *phase, &review, caller));
-                        return Ok(turns::blocking_future(answer).await);
-                    }
-                }
-                turns::blocking_future(Box::pin(self.run_hooks_in_turn(&manager, *phase, body, caller))).await
-            }
+            Endpoint::Hooks(phase) => self.answer_by_hooks(*phase, &body, charge, caller).await,
             Endpoint::Admission(key) => {
-                let answer = Box::pin(self.run_admission(endpoint.label(), key, body, caller));
-                if body.len() <= LARGE { answer.await } else { turns::blocking_future(answer).await }
+                Box::pin(self.answer_by_admission(endpoint.label(), key, &body, charge, caller)).await
             }
-            Endpoint::Jsonnet => turns::blocking_future(Box::pin(self.check_syntax(body, caller))).await,
+            Endpoint::Jsonnet => scheduling::blocking_future(Box::pin(self.check_syntax(&body, charge, caller))).await,
         }
     }
 
-    /// Claims come in bursts and mostly wait for the API server, so one takes a turn only if what it reads is large.
-    async fn run_hooks_as_reader(
+    async fn answer_by_hooks(
         &self,
-        manager: &Manager,
-        phase: Phase,
-        review: &Review<'_, Parsed>,
-        caller: Caller,
-    ) -> Result<Vec<u8>, Rejection> {
-        let namespace = namespace_of(review);
-        let _reader =
-            timeout_at(caller.deadline, self.readers.take(namespace, 1)).await.map_err(|_| Rejection::Busy)?;
-        let answer = self.turns.offer(namespace, self.run_hooks(manager, phase, review, caller));
-        timeout_at(caller.deadline + OVERDUE, turns::blocking_future(answer)).await.map_err(|_| Rejection::Busy)
-    }
-
-    /// While it waits, a review holds only its body, which is within the budget.
-    async fn run_hooks_in_turn(
-        &self,
-        manager: &Manager,
         phase: Phase,
         body: &[u8],
+        charge: &mut Charge<'_>,
         caller: Caller,
     ) -> Result<Vec<u8>, Rejection> {
-        let text = manifest::decode(body)?;
-        let review = Review::parse(&text)?;
-        let weight = if body.len() > HUGE { AT_ONCE } else { 1 };
-        let _turn = timeout_at(caller.deadline, self.turn(&review, weight)).await.map_err(|_| Rejection::Busy)?;
-        Ok(self.run_hooks(manager, phase, &review.with_parsed_objects(), caller).await)
-    }
-
-    async fn turn<O>(&self, review: &Review<'_, O>, weight: u32) -> Option<Turn> {
-        // A huge one takes all turns, whatever it calls itself.
-        if weight == 1 && review.request.as_ref().is_ok_and(is_preflight) {
-            return self.preflight_turns.take(namespace_of(review), 1).await;
+        let manager = self.manager.borrow().clone();
+        if body.len() <= LARGE {
+            let text = manifest::decode(body)?;
+            let review = Review::parse_whole(&text)?;
+            let hooks = || self.run_hooks(&manager, phase, &review, caller);
+            let effort = manager.effort(&review);
+            // It is charged as one that waits, since any hook may.
+            if effort == Effort::Small {
+                charge.begin_waiting(namespace_of(&review))?;
+                return Ok(hooks().await);
+            }
+            let job = Job::of(&review, false);
+            if effort == Effort::Unknown {
+                return caller.in_time(self.scheduler.run_reader(&job, charge, Box::pin(hooks()))).await;
+            }
+            if let Some(slot) = self.scheduler.free_slot(&job) {
+                return caller.in_time(self.scheduler.run_costly(&job, slot, charge, Box::pin(hooks()))).await;
+            }
         }
-        self.turns.take(namespace_of(review), weight).await
+        // Its objects stay text while it waits for its slot, so that it holds no more than it is charged.
+        let text = scheduling::blocking(|| manifest::decode(body))?;
+        let review = scheduling::blocking(|| Review::parse(&text))?;
+        let job = Job::of(&review, body.len() > HUGE);
+        let slot = caller.in_time(self.scheduler.slot(&job, charge)).await?;
+        let hooks = Box::pin(async { self.run_hooks(&manager, phase, &review.with_parsed_objects(), caller).await });
+        caller.in_time(self.scheduler.run_costly(&job, slot, charge, hooks)).await
     }
 
-    /// The objects are parsed in a worker, so this needs no turn.
-    async fn run_admission(
+    /// The objects are parsed in a worker, so this needs no core.
+    async fn answer_by_admission(
         &self,
         endpoint: &'static str,
         key: &Key,
         body: &[u8],
+        charge: &mut Charge<'_>,
         caller: Caller,
     ) -> Result<Vec<u8>, Rejection> {
-        let text = manifest::decode(body)?;
-        let review = Review::parse(&text)?;
-        let response = self.admissions.judge(key, &review, caller.deadline).await;
-        Ok(self.finish(endpoint, caller, &review, &response, &Report::default()))
+        let answer = async {
+            let text = manifest::decode(body)?;
+            let review = Review::parse(&text)?;
+            charge.begin_waiting(namespace_of(&review))?;
+            let response = self.admissions.judge(key, &review, caller.deadline).await;
+            Ok(self.finish(endpoint, caller, &review, &response, &Report::default()))
+        };
+        if body.len() <= LARGE { answer.await } else { scheduling::blocking_future(answer).await }
     }
 
-    async fn check_syntax(&self, body: &[u8], caller: Caller) -> Result<Vec<u8>, Rejection> {
+    async fn check_syntax(&self, body: &[u8], charge: &mut Charge<'_>, caller: Caller) -> Result<Vec<u8>, Rejection> {
         let text = manifest::decode(body)?;
         let review = Review::parse(&text)?;
+        charge.begin_waiting(namespace_of(&review))?;
         let response = match &review.request {
             Ok(request) => syntax::judge(&self.admissions, request, caller.deadline).await,
             Err(problem) => review::Response::denied(Reason::InvalidSpec, problem),
@@ -287,8 +253,10 @@ impl Reviews {
     }
 }
 
-fn namespace_of<'a, O>(review: &'a Review<'_, O>) -> &'a str {
-    review.request.as_ref().map_or("", |request| clip(&request.namespace, 63))
+impl Caller {
+    async fn in_time<T>(self, work: impl Future<Output = Result<T, Busy>>) -> Result<T, Rejection> {
+        Ok(timeout_at(self.deadline + OVERDUE, work).await.unwrap_or(Err(Busy))?)
+    }
 }
 
 /// A little less than the API server's timeout, so that our answer arrives before it gives up.
@@ -318,7 +286,7 @@ impl Rejection {
         match self {
             Self::Body(error) => error.status(),
             Self::NotText(_) | Self::NotAReview(_) => StatusCode::BAD_REQUEST,
-            Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Busy(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 }

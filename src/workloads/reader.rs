@@ -10,11 +10,8 @@ use crate::{
     json::{Object, Path, quote},
     metrics::METRICS,
     objects::{Kind, Stored},
-    turns,
+    scheduling,
 };
-
-/// A review that reads more than this is a costly one.
-const SMALL: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
@@ -39,6 +36,9 @@ pub(super) fn title(kind: Kind, name: &str) -> String {
 }
 
 impl Reader<'_> {
+    /// A review that reads an object with more bytes than this is a costly one.
+    pub const SMALL: usize = 16 << 10;
+
     /// Tries each version of a kind in turn, since a cluster may serve either.
     pub(super) async fn follow(self, field: &Path, versions: &[Kind], name: &str) -> Result<Object, Unresolved> {
         let title = title(versions[0], name);
@@ -55,15 +55,15 @@ impl Reader<'_> {
     pub(super) async fn get(self, kind: Kind, name: &str) -> Result<Option<Arc<Stored>>, Error> {
         let found =
             self.handle.stored(kind, self.namespace, name).await.inspect_err(|error| Self::report(kind, error))?;
-        if found.as_ref().is_some_and(|stored| stored.text().len() > SMALL) {
-            turns::take_late().await;
+        if found.as_ref().is_some_and(|stored| stored.text().len() > Self::SMALL) {
+            scheduling::mark_costly().await;
         }
         Ok(found)
     }
 
     /// `labels` may be ignored, so check what comes back.
     pub(super) async fn list(self, kind: Kind, labels: &str) -> Result<Vec<Arc<Stored>>, Error> {
-        turns::take_late().await;
+        scheduling::mark_costly().await;
         let namespace = Some(self.namespace).filter(|namespace| !namespace.is_empty());
         self.handle.select(kind, namespace, labels).await.inspect_err(|error| Self::report(kind, error))
     }

@@ -8,7 +8,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use crate::project::sources;
 
 /// A module may import only those before it.
-const ORDER: &str = "metrics poll turns json resources manifest review objects crds pki store framework workloads \
+const ORDER: &str = "metrics poll scheduling json resources manifest review objects crds pki store framework workloads \
     engine plugins jsonnet cluster quota replay server controllers config app apply cli";
 
 /// The paths in `tokens`, with `a::{b, c}` as `a::b` and `a::c`.

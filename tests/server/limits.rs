@@ -66,6 +66,28 @@ fn costly_reviews_hold_up_neither_ordinary_ones_nor_another_namespaces_nor_the_p
 }
 
 #[test]
+fn reviews_that_wait_hold_up_no_other_namespace() {
+    let server = with_puppet(json!([{"name": "puppet"}]), &[]);
+    let large = |pod: Value, bytes| {
+        let mut review = creation(&annotated(pod, "filler", &"x".repeat(bytes)));
+        review["request"]["namespace"] = review["request"]["object"]["metadata"]["namespace"].clone();
+        review
+    };
+    let url = format!("https://{}/mutate?timeout=30s", server.address());
+    let calls = || server.log().matches("the puppet was called").count();
+    // More than there are cores, and with more bytes than may be read at once.
+    let mut waiting = Vec::new();
+    for index in 0..48 {
+        let body = large(annotated(pod(&format!("n{index}"), "p", json!({})), "hang", ""), 3 << 20).to_string();
+        let url = url.clone();
+        waiting.push(thread::spawn(move || Http::unverified().send("POST", &url, &[], body.as_bytes())));
+        within(20, || equal(calls(), index + 1));
+    }
+    assert_eq!(server.review("/mutate", &large(pod("calm", "p", json!({})), 3 << 20))["allowed"], true);
+    assert!(waiting.iter().any(|review| !review.is_finished()));
+}
+
+#[test]
 fn the_probes_answer_while_plugins_block_every_thread_that_serves() {
     let server = with_puppet(json!([{"name": "puppet"}]), &[]);
     let switch = server.file("blocked");

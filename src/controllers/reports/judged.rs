@@ -15,7 +15,7 @@ use crate::{
     replay,
     replay::audit,
     review::Reason,
-    turns,
+    scheduling,
     workloads::{Family, Workload},
 };
 
@@ -68,7 +68,7 @@ impl Judged {
             if started.elapsed() > SLICE {
                 return true;
             }
-            let report = turns::blocking_future(judge(manager, &subject)).await;
+            let report = scheduling::blocking_future(judge(manager, &subject)).await;
             let verdict = self.0.entry(key).or_default();
             verdict.inputs = subject.inputs;
             verdict.good_until = Some(Instant::now() + if report.is_some() { REFRESH } else { RETRY });

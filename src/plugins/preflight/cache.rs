@@ -17,30 +17,30 @@ use super::{
     dry_run::{Outcome, Verdict},
     request::{Key, Request},
 };
-use crate::{framework::Handle, turns::Turns};
+use crate::{framework::Handle, scheduling::NamespaceSemaphore};
 
 /// How long a policy that was changed may go unnoticed.
 const TTL: Duration = Duration::from_secs(10);
 const MAX_ENTRIES: usize = 512;
 /// A larger outcome goes to those that wait for it, and is not kept.
 const MAX_BYTES: usize = 16 << 10;
-/// One namespace gets half of them.
-const IN_FLIGHT: usize = 16;
+/// For each namespace. A limit for all would let a few whose dry runs are slow hold up the rest.
+const IN_FLIGHT: usize = 8;
 
 type Flight = Shared<BoxFuture<'static, Arc<Outcome>>>;
 type Entries = Mutex<HashMap<Key, Arc<Entry>>>;
 
-/// Empty until it has a turn.
+/// Empty until it has begun.
 type Entry = OnceCell<(Instant, Flight)>;
 
 pub(super) struct DryRuns {
     entries: Arc<Entries>,
-    turns: Turns,
+    in_flight: NamespaceSemaphore,
 }
 
 impl Default for DryRuns {
     fn default() -> Self {
-        Self { entries: Arc::default(), turns: Turns::new(IN_FLIGHT) }
+        Self { entries: Arc::default(), in_flight: NamespaceSemaphore::new(IN_FLIGHT) }
     }
 }
 
@@ -75,13 +75,13 @@ impl DryRuns {
     }
 
     async fn begin(&self, key: Key, handle: &Handle, request: &Request<'_>) -> (Instant, Flight) {
-        let turn = self.turns.take(request.namespace, 1).await;
+        let permit = self.in_flight.acquire(request.namespace).await;
         let asker = request.workload_name().to_owned();
         let dry_run = dry_run::run(handle.clone(), request.namespace.to_owned(), request.pod(), asker);
         let entries = self.entries.clone();
         let task = tokio::spawn(async move {
             let outcome = dry_run.await;
-            drop(turn);
+            drop(permit);
             if !is_worth_keeping(&outcome) {
                 entries.lock().remove(&key);
             }
