@@ -46,6 +46,7 @@ use crate::{
     objects::Kind,
     pki::Serving,
     quota::{Inventory, InventoryWatcher, Ledger, LiveLedger},
+    registration::Registration,
     server,
     server::{Ops, RefusalEvents, Reviews, Shutdown},
     store::Cache,
@@ -180,8 +181,15 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     let (events, write_events) = client.clone().map(|client| RefusalEvents::new(client, manager.clone())).unzip();
     tasks.extend(write_events.map(|write| behind(Box::pin(write))));
     let reviews = Reviews::new(manager.clone(), admissions.clone(), events, shutdown.leaving.clone());
-    let server =
-        cluster::spawn(server::listen(listener, Some(tls), reviews.router(), bulk.clone(), shutdown.closing.clone()));
+    let mut router = reviews.router();
+    let mut registration = None;
+    if let Some(clients) = clients.as_ref().filter(|_| settings.target.is_some()) {
+        waiting.send_replace(Some("the webhook configurations"));
+        let registration = registration.insert(Arc::new(Registration::new(clients.admission.clone())));
+        tasks.push(behind(Box::pin(registration.clone().follow(clients.background.clone()))));
+        router = server::behind_secret_paths(router, registration.clone()).await;
+    }
+    let server = cluster::spawn(server::listen(listener, Some(tls), router, bulk.clone(), shutdown.closing.clone()));
     waiting.send_replace(None);
     tracing::info!(%address, %ops_address, plugins = ?*manager.borrow(), "ready");
     if settings.welcome {
@@ -203,13 +211,15 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     tasks.push(behind(Box::pin(chain.follow())));
     let measured = admissions.clone();
     tasks.push(behind(Box::pin(async move { measured.forget_deleted().await })));
-    let election = clients.map(|Clients { background: client, anonymous, lease }| {
+    let election = clients.map(|Clients { background: client, anonymous, lease, .. }| {
         let parts = leader::Parts {
             client,
             anonymous,
             lease,
             namespace: settings.namespace.clone(),
             target: settings.target.clone(),
+            registration,
+            shutdown_delay: settings.shutdown_delay,
             manager,
             admissions,
             serving,
@@ -223,6 +233,7 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
 }
 
 struct Clients {
+    admission: Client,
     background: Client,
     /// On the background runtime too, with no credentials.
     anonymous: Client,
@@ -245,12 +256,13 @@ async fn connect(
     let mut services = hyper::http::Extensions::new();
     services.insert::<Arc<dyn Ledger>>(Arc::new(LiveLedger::start(client.clone(), &cache)));
     services.insert::<Arc<dyn OtherClusters>>(capacity.clone());
-    let handle = Handle::with_services(cache, Some(Box::new(Live::new(client))), services);
+    let handle = Handle::with_services(cache, Some(Box::new(Live::new(client.clone()))), services);
     let lease = inside(&runtimes.health, || cluster::client(config.clone()))?;
     let _inside = runtimes.background.enter();
     let mut anonymous = config.clone();
     anonymous.auth_info = Default::default();
-    Ok((handle, Some(Clients { background: cluster::client(config)?, anonymous: cluster::client(anonymous)?, lease })))
+    let background = cluster::client(config)?;
+    Ok((handle, Some(Clients { admission: client, background, anonymous: cluster::client(anonymous)?, lease })))
 }
 
 /// Waits for the API server to answer, since it may be starting too.

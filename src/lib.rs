@@ -22,6 +22,7 @@ mod pki;
 mod plugins;
 mod poll;
 mod quota;
+mod registration;
 mod replay;
 mod resources;
 mod review;

@@ -44,6 +44,7 @@ pub(crate) struct Metrics {
     pub config_valid: Gauge,
     pub ready: Gauge,
     pub leader: Gauge,
+    pub webhooks_registered: Family<Fixed<1>, Gauge>,
     pub tasks: Gauge,
     pub pod_operations: Family<Fixed<1>, Counter>,
     pub node_actions: Family<Fixed<1>, Counter>,
@@ -108,6 +109,7 @@ impl Metrics {
             config_valid: add(r, "config_valid", "Whether the config file is the config in force"),
             ready: add(r, "ready", "Whether /readyz passes"),
             leader: add(r, "leader", "Whether this replica holds the Lease"),
+            webhooks_registered: add(r, "webhooks_registered", "Whether a webhook configuration exists"),
             tasks: add(r, "background_tasks", "Tasks that run watches and controllers"),
             pod_operations: add(
                 r,

@@ -3,6 +3,7 @@
 mod body;
 mod budget;
 mod bulk;
+mod gate;
 mod listener;
 mod ops;
 mod refusal_events;
@@ -10,6 +11,7 @@ mod reviews;
 mod scheduler;
 mod telemetry;
 
+pub(crate) use gate::behind_secret_paths;
 pub(crate) use listener::{Shutdown, listen};
 pub(crate) use ops::Ops;
 pub(crate) use refusal_events::RefusalEvents;

@@ -23,12 +23,14 @@ use crate::{
     jsonnet::Admissions,
     pki::Serving,
     quota::{QuotaController, ViewController},
+    registration::Registration,
 };
 
 #[derive(Clone)]
 pub(crate) struct Leadership {
     pub lease_duration: Duration,
     pub webhook_owner: Option<String>,
+    pub path_lifetime: Duration,
     pub reservation_ttl: Duration,
     pub optional: Optional,
 }
@@ -52,6 +54,9 @@ pub(super) struct Parts {
     pub lease: Client,
     pub namespace: String,
     pub target: Option<Arc<Target>>,
+    /// There is one if there is a target.
+    pub registration: Option<Arc<Registration>>,
+    pub shutdown_delay: Duration,
     pub manager: watch::Receiver<Arc<Manager>>,
     pub admissions: Arc<Admissions>,
     pub serving: Serving,
@@ -75,7 +80,12 @@ pub(super) async fn campaign(
         )
         .await;
     };
-    leaving.run_until_cancelled(elector.lead(term)).await;
+    // Whoever registered plain paths may not know secret ones, and so leads for as long as it serves.
+    let head_start = || match &parts.registration {
+        Some(registration) if registration.has_plain_paths() => settings.lease_duration / 2 + parts.shutdown_delay,
+        _ => Duration::ZERO,
+    };
+    leaving.run_until_cancelled(elector.lead(head_start, term)).await;
     elector.release().await;
 }
 
@@ -105,6 +115,7 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
             client: client.clone(),
             target,
             owner: settings.webhook_owner.clone(),
+            path_lifetime: settings.path_lifetime,
             manager: manager.clone(),
             serving: parts.serving.clone(),
             wanted: watch::Sender::default(),

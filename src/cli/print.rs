@@ -16,19 +16,20 @@ use crate::{
     cluster::NAME,
     config,
     config::Config,
-    controllers::webhooks::entries::{Address, PHASES},
+    controllers::webhooks::entries::{Address, Trust},
     crds,
     framework::{Handle, Registry},
     manifest::to_yaml,
     pki::Directory,
     quota::{SandboxQuota, view_crd},
+    registration::PHASES,
 };
 
 #[derive(clap::Subcommand)]
 pub(super) enum What {
     /// The CRDs of poolgate's own kinds. The SandboxPool CRD is not among them
     Crds,
-    /// The two webhook configurations of a plugin chain, by default for the Service poolgate
+    /// The two webhook configurations of a plugin chain, without secret paths, by default for the Service poolgate
     Webhooks {
         /// The plugin chain [default: the built-in one]
         #[arg(long, value_name = "FILE", env = "POOLGATE_CONFIG")]
@@ -71,10 +72,9 @@ impl What {
                     .context("--cert-dir")?
                     .map(|(_, ca)| ca);
                 let target = registration.target(&namespace, Some(Address::Service { name: NAME.into(), port: 443 }));
+                let trust = Trust { ca: ca.as_deref(), ..Trust::default() };
                 emit_yaml(
-                    target
-                        .iter()
-                        .flat_map(|target| PHASES.map(|phase| target.configuration(phase, &manager, ca.as_deref()))),
+                    target.iter().flat_map(|target| PHASES.map(|phase| target.configuration(phase, &manager, &trust))),
                 )?;
             }
         }

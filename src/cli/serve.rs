@@ -53,6 +53,9 @@ pub(super) struct Args {
     /// The owner of the webhook configurations: they go when it goes
     #[arg(long, value_name = "CLUSTERROLE", env = "POOLGATE_WEBHOOK_OWNER")]
     webhook_owner: Option<String>,
+    /// How often the secret in the registered paths changes
+    #[arg(long, value_name = "DURATION", env = "POOLGATE_WEBHOOK_PATH_LIFETIME", default_value = "5m", value_parser = at_least::<1000>)]
+    webhook_path_lifetime: Duration,
     #[command(flatten)]
     controllers: Controllers,
 }
@@ -143,6 +146,7 @@ impl Args {
             ops_listen: self.ops_listen,
             config: self.config,
             welcome: self.log_format == Format::Text
+                && target.is_none()
                 && certificates.cert_secret.is_none()
                 && certificates.client_ca.is_none(),
             cert_dir: certificates.cert_dir,
@@ -159,6 +163,7 @@ impl Args {
             leadership: Leadership {
                 lease_duration: cluster.lease_duration,
                 webhook_owner: self.webhook_owner,
+                path_lifetime: self.webhook_path_lifetime,
                 reservation_ttl: cluster.reservation_ttl,
                 optional: self.controllers.optional(extensions)?,
             },

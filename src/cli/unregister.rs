@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cluster,
     cluster::{NAME, lease},
-    controllers::webhooks::entries::{PHASES, kind},
+    registration::{PHASES, kind},
 };
 
 #[derive(clap::Args)]

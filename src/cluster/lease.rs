@@ -32,18 +32,28 @@ pub(crate) struct Elector {
     duration: Duration,
     /// The last record read, and since when it has been that.
     seen: Option<(LeaseSpec, Instant)>,
+    /// How long it leaves a Lease that is free for others to take.
+    head_start: Duration,
 }
 
 impl Elector {
     pub fn new(client: &Client, namespace: &str, duration: Duration) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
         let identity = format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..));
-        Self { api: Api::namespaced(client.clone(), namespace), identity, duration, seen: None }
+        Self {
+            api: Api::namespaced(client.clone(), namespace),
+            identity,
+            duration,
+            seen: None,
+            head_start: Duration::ZERO,
+        }
     }
 
     /// Runs `work` whenever this process leads, and drops it when the lead is lost. Never returns.
-    pub async fn lead<F: Future>(&mut self, work: impl Fn() -> F) {
+    /// Others get a `head_start` on a Lease that is free.
+    pub async fn lead<F: Future>(&mut self, head_start: impl Fn() -> Duration, work: impl Fn() -> F) {
         loop {
+            self.head_start = head_start();
             let asked = Instant::now();
             if let Ok(Some(true)) = timeout(self.duration / 3, self.try_hold()).await {
                 tracing::info!(identity = self.identity, "leading");
@@ -130,8 +140,11 @@ impl Elector {
             .lease_duration_seconds
             .and_then(|seconds| seconds.try_into().ok())
             .map_or(self.duration, Duration::from_secs);
-        record.holder_identity.as_ref().is_none_or(|holder| holder.is_empty() || *holder == self.identity)
-            || now - *since >= duration
+        match record.holder_identity.as_deref() {
+            Some(holder) if holder == self.identity => true,
+            None | Some("") => now - *since >= self.head_start,
+            Some(_) => now - *since >= duration + self.head_start,
+        }
     }
 }
 

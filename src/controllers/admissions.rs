@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::webhooks::{
-    WebhookController, entries,
-    entries::{Dynamic, DynamicEntries, PHASES, dynamic_name, dynamic_path},
+    WebhookController,
+    entries::{Dynamic, DynamicEntries, Trust, dynamic_name, dynamic_path},
 };
 use crate::{
     cluster,
@@ -25,6 +25,8 @@ use crate::{
     json::items,
     jsonnet::{Admissions, EvalError},
     objects::{Kind, Stored, excluded_namespaces},
+    registration,
+    registration::PHASES,
     store::Cache,
 };
 
@@ -96,7 +98,7 @@ impl AdmissionController {
     async fn live_budget(&self) -> Budget {
         let mut budget = Budget::default();
         for phase in PHASES {
-            let mut watched = Watched::one(&self.webhooks.client, entries::kind(phase), "", NAME);
+            let mut watched = Watched::one(&self.webhooks.client, registration::kind(phase), "", NAME);
             for configuration in watched.current().await {
                 let configuration: Value = configuration.parse().unwrap_or_default();
                 items(&configuration["webhooks"]).iter().for_each(|entry| budget.adopt(entry));
@@ -153,7 +155,7 @@ impl AdmissionController {
         }
 
         let phase = if admission.spec.mutating { Phase::Mutate } else { Phase::Validate };
-        let kind = entries::kind(phase);
+        let kind = registration::kind(phase);
         let mut entry = target.dynamic(namespace, name, &admission.spec);
         if entry.to_string().len() > MAX_ENTRY {
             return Ok(Err((
@@ -161,7 +163,7 @@ impl AdmissionController {
                 format!("spec.webhookConfiguration is larger than {} KiB", MAX_ENTRY >> 10),
             )));
         }
-        entry["clientConfig"] = json!(target.client_config(&dynamic_path(namespace, name), None));
+        entry["clientConfig"] = json!(target.client_config(&dynamic_path(namespace, name), &Trust::default()));
         let trial =
             json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": NAME}, "webhooks": [entry]});
         let api = cluster::api(&self.webhooks.client, &kind.resource(), "");

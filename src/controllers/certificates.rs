@@ -15,7 +15,6 @@ use rotation::{Material, Step};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::webhooks::{entries, entries::PHASES};
 use crate::{
     cluster,
     cluster::{Backoff, NAME, ReconcileError, Watched},
@@ -24,6 +23,7 @@ use crate::{
     objects::Kind,
     pki,
     pki::{Pair, Serving},
+    registration::{PHASES, kind},
 };
 
 /// When the current step of a rotation began, in seconds since the epoch.
@@ -104,8 +104,7 @@ impl CertificateController {
     /// Whether every webhook of ours trusts `ca`.
     async fn is_published(&self, ca: &str) -> Result<bool, ReconcileError> {
         for phase in PHASES {
-            let Some(live) = cluster::api(&self.client, &entries::kind(phase).resource(), "").get_opt(NAME).await?
-            else {
+            let Some(live) = cluster::api(&self.client, &kind(phase).resource(), "").get_opt(NAME).await? else {
                 continue;
             };
             let live: Value = live.parse().map_err(ReconcileError::Other)?;

@@ -1,4 +1,5 @@
-//! Keeps the two webhook configurations in step with the plugins, the admissions and the CA.
+//! Keeps the two webhook configurations in step with the plugins, the admissions and the CA, and renews their
+//! secret paths.
 //!
 //! It writes nothing when nothing differs, nothing while the Lease is paused, and nothing once the
 //! owner has gone. It never deletes a configuration.
@@ -9,7 +10,8 @@ mod routes;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use entries::{DynamicEntries, PHASES, Target, kind};
+use entries::{DynamicEntries, Target, Trust};
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Client,
     api::{Patch, PatchParams, PostParams},
@@ -23,6 +25,7 @@ use crate::{
     engine::Manager,
     objects::{ENFORCE_LABEL, Kind, Stored, excluded_namespaces},
     pki::Serving,
+    registration::{PHASES, PathKeys, kind},
     workloads::Scope,
 };
 
@@ -38,6 +41,7 @@ pub(crate) struct WebhookController {
     pub client: Client,
     pub target: Arc<Target>,
     pub owner: Option<String>,
+    pub path_lifetime: Duration,
     pub manager: watch::Receiver<Arc<Manager>>,
     pub serving: Serving,
     /// `None` until the admissions have been listed.
@@ -64,6 +68,8 @@ impl WebhookController {
             let manager = self.manager.borrow_and_update().clone();
             let ca = identity.borrow_and_update().as_ref().map(|identity| identity.ca_bundle.clone());
 
+            let time_left = |live| PathKeys::of(live).time_left(self.path_lifetime, Timestamp::now());
+            let renewal = live.iter().flatten().map(time_left).min();
             let outcome = backoff.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await;
             if let Some(held) = outcome {
                 if said.replace(held) != Some(held) {
@@ -82,7 +88,7 @@ impl WebhookController {
                     _ = wanted.changed() => {}
                 }
             };
-            backoff.wait(least, outcome.flatten().map(|_| HELD), change).await;
+            backoff.wait(least, outcome.flatten().map(|_| HELD).or(renewal), change).await;
         }
     }
 
@@ -96,22 +102,28 @@ impl WebhookController {
         writes: &mut VecDeque<Instant>,
     ) -> Result<Option<&'static str>, ReconcileError> {
         for (phase, watched) in PHASES.into_iter().zip(watched) {
-            let plan = |live: &Value| drift::desired(&self.target, phase, manager, dynamic, ca, live);
-            let is_in_sync = |live: &Value| drift::is_in_sync(live, &plan(live), self.owner.as_deref());
-            if watched.is_some_and(|watched| is_in_sync(&watched)) {
+            let plan = |live: &Value| {
+                let keys = PathKeys::of(live).renewed(self.path_lifetime, Timestamp::now());
+                let keys = keys.map_err(|_| ReconcileError::other("the system gives no random numbers"));
+                keys.map(|keys| drift::desired(&self.target, phase, manager, dynamic, &Trust { ca, keys }, live))
+            };
+            let is_in_sync = |live: &Value, desired: &Value| drift::is_in_sync(live, desired, self.owner.as_deref());
+            if let Some(watched) = watched
+                && is_in_sync(&watched, &plan(&watched)?)
+            {
                 continue;
             }
             // The watch may not have caught up with our own last write.
             let api = cluster::api(&self.client, &kind(phase).resource(), "");
             let live =
                 api.get_opt(NAME).await?.map_or(Ok(Value::Null), |live| live.parse()).map_err(ReconcileError::Other)?;
-            if is_in_sync(&live) {
+            let mut desired = plan(&live)?;
+            if is_in_sync(&live, &desired) {
                 continue;
             }
             if lease::is_paused(&self.client, &self.target.home).await? {
                 return Ok(Some("paused by `poolgate unregister`; `poolgate unregister --undo` resumes"));
             }
-            let mut desired = plan(&live);
             if let Some(owner) = &self.owner {
                 let Some(reference) = self.owner_reference(owner).await? else {
                     return Ok(Some("the ClusterRole of --webhook-owner does not exist"));
@@ -128,7 +140,7 @@ impl WebhookController {
                 applied => applied?.parse().map_err(ReconcileError::Other)?,
             };
             // An apply leaves alone what others have added, such as a matchCondition of `false`.
-            if !is_in_sync(&applied) {
+            if !is_in_sync(&applied, &desired) {
                 let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
                 api.replace(NAME, &params, &Stored::from_value(&drift::replacement(applied, desired))?).await?;
             }

@@ -87,12 +87,19 @@ pub(super) fn record<O>(
 }
 
 pub(super) fn record_rejection(endpoint: &'static str, status: StatusCode) {
+    let reason = count_rejection(endpoint, status);
+    tracing::warn!(endpoint, verdict = "rejected", reason, "not a review");
+}
+
+/// With no line in the log, which a stranger could otherwise flood. Returns the reason.
+pub(super) fn count_rejection(endpoint: &'static str, status: StatusCode) -> &'static str {
     let reason = match status {
         StatusCode::BAD_REQUEST => "BadRequest",
+        StatusCode::FORBIDDEN => "Forbidden",
         StatusCode::PAYLOAD_TOO_LARGE => "TooLarge",
         StatusCode::REQUEST_TIMEOUT => "Timeout",
         _ => "Unavailable",
     };
     METRICS.requests.get_or_create(&[("endpoint", endpoint), ("result", "rejected"), ("reason", reason)]).inc();
-    tracing::warn!(endpoint, verdict = "rejected", reason, "not a review");
+    reason
 }

@@ -9,7 +9,7 @@ use crate::project::sources;
 
 /// A module may import only those before it.
 const ORDER: &str = "metrics poll scheduling json resources manifest review objects crds pki store framework workloads \
-    engine plugins jsonnet cluster quota replay server controllers config app apply cli";
+    engine plugins jsonnet cluster registration quota replay server controllers config app apply cli";
 
 /// The paths in `tokens`, with `a::{b, c}` as `a::b` and `a::c`.
 fn paths(tokens: TokenStream, prefix: &[String], found: &mut Vec<Vec<String>>) {

@@ -7,14 +7,16 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::entries::{Dynamic, DynamicEntries, INJECT_CA, Target};
+use super::entries::{Dynamic, DynamicEntries, INJECT_CA, Target, Trust};
 use crate::{
     engine::Manager,
     framework::Phase,
     json::{entries, items, text},
+    registration::KEYS_ANNOTATION,
 };
 
 const AKS: [(&str, &str); 2] = [("control-plane", "true"), ("kubernetes.azure.com/managedby", "aks")];
+const ANNOTATIONS: [&str; 2] = [INJECT_CA, KEYS_ANNOTATION];
 
 /// The chain's entries and the admissions', with what we keep of `live`.
 pub(super) fn desired(
@@ -22,10 +24,10 @@ pub(super) fn desired(
     phase: Phase,
     manager: &Manager,
     dynamic: &DynamicEntries,
-    ca: Option<&str>,
+    trust: &Trust<'_>,
     live: &Value,
 ) -> Value {
-    let mut built_in = target.configuration(phase, manager, ca);
+    let mut built_in = target.configuration(phase, manager, trust);
     let known: HashMap<_, _> = items(&live["webhooks"]).iter().map(|entry| (text(&entry["name"]), entry)).collect();
     let added = dynamic.iter().filter_map(|(path, (name, wanted))| {
         let mut entry = match wanted {
@@ -33,12 +35,12 @@ pub(super) fn desired(
             Dynamic::Vetted(..) => return None,
             Dynamic::Keep => (*known.get(name.as_str())?).clone(),
         };
-        entry["clientConfig"] = json!(target.client_config(path, ca));
+        entry["clientConfig"] = json!(target.client_config(path, trust));
         Some(entry)
     });
     let mut webhooks: Vec<_> = items(&built_in["webhooks"]).iter().cloned().chain(added).collect();
     if phase == Phase::Validate && !dynamic.is_empty() {
-        webhooks.push(target.jsonnet_syntax(ca));
+        webhooks.push(target.jsonnet_syntax(trust));
     }
 
     let injected =
@@ -82,17 +84,14 @@ pub(super) fn is_in_sync(live: &Value, desired: &Value, owner: Option<&str>) -> 
     let is_owner = |reference: &Value| reference["kind"] == "ClusterRole" && reference["name"].as_str() == owner;
     items(&live["webhooks"]) == items(&desired["webhooks"])
         && entries(&ours["labels"]).all(|(key, value)| metadata["labels"][key] == *value)
-        && metadata["annotations"][INJECT_CA] == ours["annotations"][INJECT_CA]
+        && ANNOTATIONS.iter().all(|key| metadata["annotations"][key] == ours["annotations"][key])
         && (owner.is_none() || items(&metadata["ownerReferences"]).iter().any(is_owner))
 }
 
 /// `live` with nothing but our entries, for when an apply is not enough.
 pub(super) fn replacement(mut live: Value, mut desired: Value) -> Value {
     live["webhooks"] = desired["webhooks"].take();
-    if desired["metadata"]["annotations"].is_null()
-        && let Some(annotations) = live["metadata"]["annotations"].as_object_mut()
-    {
-        annotations.remove(INJECT_CA);
-    }
+    let annotations = ANNOTATIONS.map(|key| (key, desired["metadata"]["annotations"][key].take()));
+    json_patch::merge(&mut live["metadata"]["annotations"], &Value::from_iter(annotations));
     live
 }

@@ -23,6 +23,7 @@ use crate::{
         selector::{Operator, Selector},
     },
     quota,
+    registration::{KEYS_ANNOTATION, PathKeys, kind},
 };
 
 /// A validating webhook has the same fields, but for `reinvocationPolicy`.
@@ -54,6 +55,13 @@ pub(crate) struct Target {
     pub ca_from: Option<String>,
 }
 
+/// What an entry needs besides the address: the CA by which the API server knows us, and the keys by which we know it.
+#[derive(Default)]
+pub(crate) struct Trust<'a> {
+    pub ca: Option<&'a str>,
+    pub keys: PathKeys,
+}
+
 impl Target {
     /// The name that the API server expects in our certificate.
     pub fn host(&self) -> String {
@@ -64,21 +72,25 @@ impl Target {
     }
 
     /// One configuration, with the entries of the plugin chain.
-    pub fn configuration(&self, phase: Phase, manager: &Manager, ca: Option<&str>) -> Value {
+    pub fn configuration(&self, phase: Phase, manager: &Manager, trust: &Trust<'_>) -> Value {
         let mut metadata = json!({"name": NAME, "labels": {"app.kubernetes.io/name": NAME}});
         if let Some(certificate) = &self.ca_from {
-            metadata["annotations"] = json!({INJECT_CA: certificate});
+            metadata["annotations"][INJECT_CA] = certificate.as_str().into();
+        }
+        if let Some(keys) = trust.keys.annotation() {
+            metadata["annotations"][KEYS_ANNOTATION] = keys.into();
         }
         let mut webhooks = self.built_in(phase, manager);
-        let path = if phase == Phase::Mutate { "/mutate" } else { "/validate" };
+        let route = if phase == Phase::Mutate { "/mutate" } else { "/validate" };
         for webhook in &mut webhooks {
-            webhook.client_config = self.client_config(path, ca);
+            webhook.client_config = self.client_config(route, trust);
         }
         let kind = kind(phase);
         json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "webhooks": webhooks})
     }
 
-    pub fn client_config(&self, path: &str, ca: Option<&str>) -> WebhookClientConfig {
+    pub fn client_config(&self, route: &str, trust: &Trust<'_>) -> WebhookClientConfig {
+        let path = trust.keys.path(route);
         let mut config = WebhookClientConfig::default();
         match &self.address {
             Address::Url { base, .. } => config.url = Some(format!("{base}{path}")),
@@ -87,12 +99,12 @@ impl Target {
                     namespace: self.home.clone(),
                     name: name.clone(),
                     port: Some(i32::from(*port)),
-                    path: Some(path.into()),
+                    path: Some(path),
                 });
             }
         }
         if self.ca_from.is_none() {
-            config.ca_bundle = ca.map(|ca| ByteString(ca.into()));
+            config.ca_bundle = trust.ca.map(|ca| ByteString(ca.into()));
         }
         config
     }
@@ -143,7 +155,7 @@ impl Target {
     }
 
     /// It never blocks when poolgate is away, so it may see the shared libraries in poolgate's own namespace too.
-    pub fn jsonnet_syntax(&self, ca: Option<&str>) -> Value {
+    pub fn jsonnet_syntax(&self, trust: &Trust<'_>) -> Value {
         let kinds = [Kind::ADMISSION, Kind::CLUSTER_ADMISSION, Kind::LIBRARY];
         let rule = RuleWithOperations {
             api_groups: Some(vec![Kind::ADMISSION.group().into()]),
@@ -153,7 +165,7 @@ impl Target {
             scope: Some("*".into()),
         };
         json!(Webhook {
-            client_config: self.client_config(syntax::PATH, ca),
+            client_config: self.client_config(syntax::PATH, trust),
             failure_policy: Some("Ignore".into()),
             namespace_selector: Some(Selector::default().into()),
             timeout_seconds: Some(5),
@@ -209,13 +221,3 @@ pub(crate) enum Dynamic {
 
 /// By path, which is also the order of the entries.
 pub(crate) type DynamicEntries = BTreeMap<String, (String, Dynamic)>;
-
-pub(crate) fn kind(phase: Phase) -> Kind {
-    const GROUP: &str = "admissionregistration.k8s.io/v1";
-    match phase {
-        Phase::Mutate => Kind::new(GROUP, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
-        Phase::Validate => Kind::new(GROUP, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
-    }
-}
-
-pub(crate) const PHASES: [Phase; 2] = [Phase::Mutate, Phase::Validate];
