@@ -6,6 +6,7 @@ mod bulk;
 mod gate;
 mod listener;
 mod ops;
+mod peer;
 mod refusal_events;
 mod reviews;
 mod scheduler;

@@ -5,6 +5,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use axum::Router;
+use futures::FutureExt;
 use hyper::{Request, body::Incoming, server::conn::http1};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -22,7 +23,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::bulk::BulkSwitch;
+use super::{
+    bulk::BulkSwitch,
+    peer::{Peer, Strangers},
+};
 use crate::metrics::METRICS;
 
 const MAX_CONNECTIONS: u32 = 2048;
@@ -55,26 +59,36 @@ pub(crate) async fn listen(
     closing: CancellationToken,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+    let mut strangers = Strangers::default();
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
-        match (accepted, slots.clone().try_acquire_owned()) {
-            (Ok((stream, _)), Ok(slot)) => {
-                let tls = tls.as_ref().map(|latest| latest.borrow().clone());
-                let switch = BulkSwitch::default();
-                // Each connection waits on a token of its own, so that they share no lock.
-                let connection =
-                    Connection { router: router.clone(), switch: switch.clone(), closing: closing.child_token() };
-                let bulk = bulk.clone();
-                tokio::spawn(async move {
-                    switch.drive(connection.serve(stream, tls), &bulk).await;
-                    drop(slot);
-                });
-            }
-            (Ok(_), Err(_)) => refuse("too-many"),
-            (Err(error), _) => {
+        let stream = match accepted {
+            Ok((stream, _)) => stream,
+            Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 sleep(Duration::from_millis(50)).await;
+                continue;
+            }
+        };
+        if slots.available_permits() == 0 {
+            refuse("too-many");
+            if !strangers.evict_oldest() {
+                continue;
             }
         }
+        let Ok(slot) = slots.clone().acquire_owned().await else { break };
+        let tls = tls.as_ref().map(|latest| latest.borrow().clone());
+        let switch = BulkSwitch::default();
+        let peer = strangers.add();
+        let evicted = peer.evicted.clone();
+        // Each connection waits on a token of its own, so that they share no lock.
+        let closing = closing.child_token();
+        let connection = Connection { router: router.clone(), switch: switch.clone(), peer, closing };
+        let connection = evicted.run_until_cancelled_owned(connection.serve(stream, tls)).map(drop);
+        let bulk = bulk.clone();
+        tokio::spawn(async move {
+            switch.drive(connection, &bulk).await;
+            drop(slot);
+        });
     }
     drop(listener);
     if timeout(DRAIN, slots.acquire_many(MAX_CONNECTIONS)).await.is_err() {
@@ -85,6 +99,7 @@ pub(crate) async fn listen(
 struct Connection {
     router: Router,
     switch: BulkSwitch,
+    peer: Arc<Peer>,
     closing: CancellationToken,
 }
 
@@ -106,11 +121,12 @@ impl Connection {
     }
 
     async fn serve_http(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let Self { router, switch, closing } = self;
+        let Self { router, switch, peer, closing } = self;
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADERS).writev(false);
         let service = ServiceExt::<Request<Incoming>>::map_request(router, move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(switch.clone());
+            request.extensions_mut().insert(peer.clone());
             request
         });
         let mut connection =

@@ -25,6 +25,7 @@ use super::{
     body,
     body::BodyError,
     budget::{Budget, Busy, Charge, HUGE},
+    peer::Peer,
     refusal_events::RefusalEvents,
     scheduler::{Job, Scheduler, namespace_of},
     telemetry,
@@ -136,6 +137,7 @@ impl Reviews {
     }
 
     async fn serve(&self, endpoint: Endpoint, request: Request) -> Response {
+        Peer::trust_sender_of(&request);
         let started = Instant::now();
         let deadline = started + time_allowed(request.uri().query());
         let caller = Caller { deadline, trace_id: TraceId::of(request.headers()) };

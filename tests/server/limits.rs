@@ -1,7 +1,8 @@
 //! One tenant's objects, and one plugin's faults, harm no one else.
 
-use std::{fs, process::Command, thread};
+use std::{fs, io::Write, net::TcpStream, process::Command, thread};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use crate::{commands::on_file, support::*};
@@ -85,6 +86,26 @@ fn reviews_that_wait_hold_up_no_other_namespace() {
     }
     assert_eq!(server.review("/mutate", &large(pod("calm", "p", json!({})), 3 << 20))["allowed"], true);
     assert!(waiting.iter().any(|review| !review.is_finished()));
+}
+
+#[test]
+fn idle_connections_shut_out_neither_reviews_nor_probes() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    let server = Server::start(&[]);
+    let open = |address: &str| {
+        let mut stream = TcpStream::connect(address).unwrap();
+        // It may have been closed already.
+        let _ = stream.write_all(b"\x16");
+        stream
+    };
+    for address in [server.address(), server.ops_address()] {
+        let _idle: Vec<_> = (0..2100).map(|_| open(address)).collect();
+        let url = format!("https://{}/mutate", server.address());
+        let review = creation(&pod("a", "p", json!({}))).to_string();
+        assert_eq!(Http::unverified().send("POST", &url, &[], review.as_bytes()).unwrap().code, 200);
+        assert!(server.metric("poolgate_connections_refused_total{cause=\"too-many\"") > 0.0);
+    }
 }
 
 #[test]
