@@ -92,11 +92,13 @@ pub(super) async fn campaign(
 fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, ()>> {
     let client = &parts.client;
     let manager = &parts.manager;
+    let is_registered = parts.registration.as_ref().map_or_else(|| watch::channel(true).1, |own| own.is_complete());
     let counter = QuotaController {
         client: client.clone(),
         manager: manager.clone(),
         home: parts.namespace.clone(),
         reservation_ttl: settings.reservation_ttl,
+        is_registered: is_registered.clone(),
         counts: watch::Sender::default(),
     };
     let cache = manager.borrow().handle().cache().clone();
@@ -123,7 +125,12 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         };
         all.push(supervised(
             "admissions",
-            AdmissionController { webhooks: webhooks.clone(), admissions: parts.admissions.clone(), cache },
+            AdmissionController {
+                webhooks: webhooks.clone(),
+                admissions: parts.admissions.clone(),
+                cache,
+                is_registered,
+            },
             AdmissionController::run,
         ));
         all.push(supervised("webhooks", webhooks, WebhookController::run));

@@ -50,6 +50,8 @@ pub(crate) struct AdmissionController {
     pub webhooks: WebhookController,
     pub admissions: Arc<Admissions>,
     pub cache: Arc<Cache>,
+    /// Whether both webhook configurations exist.
+    pub is_registered: watch::Receiver<bool>,
 }
 
 impl AdmissionController {
@@ -109,6 +111,7 @@ impl AdmissionController {
 
     async fn keep_status(&self, mut decided: watch::Receiver<Judged>) {
         let mut registered = self.webhooks.registered.subscribe();
+        let mut is_registered = self.is_registered.clone();
         let reporter = Reporter::new(&self.webhooks.client);
         let mut backoff = Backoff::new("admissions");
         loop {
@@ -119,6 +122,7 @@ impl AdmissionController {
                 tokio::select! {
                     _ = decided.changed() => {}
                     _ = registered.changed() => {}
+                    _ = is_registered.changed() => {}
                 }
             };
             backoff.wait(Duration::from_millis(20), None, change).await;
@@ -190,6 +194,7 @@ impl AdmissionController {
         in_force: &DynamicEntries,
         reporter: &Reporter,
     ) -> Result<(), ReconcileError> {
+        let is_registered = *self.is_registered.borrow();
         let mut failure = Ok(());
         for (admission, verdict) in judged {
             let namespace = admission.namespace();
@@ -197,6 +202,9 @@ impl AdmissionController {
             let live = in_force.get(&dynamic_path(namespace, admission.name()));
             let (ready, reason, message) = match (verdict, live) {
                 (Some(Err((reason, message))), _) => (false, *reason, message.as_str()),
+                (Some(Ok(_)), _) if !is_registered => {
+                    (false, "NotRegistered", "poolgate's webhooks are not registered")
+                }
                 (Some(Ok((_, entry))), Some((_, Dynamic::Vetted(_, live)))) if entry == live => {
                     (true, "Registered", "the webhook is in force")
                 }

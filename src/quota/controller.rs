@@ -61,6 +61,8 @@ pub(crate) struct QuotaController {
     pub home: String,
     /// The API server's request timeout: no request can still be stored after this long.
     pub reservation_ttl: Duration,
+    /// Whether the API server calls us. It is taken to, if someone else registers the webhooks.
+    pub is_registered: watch::Receiver<bool>,
     /// For the views.
     pub counts: watch::Sender<Counts>,
 }
@@ -108,6 +110,7 @@ impl QuotaController {
                 tokio::select! {
                     (_, index, _) = any => index < PRICING.len(),
                     _ = self.manager.changed() => true,
+                    Ok(()) = self.is_registered.changed() => false,
                 }
             };
             repriced = backoff.wait(least, due, change).await.unwrap_or(false);
@@ -146,6 +149,7 @@ impl QuotaController {
             client: self.client.clone(),
             manager: manager.clone(),
             home: self.home.clone(),
+            is_registered: *self.is_registered.borrow(),
             usage,
             reservation_ttl: self.reservation_ttl,
             can_hold_requests: state.admissions.keys().cloned().collect(),

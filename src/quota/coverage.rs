@@ -18,9 +18,18 @@ const NAMED: usize = 5;
 /// A reason, and a message.
 type Gap = (&'static str, String);
 
-/// A quota without `workloads` has a condition only while something is wrong, as in the first release.
-pub(super) fn ready(quota: &SandboxQuota, manager: &Manager, items: &Items, home: &str) -> Option<Condition> {
-    let gaps: Vec<_> = quota.families().into_iter().filter_map(|name| gap(quota, name, manager, items, home)).collect();
+pub(super) fn ready(
+    quota: &SandboxQuota,
+    manager: &Manager,
+    items: &Items,
+    home: &str,
+    is_registered: bool,
+) -> Option<Condition> {
+    let mut gaps = Vec::new();
+    if !is_registered {
+        gaps.push(("NotRegistered", "poolgate's webhooks are not registered, so nothing is refused".to_owned()));
+    }
+    gaps.extend(quota.families().into_iter().filter_map(|name| gap(quota, name, manager, items, home)));
     let conditions = quota.status.as_ref().map(|status| &status.conditions);
     let object = json!({"metadata": {"generation": quota.metadata.generation}, "status": {"conditions": conditions}});
     let ready = match gaps.first() {
@@ -28,10 +37,7 @@ pub(super) fn ready(quota: &SandboxQuota, manager: &Manager, items: &Items, home
             let messages: Vec<_> = gaps.iter().map(|(_, message)| message.as_str()).collect();
             cluster::condition(&object, "Ready", false, reason, &messages.join(". "))
         }
-        None if quota.spec.workloads.is_some() => {
-            cluster::condition(&object, "Ready", true, "Enforced", "every workload that it names is held to it")
-        }
-        None => return None,
+        None => cluster::condition(&object, "Ready", true, "Enforced", "every workload that it names is held to it"),
     };
     serde_json::from_value(ready).ok()
 }
@@ -63,7 +69,7 @@ fn gap(quota: &SandboxQuota, name: &str, manager: &Manager, items: &Items, home:
         }
     }
     let is_enforced = chain.entries.iter().any(|entry| entry.name == NAME && entry.enforces(&family));
-    if quota.spec.workloads.is_some() && !(is_enforced && chain.failure_policy == FailurePolicy::Fail) {
+    if !(is_enforced && chain.failure_policy == FailurePolicy::Fail) {
         let message = format!(
             "{name} is not held to the limit, which takes failurePolicy Fail, and {NAME} in mode enforce for it"
         );

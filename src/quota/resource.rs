@@ -100,7 +100,7 @@ pub(crate) struct QuotaStatus {
     /// Usage, limits and what is reserved on one line, for kubectl get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
-    /// Ready is false while the quota is no hard limit on all that it names. Without workloads, it is never true.
+    /// Ready is false while the quota is no hard limit on all that it names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

@@ -46,6 +46,7 @@ pub(super) struct StatusWriter {
     pub manager: Arc<Manager>,
     /// poolgate's own namespace.
     pub home: String,
+    pub is_registered: bool,
     pub usage: Usage,
     pub reservation_ttl: Duration,
     /// The namespaces whose own Admissions could keep a creation waiting until its name is free again.
@@ -68,16 +69,12 @@ impl StatusWriter {
         progress.unwrap_or(Progress::Pending)
     }
 
-    /// The summary decides, since a CRD from an earlier release drops the condition.
     async fn report_invalid(&self, stored: &Stored, fault: &str) -> Result<Progress, ReconcileError> {
         let quota = stored.object().map_err(ReconcileError::other)?;
-        let summary = format!("invalid: {}", clip(fault, 512));
-        if quota.view().get("status").get("summary") != summary.as_str() {
-            let message = format!("{fault}. Until this is fixed, the workloads that it may select cannot grow");
-            let ready = condition(quota.json(), "Ready", false, "InvalidSpec", &message);
-            write_status(&self.client, Kind::QUOTA, quota.json(), json!({"summary": summary, "conditions": [ready]}))
-                .await?;
-        }
+        let message = format!("{fault}. Until this is fixed, the workloads that it may select cannot grow");
+        let ready = condition(quota.json(), "Ready", false, "InvalidSpec", &message);
+        let status = json!({"summary": format!("invalid: {}", clip(fault, 512)), "conditions": [ready]});
+        write_status(&self.client, Kind::QUOTA, quota.json(), status).await?;
         Ok(Progress::Settled)
     }
 
@@ -111,7 +108,7 @@ impl StatusWriter {
         released: &HashSet<String>,
     ) -> Result<(Option<SandboxQuota>, Progress), ReconcileError> {
         let old = book.quota();
-        let ready = coverage::ready(old, &self.manager, &self.usage.items, &self.home);
+        let ready = coverage::ready(old, &self.manager, &self.usage.items, &self.home, self.is_registered);
         let with_ready = |mut quota: SandboxQuota| {
             quota.status.get_or_insert_default().conditions = Vec::from_iter(ready.clone());
             Book::from(quota).into_quota()

@@ -85,7 +85,7 @@ fn a_quota_that_cannot_be_read_is_refused_and_if_stored_blocks_only_what_it_may_
 
         site.patch(&stored, "", json!({"spec": {"poolSelector": null, "hard": {"memory": null}}})).unwrap();
         eventually(|| equal(summary(&site, &stored), "replicas: 0/10"));
-        assert!(site.get(&stored).unwrap()["status"]["conditions"].is_null());
+        assert_eq!(site.get(&stored).unwrap()["status"]["conditions"][0]["status"], "True");
         site.delete(&stored).unwrap();
     }
 }

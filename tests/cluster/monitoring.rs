@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// An alert, a series that makes it fire within half an hour, the values for that, and values that do not.
-const ALERTS: [(&str, &str, &str, &str); 14] = [
+const ALERTS: [(&str, &str, &str, &str); 15] = [
     ("Down", "up{", "0x30", "1x30"),
     ("NotReady", "poolgate_ready{", "0x30", "1x30"),
+    ("Unregistered", "poolgate_webhooks_registered{", "0x30", "1x28 0x1"),
     ("CertificateRejected", "poolgate_certificate_rejections_total{", "0+1x30", "0x25 1x4"),
     ("InternalErrors", r#"poolgate_requests_total{endpoint="validate",result="error","#, "0+20x30", "0+1x30"),
     ("RejectingRequests", r#"poolgate_requests_total{result="rejected","#, "0+1x30", "5x30"),

@@ -92,7 +92,21 @@ fn unregister_holds_against_running_replicas_until_it_is_undone() {
     let is_gone = |site: &Install| {
         site.is_gone(&Install::configuration("Mutating")).and(site.is_gone(&Install::configuration("Validating")))
     };
+    let resources =
+        [own("SandboxQuota", "", "q", json!({"hard": {"replicas": 9}})), admission("", "a", false, "a.allowed()")];
+    resources.iter().for_each(|resource| drop(site.create(resource).unwrap()));
+    let await_ready = |site: &Install, status: &str, reasons: [&str; 2], configurations: f64| {
+        for (resource, reason) in resources.iter().zip(reasons) {
+            eventually(|| {
+                let ready = site.get(resource).unwrap()["status"]["conditions"][0].take();
+                equal([text(&ready["status"]), text(&ready["reason"])], [status, reason])
+            });
+        }
+        eventually(|| equal(site.replicas[0].metric("poolgate_webhooks_registered{"), configurations));
+    };
+    eventually(|| holds(site.get(&resources[1]).unwrap()["status"].to_string(), "Registered"));
     poolgate(&["unregister", "--kubeconfig", &site.kubeconfig()]).ok();
+    await_ready(&site, "False", ["NotRegistered"; 2], 0.0);
     site.kill(site.leader());
     site.leader();
     throughout(3, || is_gone(&site));
@@ -102,6 +116,7 @@ fn unregister_holds_against_running_replicas_until_it_is_undone() {
     within(5, || {
         site.dry_run(&pool("default", "p", 1, privileged())).err().unwrap_or_default().is("InvalidSpec", "privileged")
     });
+    await_ready(&site, "True", ["Enforced", "Registered"], 2.0);
 }
 
 #[test]

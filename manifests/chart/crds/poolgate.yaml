@@ -130,9 +130,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: >-
-                  Ready is false while the quota is no hard limit on all that it names. Without
-                  workloads, it is never true.
+                description: Ready is false while the quota is no hard limit on all that it names.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -28,6 +28,14 @@ spec:
           annotations:
             summary: No poolgate replica is ready.
             description: The Service has no endpoint, so every call fails. /readyz says what a replica waits for.
+        - alert: PoolgateUnregistered
+          expr: max by (configuration) (poolgate_webhooks_registered{ {{- $job -}} }) == 0
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: The {{ "{{ $labels.configuration }}" }} webhook configuration does not exist.
+            description: No policy or quota is enforced. After `poolgate unregister`, `poolgate unregister --undo` resumes.
         - alert: PoolgateCertificateRejected
           expr: sum(increase(poolgate_certificate_rejections_total{ {{- $job -}} }[10m])) > 2
           for: 1m

@@ -292,12 +292,7 @@ fn a_quota_says_when_it_is_no_hard_limit() {
     site.patch(&quota(), "", json!({"spec": {"workloads": ["scitix", "kubernets"]}})).unwrap();
     await_ready("UnknownWorkload", "\"kubernets\"");
 
-    // It then has no field that a replica of the first release would drop.
     site.patch(&quota(), "", json!({"spec": {"workloads": null}})).unwrap();
-    eventually(|| {
-        let status = site.get(&quota()).unwrap()["status"].take();
-        let fields: Vec<_> = status.as_object().unwrap().keys().collect();
-        equal(fields, ["countedVersion", "observedGeneration", "summary", "used"])
-    });
+    await_ready("Enforced", "");
     await_used(&site, 0);
 }
