@@ -27,6 +27,7 @@ impl Registry {
         registry.insert(quota::NAME, |_, args| args.parse().map(|NoArgs {}| QuotaPlugin));
         registry.insert("resource-quota", |_, args| args.parse().map(|NoArgs {}| ResourceQuota));
         registry.insert("capacity", |_, args| args.parse().map(|NoArgs {}| Capacity));
+        registry.mark_built_in();
         registry
     }
 }

@@ -79,6 +79,7 @@ impl PluginEntry {
         }
         self.exemptions.sort_by_key(|exemption| Reverse(exemption.expiry().unwrap_or(Timestamp::MAX)));
         let scope = self.r#match.resolve(workloads).map_err(|(path, fault)| (Path::from("match").join(path), fault))?;
-        Ok(Entry { mode: self.mode.unwrap_or_default(), scope, exemptions: self.exemptions, ..entry })
+        let is_built_in = registry.is_built_in(&self.name);
+        Ok(Entry { is_built_in, mode: self.mode.unwrap_or_default(), scope, exemptions: self.exemptions, ..entry })
     }
 }

@@ -7,6 +7,7 @@
 mod drift;
 pub(crate) mod entries;
 mod routes;
+mod routine;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 

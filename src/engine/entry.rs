@@ -18,6 +18,7 @@ pub(crate) struct Entry {
     pub hooks: Hooks,
     pub injects: Vec<String>,
     pub plugin: Box<dyn Plugin>,
+    pub is_built_in: bool,
     pub mode: Mode,
     pub scope: Match,
     /// Those that last longest come first, so that one which has a successor brings no warning of its end.
@@ -31,6 +32,7 @@ impl Entry {
             hooks: plugin.hooks(),
             injects: plugin.injected_containers(),
             plugin,
+            is_built_in: false,
             mode: Mode::Enforce,
             scope: Match::default(),
             exemptions: Vec::new(),

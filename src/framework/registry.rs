@@ -1,6 +1,9 @@
 //! Plugins by name, built from the `args` of a config entry.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -18,6 +21,7 @@ pub type Factory = dyn Fn(&Handle, &Args) -> Result<Box<dyn Plugin>, BuildError>
 #[derive(Default)]
 pub struct Registry {
     factories: BTreeMap<String, Box<Factory>>,
+    built_in: BTreeSet<String>,
 }
 
 /// Why a plugin could not be registered or built.
@@ -70,6 +74,15 @@ impl Registry {
         factory: impl Fn(&Handle, &Args) -> Result<P, BuildError> + Send + Sync + 'static,
     ) {
         self.factories.insert(name.to_owned(), Box::new(move |handle, args| Ok(Box::new(factory(handle, args)?))));
+    }
+
+    /// Says that all the plugins so far are poolgate's own.
+    pub(crate) fn mark_built_in(&mut self) {
+        self.built_in = self.factories.keys().cloned().collect();
+    }
+
+    pub(crate) fn is_built_in(&self, name: &str) -> bool {
+        self.built_in.contains(name)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {

@@ -17,6 +17,7 @@ mod managed;
 mod manual;
 mod monitoring;
 mod nodes;
+mod outage;
 mod pod_security;
 mod pools;
 mod preflight;

@@ -17,6 +17,7 @@ struct Puppet {
     wait: u64,
     /// Watch one version of Widgets. It is the other that is read.
     watch: bool,
+    refuse_updates: bool,
 }
 
 #[async_trait]
@@ -26,7 +27,16 @@ impl Plugin for Puppet {
     }
 
     fn hooks(&self) -> Hooks {
-        Hooks::mutate(&[Hook::CreatePod])
+        let updates = if self.refuse_updates { &[Hook::UpdatePod, Hook::UpdatePool][..] } else { &[] };
+        Hooks::mutate(&[Hook::CreatePod]) | Hooks::validate(updates).for_any_workload()
+    }
+
+    async fn pre_update_pod(&self, _: &mut Context<'_>, _: &mut Pod, _: &Pod, _: Option<&Pool>) -> Result<(), Error> {
+        Err(Error::invalid_spec("told to refuse updates"))
+    }
+
+    async fn pre_update_pool(&self, _: &mut Context<'_>, _: &mut Pool, _: &Pool) -> Result<(), Error> {
+        Err(Error::invalid_spec("told to refuse updates"))
     }
 
     async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {

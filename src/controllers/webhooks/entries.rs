@@ -138,10 +138,10 @@ impl Target {
         for route in routes::all(phase, &manager.chain) {
             let name = format!("{}.poolgate.dev", route.name);
             let mut webhook = self.webhook(name, route.rules, route.namespaces, route.objects);
-            let policy = if route.only_warns { FailurePolicy::Ignore } else { manager.chain.failure_policy };
+            let policy = if route.fails_open { FailurePolicy::Ignore } else { manager.chain.failure_policy };
             webhook.failure_policy = Some(format!("{policy:?}"));
             webhook.timeout_seconds = Some(DEFAULT_TIMEOUT.as_secs() as i32);
-            webhook.match_conditions = route.condition.map(|condition| vec![condition]);
+            webhook.match_conditions = Some(route.conditions).filter(|conditions| !conditions.is_empty());
             match phase {
                 Phase::Mutate => webhook.reinvocation_policy = Some("IfNeeded".into()),
                 Phase::Validate if route.is_counted && quota::reserves(manager) => {

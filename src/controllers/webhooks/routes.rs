@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
 
+use super::routine;
 use crate::{
     engine::{Chain, FIT_ANNOTATION},
     framework::{Hook, Hooks, Phase},
@@ -13,28 +14,56 @@ use crate::{
 };
 
 /// What one webhook entry takes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Route {
     pub name: String,
     pub rules: Vec<RuleWithOperations>,
     pub namespaces: Selector,
     pub objects: Selector,
-    pub condition: Option<MatchCondition>,
+    pub conditions: Vec<MatchCondition>,
+    /// An expression for those of its updates that are routine.
+    routine: Option<String>,
     /// Whether a SandboxQuota may be charged for it.
     pub is_counted: bool,
-    /// Then an outage must not refuse it either.
-    pub only_warns: bool,
+    /// Whether its requests pass while no replica answers, whatever the config's failure policy.
+    pub fails_open: bool,
 }
 
 pub(super) fn all(phase: Phase, chain: &Chain) -> Vec<Route> {
-    let mut routes = Vec::from_iter(pools(phase, chain));
-    routes.extend(pods(phase, chain));
-    routes.extend(pool_label(phase, chain));
+    let mut of_workloads = Vec::from_iter(pools(phase, chain));
     for family in chain.workloads.families() {
-        routes.extend(other_kinds(phase, chain, family));
+        of_workloads.extend(other_kinds(phase, chain, family));
     }
+    let mut routes = Vec::new();
+    for (group, hook) in [(of_workloads, Hook::UpdatePool), (pods(phase, chain), Hook::UpdatePod)] {
+        let is_hooked = chain.entries.iter().any(|entry| !entry.is_built_in && entry.hooks.has(phase, hook));
+        routes.extend(group.into_iter().flat_map(|route| route.split_off_routine(is_hooked)));
+    }
+    routes.extend(pool_label(phase, chain));
     routes.retain(|route| !route.rules.is_empty());
     routes
+}
+
+impl Route {
+    /// Routine updates are sent only if a plugin that is not ours has a hook for them, and then fail open.
+    fn split_off_routine(mut self, is_hooked: bool) -> Vec<Self> {
+        let is_update = |rule: &RuleWithOperations| rule.operations.iter().flatten().any(|own| own == "UPDATE");
+        let Some(routine) = self.routine.take().filter(|_| self.rules.iter().any(is_update)) else { return vec![self] };
+        let mut open = self.clone();
+        self.conditions.push(condition("not-routine", format!("!({routine})")));
+        if !is_hooked {
+            return vec![self];
+        }
+        open.name = format!("routine.{}", open.name);
+        open.rules.retain(is_update);
+        open.conditions.push(condition("routine", routine));
+        open.fails_open = true;
+        vec![self, open]
+    }
+}
+
+fn condition(name: &str, expression: String) -> MatchCondition {
+    MatchCondition { name: name.into(), expression }
 }
 
 fn scitix(chain: &Chain) -> Option<&Family> {
@@ -65,6 +94,7 @@ fn pools(phase: Phase, chain: &Chain) -> Option<Route> {
         name: "pools".into(),
         rules: workload_rules(chain.workloads.fallback(), operations),
         namespaces: namespaces(scitix(chain)?),
+        routine: Some(routine::of_workloads(&[chain.workloads.fallback()])),
         is_counted: true,
         ..Route::default()
     })
@@ -88,6 +118,7 @@ fn pods(phase: Phase, chain: &Chain) -> Vec<Route> {
         rules.push(pod_rule("UPDATE", &["pods"]));
     }
 
+    let pods = Route { rules, routine: Some(routine::of_pods()), ..Route::default() };
     let mut routes = Vec::new();
     // A pod with two of the labels is sent once.
     let mut not_sent_yet = Selector::default();
@@ -95,14 +126,13 @@ fn pods(phase: Phase, chain: &Chain) -> Vec<Route> {
         let Some(label) = family.pod_label else { continue };
         routes.push(Route {
             name: if label == POOL_LABEL { "pool-pods".into() } else { format!("{}.pods", family.name) },
-            rules: rules.clone(),
             namespaces: enforced(Operator::NotIn),
             objects: not_sent_yet.clone().and(label, Operator::Exists, &[]),
-            ..Route::default()
+            ..pods.clone()
         });
         not_sent_yet = not_sent_yet.and(label, Operator::DoesNotExist, &[]);
     }
-    routes.push(Route { name: "namespace-pods".into(), rules, namespaces: enforced(Operator::In), ..Route::default() });
+    routes.push(Route { name: "namespace-pods".into(), namespaces: enforced(Operator::In), ..pods });
     routes
 }
 
@@ -118,7 +148,7 @@ fn pool_label(phase: Phase, chain: &Chain) -> Option<Route> {
         rules: vec![pod_rule("UPDATE", &["pods/status"])],
         namespaces: namespaces(scitix(chain)?),
         objects: Selector::default().and(POOL_LABEL, Operator::Exists, &[]),
-        condition: Some(MatchCondition { name: "label-changes".into(), expression }),
+        conditions: vec![condition("label-changes", expression)],
         ..Route::default()
     })
 }
@@ -128,8 +158,9 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
     let declared = chain.entries.iter().filter(|entry| entry.hooks.takes_any_workload());
     let hooks = declared.fold(Hooks::default(), |all, entry| all | entry.hooks);
     let mut operations = [Hook::CreatePool, Hook::UpdatePool, Hook::DeletePool].map(|hook| hooks.has(phase, hook));
-    let mut workloads: Vec<_> = family.workloads.iter().filter(|workload| workload.kind() != Kind::POOL).collect();
-    let mut condition = None;
+    let mut workloads: Vec<&Workload> =
+        family.workloads.iter().filter(|workload| workload.kind() != Kind::POOL).collect();
+    let mut conditions = Vec::new();
     if phase == Phase::Validate {
         // The members of a SandboxEnv go through every pool hook.
         let has_members = family.pod_label == Some(POOL_LABEL)
@@ -144,7 +175,7 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
         workloads.retain(|workload| workload.layout.count.path.is_some());
         let expression =
             format!("request.kind.kind == 'Scale' || object.metadata.?annotations[?'{FIT_ANNOTATION}'].hasValue()");
-        condition = Some(MatchCondition { name: "may-ask-to-fit".into(), expression });
+        conditions.push(condition("may-ask-to-fit", expression));
     }
 
     let rules = |is_namespaced| {
@@ -157,11 +188,12 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
             name: format!("{name}.workloads"),
             rules: rules(true),
             namespaces: namespaces(family),
-            condition,
+            conditions,
+            routine: Some(routine::of_workloads(&workloads)),
             is_counted: true,
             ..Route::default()
         },
-        Route { name: format!("{name}.templates"), rules: rules(false), only_warns: true, ..Route::default() },
+        Route { name: format!("{name}.templates"), rules: rules(false), fails_open: true, ..Route::default() },
     ]
 }
 

@@ -1,0 +1,81 @@
+//! The CEL by which the API server tells a routine update: a scale-down, or one that changes only finalizers.
+//!
+//! No built-in plugin has anything to say of those, and they must pass while no replica answers.
+//!
+//! Invariant: the expressions fail on no object, since the API server would then refuse its request.
+
+use std::collections::BTreeMap;
+
+use crate::{json::Segment, objects::Count, workloads::Workload};
+
+/// kubectl and the controllers of ReplicaSets write these as they scale.
+const SCALING_ANNOTATIONS: [&str; 4] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "deployment.kubernetes.io/desired-replicas",
+    "deployment.kubernetes.io/max-replicas",
+    "rollout.argoproj.io/desired-replicas",
+];
+/// A map with more keys is not walked, which keeps the expression within the API server's budget.
+const MAX_KEYS: usize = 256;
+const IS_UPDATE: &str = "request.operation == 'UPDATE'";
+
+pub(super) fn of_pods() -> String {
+    let same = ["spec", "metadata.?labels", "metadata.?annotations", "metadata.?ownerReferences"].map(is_same);
+    format!("{IS_UPDATE} && {}", same.join(" && "))
+}
+
+pub(super) fn of_workloads(workloads: &[&Workload]) -> String {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for workload in workloads {
+        let kind = workload.kind();
+        let Some(lowered) = only_lowers(&workload.layout.count) else { continue };
+        kinds.entry(lowered).or_default().push(format!("{}/{}", kind.version(), kind.plural));
+    }
+    let mut bodies = vec![is_same_but("", &["metadata", "status"])];
+    for (lowered, kinds) in kinds {
+        bodies.push(format!("(request.resource.version + '/' + request.resource.resource in {kinds:?} && {lowered})"));
+    }
+    let metadata = [
+        is_same("metadata.?labels"),
+        is_same("metadata.?ownerReferences"),
+        is_same_but(".metadata.?annotations.orValue({})", &SCALING_ANNOTATIONS),
+    ];
+    let scale = is_no_higher(".?spec.?replicas", 0);
+    let object = format!("{} && ({})", metadata.join(" && "), bodies.join(" || "));
+    format!("{IS_UPDATE} && (request.kind.kind == 'Scale' ? {scale} : {object})")
+}
+
+/// Each map on the way to the count is the same, but for the key that leads there.
+fn only_lowers(count: &Count) -> Option<String> {
+    let mut clauses = Vec::new();
+    let mut place = String::new();
+    for segment in &count.path.as_ref()?.0 {
+        let Segment::Key(key) = segment else { return None };
+        if place.is_empty() {
+            clauses.push(is_same_but("", &["metadata", "status", key]));
+        } else {
+            let map = format!("{place}.orValue({{}})");
+            clauses.push(format!("type(object{map}) == map && type(oldObject{map}) == map"));
+            clauses.push(is_same_but(&map, &[key]));
+        }
+        place += &format!("[?{key:?}]");
+    }
+    clauses.push(is_no_higher(&place, count.default));
+    Some(clauses.join(" && "))
+}
+
+fn is_same(field: &str) -> String {
+    format!("object.{field} == oldObject.{field}")
+}
+
+/// `map` leads from an object to one of its maps.
+fn is_same_but(map: &str, keys: &[&str]) -> String {
+    let is_kept = format!("k in {keys:?} || object{map}[?k] == oldObject{map}[?k]");
+    let walked = format!("[object{map}, oldObject{map}].all(m, size(m) <= {MAX_KEYS} && m.all(k, {is_kept}))");
+    if map.is_empty() { walked } else { format!("(object{map} == oldObject{map} || {walked})") }
+}
+
+fn is_no_higher(count: &str, default: u32) -> String {
+    let [new, old] = ["object", "oldObject"].map(|object| format!("{object}{count}.orValue({default})"));
+    format!("type({new}) == int && type({old}) == int && 0 <= {new} && {new} <= {old}")
+}
