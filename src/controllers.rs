@@ -6,6 +6,7 @@ pub(crate) mod admissions;
 pub(crate) mod certificates;
 pub(crate) mod fleet;
 pub(crate) mod managed;
+pub(crate) mod namespaces;
 pub(crate) mod nodes;
 pub(crate) mod pools;
 pub(crate) mod reports;

@@ -33,6 +33,7 @@ mod scale;
 mod scope;
 mod search;
 mod surcharge;
+mod trial;
 mod workload;
 
 pub(crate) use chain::Chain;

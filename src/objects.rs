@@ -24,7 +24,7 @@ pub(crate) mod typed;
 pub use kind::Kind;
 pub(crate) use kind::{API_VERSION, group_of, is_cluster_scoped};
 pub(crate) use labels::{
-    ENFORCE_LABEL, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, SURCHARGE_ANNOTATION, WARM_POOL_LABEL,
+    ENFORCE_LABEL, Enforcement, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, SURCHARGE_ANNOTATION, WARM_POOL_LABEL,
     excluded_namespaces, name_hash,
 };
 pub(crate) use layout::{Count, Layout, Membership, SANDBOX_POOL, SCITIX};

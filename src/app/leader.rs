@@ -12,6 +12,7 @@ use crate::{
     controllers::{
         admissions::AdmissionController,
         managed::ManagedResourceController,
+        namespaces::NamespaceLabels,
         nodes::{NodeController, NodeSettings},
         pools::PoolController,
         reports::ReportController,
@@ -112,6 +113,8 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
     all.push(supervised("quota-views", views, ViewController::run));
     let access = WorkloadAccess { client: client.clone(), manager: manager.clone() };
     all.push(supervised("workloads", access, WorkloadAccess::run));
+    let labels = NamespaceLabels { client: client.clone(), cache: cache.clone() };
+    all.push(supervised("namespaces", labels, NamespaceLabels::run));
     if let Some(target) = parts.target.clone() {
         let webhooks = WebhookController {
             client: client.clone(),

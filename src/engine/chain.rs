@@ -17,6 +17,7 @@ use super::{
     pass::{Change, Pass, Subject},
     refusal::Refusal,
     report::Report,
+    trial,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
@@ -96,6 +97,7 @@ impl Chain {
         subject: &mut S,
         report: &mut Report,
     ) -> Result<(), Refusal> {
+        let pass = &Pass { is_trial: trial::is_trial(&self.handle, &self.workloads, pass, subject).await, ..*pass };
         let is_pricing = pass.call.purpose == Purpose::Price;
         let only_enforced = is_pricing || pass.call.attempt == Attempt::Again;
         let mut tightest: Option<(&'static str, Cap)> = None;
@@ -106,7 +108,7 @@ impl Chain {
             if lookups::are_due(entry, pass)
                 && let Err(error) = Box::pin(lookups::read(&self.handle, &self.workloads, entry, pass, subject)).await
             {
-                let mode = if is_pricing { Mode::Audit } else { entry.mode };
+                let mode = if is_pricing { Mode::Audit } else { entry.mode_in(pass) };
                 self.apply_mode(Refusal::by(entry.name, error), mode, report)?;
                 continue;
             }
@@ -282,7 +284,7 @@ impl Chain {
                 result = Ok(());
             }
         }
-        if result.is_err() || pass.phase == Phase::Validate || entry.mode != Mode::Enforce {
+        if result.is_err() || pass.phase == Phase::Validate || entry.mode_in(pass) != Mode::Enforce {
             let undone = subject.undo(edits);
             let missing = entry.missing_edits(undone, pass, subject, &mut cx.output.warnings);
             match &mut result {
@@ -301,7 +303,8 @@ impl Chain {
             let mutation = Pass { call: operator.as_ref().unwrap_or(pass.call), phase: Phase::Mutate, ..*pass };
             entry.applies(pass, subject) || entry.applies(&mutation, subject)
         };
-        let injectors = self.entries.iter().filter(|entry| !entry.injects.is_empty() && entry.mode == Mode::Enforce);
+        let injectors =
+            self.entries.iter().filter(|entry| !entry.injects.is_empty() && entry.mode_in(pass) == Mode::Enforce);
         injectors.filter(|entry| has_run(entry)).flat_map(|entry| &entry.injects).map(String::as_str).collect()
     }
 }

@@ -74,7 +74,9 @@ impl Entry {
 
     /// Whether it edits objects, but perhaps not those that the controller sends.
     pub(super) fn may_skip_edits<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
-        self.mode == Mode::Enforce && self.hooks.has(Phase::Mutate, pass.hook()) && self.may_be_skipped(pass, subject)
+        self.mode_in(pass) == Mode::Enforce
+            && self.hooks.has(Phase::Mutate, pass.hook())
+            && self.may_be_skipped(pass, subject)
     }
 
     fn may_be_skipped<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> bool {
@@ -101,10 +103,18 @@ impl Entry {
     pub(super) fn mode_for<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Mode {
         let is_advice = self.is_advice() && subject.pool().is_some_and(|pool| !pool.is_native());
         let is_in_doubt = pass.phase == Phase::Validate && self.may_be_skipped(pass, subject);
-        if self.mode == Mode::Enforce && (is_advice || is_in_doubt) {
-            return Mode::Warn;
+        match self.mode_in(pass) {
+            Mode::Enforce if is_advice || is_in_doubt => Mode::Warn,
+            mode => mode,
         }
-        self.mode
+    }
+
+    /// Its mode in the namespace of this pass.
+    pub(super) fn mode_in<S>(&self, pass: &Pass<'_, S>) -> Mode {
+        match self.mode {
+            Mode::Enforce if pass.is_trial && !self.hooks.is_limit() => Mode::Warn,
+            mode => mode,
+        }
     }
 
     fn is_advice(&self) -> bool {
@@ -130,7 +140,7 @@ impl Entry {
         warnings: &mut Vec<String>,
     ) -> Vec<Violation> {
         let is_reported = pass.phase == Phase::Validate
-            || (self.mode != Mode::Enforce && !self.hooks.has(Phase::Validate, pass.hook()));
+            || (self.mode_in(pass) != Mode::Enforce && !self.hooks.has(Phase::Validate, pass.hook()));
         if undone.is_empty() || !is_reported || pass.is_mirror {
             return Vec::new();
         }

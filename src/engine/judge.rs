@@ -10,7 +10,7 @@ use super::{
     refusal::Refusal,
     report::Report,
     respond::respond,
-    scale, workload,
+    scale, trial, workload,
 };
 use crate::{
     crds::policy::Mode,
@@ -33,7 +33,10 @@ pub(super) async fn judge(
         Ok(request) => request,
         Err(problem) => return (respond(Err(Refusal::own(Error::invalid_spec(problem))), &mut report), report),
     };
-    let Some(target) = dispatch(&chain.workloads, review, request) else { return (Response::default(), report) };
+    let Some(target) = dispatch(&chain.workloads, review, request) else {
+        report.warnings.extend(trial::label_warning(request));
+        return (respond(Ok(Vec::new()), &mut report), report);
+    };
     report.is_judged = match target {
         Target::Pod => chain.has_hook(Hook::CreatePod) || chain.has_hook(Hook::UpdatePod),
         Target::Pool(_) | Target::Scale(_) => !chain.entries.is_empty(),

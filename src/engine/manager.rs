@@ -67,9 +67,7 @@ impl Manager {
         handle.cache().want_if_allowed(Kind::PRIORITY_CLASS);
         handle.watch(Kind::LIMIT_RANGE);
         handle.watch(Kind::RUNTIME_CLASS);
-        if self.chain.entries.iter().any(|entry| entry.scope.namespace_selector.is_some()) {
-            handle.watch(Kind::NAMESPACE);
-        }
+        handle.watch(Kind::NAMESPACE);
         for entry in &self.chain.entries {
             entry.plugin.start(handle).await.map_err(|source| StartError { plugin: entry.name, source })?;
         }

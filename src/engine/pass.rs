@@ -67,6 +67,8 @@ pub(super) struct Pass<'a, S> {
     pub only_limits: bool,
     /// For the kubelet's copy of a static pod, which takes no edit and so can lack none.
     pub is_mirror: bool,
+    /// In a namespace that tries the policy, only a hard limit refuses.
+    pub is_trial: bool,
 }
 
 impl<'a, S: Subject> Pass<'a, S> {
@@ -81,6 +83,7 @@ impl<'a, S: Subject> Pass<'a, S> {
             is_controller_exempt: false,
             only_limits: false,
             is_mirror: false,
+            is_trial: false,
         }
     }
 

@@ -6,7 +6,10 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::OnceCell, time::Instant};
 
 use super::{hooks::Phase, reserve::Tally};
-use crate::{objects::selector::Labels, review::User};
+use crate::{
+    objects::{Enforcement, selector::Labels},
+    review::User,
+};
 
 /// The API server's default for a webhook.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,6 +40,7 @@ pub(crate) struct Call {
 #[derive(Debug, Default)]
 pub(crate) struct Lookups {
     pub namespace_labels: OnceCell<Labels>,
+    pub enforcement: OnceCell<Option<Enforcement>>,
     /// Of the workload, and of those that it stems from.
     pub workload_names: OnceCell<Vec<String>>,
 }

@@ -1,7 +1,40 @@
 //! The labels that decide what is in scope, and which pool a pod belongs to.
 
-/// On a namespace, `"true"` brings all of its pods into scope.
+use super::selector::Labels;
+use crate::json::quote;
+
+/// On a namespace, brings all of its workloads and pods into scope. [`Enforcement`] has its values.
 pub(crate) const ENFORCE_LABEL: &str = "poolgate.dev/enforce";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Enforcement {
+    Enforce,
+    /// What the label brings into scope is refused only by a hard limit.
+    Warn,
+}
+
+impl Enforcement {
+    pub const ALL: [Self; 2] = [Self::Enforce, Self::Warn];
+
+    /// `None` for a namespace that its labels do not bring into scope.
+    pub fn of(labels: &Labels) -> Option<Self> {
+        let given = labels.get(ENFORCE_LABEL)?;
+        Self::ALL.into_iter().find(|known| known.value() == given)
+    }
+
+    pub fn value(self) -> &'static str {
+        match self {
+            Self::Enforce => "true",
+            Self::Warn => "warn",
+        }
+    }
+
+    /// What to say of a namespace whose label has a value that means nothing.
+    pub fn warning(value: Option<&str>) -> Option<String> {
+        let value = quote(value.filter(|value| Self::ALL.iter().all(|known| known.value() != *value))?);
+        Some(format!("the label {ENFORCE_LABEL} is {value}, which has no effect; set it to true or warn, or remove it"))
+    }
+}
 
 /// The API server puts this on every namespace, and no one can change it.
 pub(crate) const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";

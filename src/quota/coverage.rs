@@ -8,7 +8,7 @@ use crate::{
     cluster,
     crds::policy::FailurePolicy,
     engine::Manager,
-    objects::{ENFORCE_LABEL, Kind, excluded_namespaces},
+    objects::{ENFORCE_LABEL, Enforcement, Kind, excluded_namespaces},
     workloads::Scope,
 };
 
@@ -83,7 +83,7 @@ fn unenforced_namespaces(quota: &SandboxQuota, manager: &Manager, home: &str) ->
     let mut namespaces = manager.handle().cache().list(Kind::NAMESPACE, None);
     namespaces.retain(|namespace| {
         quota.selects_namespace(namespace.labels())
-            && namespace.labels().get(ENFORCE_LABEL).is_none_or(|value| value != "true")
+            && Enforcement::of(namespace.labels()).is_none()
             && !excluded.contains(&namespace.name())
     });
     namespaces.iter().map(|namespace| namespace.name().to_owned()).collect()

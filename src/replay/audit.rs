@@ -12,7 +12,7 @@ use crate::{
     engine::Manager,
     framework::{ENGINE, Error, Purpose},
     json::Path,
-    objects::{ENFORCE_LABEL, Kind, Stored},
+    objects::{Enforcement, Kind, Stored},
     review::{Reason, User},
     workloads::{Family, Scope, Workloads, lineage},
 };
@@ -48,7 +48,7 @@ pub(crate) async fn is_in_scope(manager: &Manager, family: &Family, namespace: &
 
 pub(crate) async fn is_enforced(manager: &Manager, namespace: &str) -> Result<bool, Error> {
     let labels = manager.handle().namespace_labels(namespace).await?;
-    Ok(labels.get(ENFORCE_LABEL).is_some_and(|value| value == "true"))
+    Ok(Enforcement::of(&labels).is_some())
 }
 
 /// A Deployment's ReplicaSets would only repeat what is said of it. A SandboxPool is judged whoever has written it.

@@ -32,4 +32,5 @@ mod smoke;
 mod support;
 mod tenants;
 mod tokens;
+mod trial;
 mod workloads;

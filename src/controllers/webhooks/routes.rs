@@ -7,7 +7,7 @@ use crate::{
     engine::{Chain, FIT_ANNOTATION},
     framework::{Hook, Hooks, Phase},
     objects::{
-        ENFORCE_LABEL, Kind, POOL_LABEL,
+        ENFORCE_LABEL, Enforcement, Kind, POOL_LABEL,
         selector::{Operator, Selector},
     },
     workloads::{Family, Scope, Workload},
@@ -41,6 +41,9 @@ pub(super) fn all(phase: Phase, chain: &Chain) -> Vec<Route> {
     }
     routes.extend(pool_label(phase, chain));
     routes.retain(|route| !route.rules.is_empty());
+    if phase == Phase::Validate && !routes.is_empty() {
+        routes.push(enforce_label());
+    }
     routes
 }
 
@@ -75,12 +78,25 @@ fn judges_templates(chain: &Chain) -> bool {
     chain.has_hook(Hook::CreatePod) || chain.hooks.takes_planned_pods()
 }
 
-fn enforced(operator: Operator) -> Selector {
-    Selector::default().and(ENFORCE_LABEL, operator, &["true"])
+fn labelled(operator: Operator, values: &[Enforcement]) -> Selector {
+    Selector::default().and(ENFORCE_LABEL, operator, &values.iter().map(|own| own.value()).collect::<Vec<_>>())
 }
 
 fn namespaces(family: &Family) -> Selector {
-    if family.scope == Scope::All { Selector::default() } else { enforced(Operator::In) }
+    if family.scope == Scope::All { Selector::default() } else { labelled(Operator::In, &Enforcement::ALL) }
+}
+
+/// A namespace whose label has a value that means nothing, so that whoever sets it is told.
+fn enforce_label() -> Route {
+    Route {
+        name: "enforce-label".into(),
+        rules: ["CREATE", "UPDATE"]
+            .map(|operation| rule(Kind::NAMESPACE, "Cluster", operation, &["namespaces"]))
+            .into(),
+        namespaces: labelled(Operator::NotIn, &Enforcement::ALL).and(ENFORCE_LABEL, Operator::Exists, &[]),
+        fails_open: true,
+        ..Route::default()
+    }
 }
 
 fn pools(phase: Phase, chain: &Chain) -> Option<Route> {
@@ -106,7 +122,7 @@ fn guards_label(phase: Phase, chain: &Chain) -> bool {
     phase == Phase::Validate && judges_pods && scitix(chain).is_some()
 }
 
-/// Every pod of an enforced namespace, and elsewhere those that a label ties to a family with the scope `all`.
+/// Every pod of a labelled namespace, and elsewhere those that a label ties to a family with the scope `all`.
 fn pods(phase: Phase, chain: &Chain) -> Vec<Route> {
     let mut rules = Vec::new();
     if chain.hooks.has(phase, Hook::CreatePod) {
@@ -126,13 +142,21 @@ fn pods(phase: Phase, chain: &Chain) -> Vec<Route> {
         let Some(label) = family.pod_label else { continue };
         routes.push(Route {
             name: if label == POOL_LABEL { "pool-pods".into() } else { format!("{}.pods", family.name) },
-            namespaces: enforced(Operator::NotIn),
+            namespaces: labelled(Operator::NotIn, &[Enforcement::Enforce]),
             objects: not_sent_yet.clone().and(label, Operator::Exists, &[]),
             ..pods.clone()
         });
         not_sent_yet = not_sent_yet.and(label, Operator::DoesNotExist, &[]);
     }
-    routes.push(Route { name: "namespace-pods".into(), namespaces: enforced(Operator::In), ..pods });
+    routes.push(Route {
+        name: "warned-pods".into(),
+        namespaces: labelled(Operator::In, &[Enforcement::Warn]),
+        objects: not_sent_yet,
+        fails_open: true,
+        ..pods.clone()
+    });
+    let enforced = labelled(Operator::In, &[Enforcement::Enforce]);
+    routes.push(Route { name: "namespace-pods".into(), namespaces: enforced, ..pods });
     routes
 }
 
