@@ -85,7 +85,7 @@ fn no_subresource_gets_round_a_plugin() {
 
 #[test]
 fn objects_from_before_a_policy_are_found_by_scan_and_never_get_stuck() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({}));
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({}));
     let held = |pool| with(pool, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     let old = held(pool("default", "old", 3, privileged()));
     let mistyped = held(pool("default", "mistyped", 3, json!({"image": 7})));

@@ -134,7 +134,7 @@ fn on_twenty_sets_of_nodes_the_count_is_what_the_scheduler_binds() {
 
 #[test]
 fn a_pool_gets_as_many_replicas_as_its_resource_quota_admits_pods() {
-    let site = Install::helm(Cluster::start(&["--controllers"]), json!({})).with_replicas(1);
+    let site = Install::helm(Cluster::reuse(&["--controllers"]), json!({})).with_replicas(1);
     site.kubectl("create quota cpu --hard=requests.cpu=4").ok();
     site.kubectl("create quota best-effort --hard=pods=0 --scopes=BestEffort").ok();
     eventually(|| site.create(&with(pod("default", "neighbour", cpu("1")), json!({"metadata": {"labels": null}}))));

@@ -22,7 +22,7 @@ fn all_serve_from_the_secret(site: &Install) -> Result<(), String> {
 
 #[test]
 fn three_replicas_that_start_together_share_one_ca_and_keep_it_through_damage() {
-    let site = Install::helm(Cluster::start(&[]), json!({})).with_replicas(3);
+    let site = Install::helm(Cluster::reuse(&[]), json!({})).with_replicas(3);
     all_serve_from_the_secret(&site).unwrap();
     let original = secret(&site);
     let is_whole = || {
@@ -40,7 +40,7 @@ fn three_replicas_that_start_together_share_one_ca_and_keep_it_through_damage() 
 
 #[test]
 fn a_ca_that_expired_while_nothing_ran_is_replaced_at_start() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({"certificates": {"caLifetime": "10s"}}));
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({"certificates": {"caLifetime": "10s"}}));
     site.add_replicas(1);
     let expires = site.replicas[0].metric("poolgate_certificate_expiry_timestamp_seconds");
     site.kill(0);

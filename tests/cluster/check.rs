@@ -162,7 +162,7 @@ fn await_count(site: &Install, repository: &Repository, replicas: u64) {
 
 #[test]
 fn check_gives_the_verdicts_of_applying_a_repository_in_order() {
-    let cluster = Cluster::start(&[]);
+    let cluster = Cluster::reuse(&[]);
     install_crds(&cluster, &["v1beta1"]);
     let site = Install::helm(cluster, json!({"config": config(), "extraArgs": []})).with_replicas(1);
     site.create(&policy()).unwrap();

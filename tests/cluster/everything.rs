@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn from_an_empty_namespace_to_a_rollout_and_back() {
     let on = json!({"enabled": true});
-    let cluster = Cluster::start(&["--controllers"]);
+    let cluster = Cluster::reuse(&["--controllers"]);
     let values = json!({"controllers": {"pools": on, "managedResources": on, "fleet": on, "nodes": {"enabled": true, "provider": "true"}}});
     let mut site = Install::helm(cluster, values);
     site.set_flag("--config", &repo("examples/config.yaml").to_string_lossy());

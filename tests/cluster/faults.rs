@@ -11,7 +11,11 @@ fn quota(team: &str, hard: Value) -> Value {
 }
 
 fn teams(values: Value) -> Install {
-    let site = Install::helm(Cluster::start(&[]), with(json!({"extraArgs": []}), values));
+    teams_on(Cluster::reuse(&[]), values)
+}
+
+fn teams_on(cluster: Cluster, values: Value) -> Install {
+    let site = Install::helm(cluster, with(json!({"extraArgs": []}), values));
     ["a", "b"].iter().for_each(|team| site.namespace(team, json!({"team": team})));
     site
 }
@@ -22,7 +26,7 @@ fn summary(site: &Cluster, quota: &Value) -> String {
 
 #[test]
 fn a_quota_that_cannot_be_read_is_refused_and_if_stored_blocks_only_what_it_may_select() {
-    let site = teams(json!({})).with_replicas(1);
+    let site = teams_on(Cluster::start(&[]), json!({})).with_replicas(1);
     let expression = |expression| json!({"poolSelector": {"matchExpressions": [expression]}});
     let faults = [
         (expression(json!({"key": "k", "operator": "In"})), "In and NotIn need values"),

@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// A cluster with room for 30 small pods, and the kubeconfig of its read-only account.
 fn member() -> (Cluster, String) {
-    let cluster = Cluster::start(&[]);
+    let cluster = Cluster::reuse(&[]);
     cluster.kubectl("apply -f manifests/fleet-member.yaml -f manifests/crds").ok();
     add_node(&cluster, 30);
     let kubeconfig = cluster.kubeconfig_of("poolgate-fleet", "poolgate-fleet-member", &cluster.address);
@@ -89,7 +89,7 @@ fn a_pool_too_large_for_one_cluster_is_told_of_the_room_in_another() {
 
 #[test]
 fn the_library_lists_and_watches_across_clusters_and_tells_of_members() {
-    let (home, (east, kubeconfig)) = (Cluster::start(&[]), member());
+    let (home, (east, kubeconfig)) = (Cluster::reuse(&[]), member());
     home.namespace(HOME, json!({}));
     // This connection has an ordinary client's rules, which our test certificates do not meet.
     let own = fs::read_to_string(home.kubeconfig()).unwrap();

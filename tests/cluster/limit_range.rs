@@ -51,7 +51,7 @@ fn spec(rng: &mut Rng) -> Value {
 
 #[test]
 fn on_sixty_generated_ranges_it_refuses_the_pools_whose_pods_the_api_server_refuses() {
-    let cluster = Cluster::start(&[]);
+    let cluster = Cluster::reuse(&[]);
     let mut rng = Rng::with_seed(18);
     let mut ranges = Vec::new();
     let mut pools = Vec::new();

@@ -84,7 +84,8 @@ fn a_wrong_ca_bundle_is_counted_and_a_port_scan_is_not() {
     // The leader would repair its own configuration.
     let mut webhooks = site.get(&Install::configuration("Validating")).unwrap()["webhooks"].take();
     for webhook in webhooks.as_array_mut().unwrap() {
-        webhook["clientConfig"]["caBundle"] = STANDARD.encode(fs::read(site.path("tls.crt")).unwrap()).into();
+        webhook["clientConfig"]["caBundle"] =
+            STANDARD.encode(rcgen::generate_simple_self_signed([]).unwrap().cert.pem()).into();
     }
     let copy = json!({"metadata": {"name": "copy"}, "webhooks": webhooks});
     site.create(&with(Install::configuration("Validating"), copy)).unwrap();

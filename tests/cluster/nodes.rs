@@ -19,7 +19,7 @@ esac
 "#;
 
 fn install(settings: Value, flags: &[&str]) -> Install {
-    let cluster = Cluster::start(&[]);
+    let cluster = Cluster::reuse(&[]);
     fs::write(cluster.path("cloud"), CLOUD).unwrap();
     fs::set_permissions(cluster.path("cloud"), fs::Permissions::from_mode(0o755)).unwrap();
     let nodes = with(json!({"enabled": true, "provider": cluster.path("cloud")}), settings);

@@ -25,7 +25,7 @@ fn release() -> Value {
 
 #[test]
 fn an_outage_blocks_growth_and_edits_but_no_scale_down_or_finalizer() {
-    let mut site = Install::helm(Cluster::start(&["--controllers"]), json!({"extraArgs": []})).with_replicas(1);
+    let mut site = Install::helm(Cluster::reuse(&["--controllers"]), json!({"extraArgs": []})).with_replicas(1);
     site.enforced_namespace(TEAM, json!({}));
     let apply = |site: &Install, object: &Value| site.kubectl(&format!("apply -f {}", site.file(object)));
     let web = |replicas| deployment(TEAM, "web", replicas, json!({}));
@@ -84,7 +84,7 @@ fn an_outage_blocks_growth_and_edits_but_no_scale_down_or_finalizer() {
 #[test]
 fn a_plugin_of_ones_own_gets_routine_updates_and_does_not_block_them_in_an_outage() {
     let plugins = json!([{"name": "puppet", "args": {"refuse_updates": true}}, {"name": "pod-security"}]);
-    let mut site = Install::helm(Cluster::start(&[]), json!({"extraArgs": [], "config": {"plugins": plugins}}));
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({"extraArgs": [], "config": {"plugins": plugins}}));
     site.program = puppet().into();
     let mut site = site.with_replicas(1);
     site.enforced_namespace(TEAM, json!({}));

@@ -48,7 +48,7 @@ fn all_writes(site: &Cluster) -> f64 {
 
 #[test]
 fn a_pool_goes_0_200_20_and_never_overshoots_even_with_the_leader_killed() {
-    let mut site = Install::helm(Cluster::start(&[]), values()).with_replicas(2);
+    let mut site = Install::helm(Cluster::reuse(&[]), values()).with_replicas(2);
     let subject = site.create(&managed(pool("default", "p", 0, json!({})), json!({}))).unwrap();
     site.create(&pool("default", "the-operators", 5, json!({}))).unwrap();
     let leader = site.leader();
@@ -175,7 +175,7 @@ fn an_in_place_update_waits_for_its_hook_and_then_for_the_new_image() {
 
 #[test]
 fn a_pool_grows_as_far_as_it_may_says_why_and_replaces_failed_pods() {
-    let site = Install::helm(Cluster::start(&[]), values());
+    let site = Install::helm(Cluster::reuse(&[]), values());
     let subject = site
         .create(&managed(
             pool("default", "p", 8, json!({})),

@@ -237,9 +237,7 @@ fn without_the_right_it_says_so_once_and_steps_aside_unless_it_is_enforced() {
 
 #[test]
 fn probe_and_scan_ask_with_the_callers_rights() {
-    let cluster = Cluster::start(&[]);
-    cluster.kubectl("apply -f manifests/crds/sandboxpool.yaml").ok();
-    cluster.kubectl("wait --for=condition=Established crd --all").ok();
+    let cluster = Cluster::reuse(&[]);
     cluster.namespace(TEAM, json!({"pod-security.kubernetes.io/enforce": "baseline"}));
     let subject = pool(TEAM, "agents", 1, privileged());
     cluster.create(&subject).unwrap();

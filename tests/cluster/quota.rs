@@ -50,7 +50,7 @@ fn clear(site: &Cluster, quota: &Value) {
 #[test]
 fn a_hundred_concurrent_creates_store_exactly_ten_in_each_of_twenty_rounds() {
     take_the_whole_machine();
-    let site = team(Install::helm(Cluster::start(&[]), json!({})), 3);
+    let site = team(Install::helm(Cluster::reuse(&[]), json!({})), 3);
     let limit = quota("q", json!({"replicas": 10}));
     // The first round does not wait for the quota to be counted, or even cached.
     site.create(&limit).unwrap();
@@ -90,7 +90,7 @@ fn never_past_ten(site: &Cluster, work: impl FnOnce()) {
 
 #[test]
 fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({}));
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({}));
     let slow = Relay::start();
     slow.add(&site.address, None);
     slow.delay_watches(Duration::from_millis(1500));
@@ -149,7 +149,7 @@ fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
 
 #[test]
 fn only_what_is_stored_stays_charged() {
-    let site = team(Install::helm(Cluster::start(&[]), json!({"extraArgs": ["--reservation-ttl=3s"]})), 1);
+    let site = team(Install::helm(Cluster::reuse(&[]), json!({"extraArgs": ["--reservation-ttl=3s"]})), 1);
     let wide = quota("wide", json!({"replicas": 100}));
     let narrow = quota("narrow", json!({"replicas": 10}));
     let first = site.create(&pool("a0", "first", 4, cpu("1"))).unwrap();

@@ -52,7 +52,7 @@ fn every_edit_is_repaired_within_five_seconds_and_a_settled_one_is_not_written()
 
 #[test]
 fn aks_and_the_ca_injector_keep_their_edits_and_our_writes_stop() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({}));
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({}));
     site.args.retain(|arg| !arg.starts_with("--cert-secret"));
     site.set_flag("--webhook-ca-from", "poolgate-system/poolgate");
     site.add_replicas(1);
@@ -88,7 +88,7 @@ fn aks_and_the_ca_injector_keep_their_edits_and_our_writes_stop() {
 
 #[test]
 fn unregister_holds_against_running_replicas_until_it_is_undone() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({})).with_replicas(2);
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({})).with_replicas(2);
     let is_gone = |site: &Install| {
         site.is_gone(&Install::configuration("Mutating")).and(site.is_gone(&Install::configuration("Validating")))
     };

@@ -134,7 +134,7 @@ fn await_updated(site: &Cluster, stored: &Value, replicas: u64) {
 #[test]
 fn an_upgrade_keeps_the_certificates_and_rolls_no_pod() {
     let values = json!({"extraArgs": [], "controllers": {"pools": {"enabled": true}}});
-    let site = Install::helm(Cluster::start(&[]), values);
+    let site = Install::helm(Cluster::reuse(&[]), values);
     let old = authority("poolgate CA 00000001");
     let new = authority("poolgate CA 00000002");
     let next =

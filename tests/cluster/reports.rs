@@ -7,7 +7,7 @@ use crate::support::*;
 fn install() -> Install {
     let config = json!({"plugins": [{"name": "quota"}]});
     let values = json!({"config": config, "controllers": {"reports": {"enabled": true}}, "extraArgs": []});
-    Install::helm(Cluster::start(&[]), values)
+    Install::helm(Cluster::reuse(&[]), values)
 }
 
 fn install_crd(site: &Install) {
@@ -90,13 +90,12 @@ fn settles(namespaces: usize, workloads: usize) {
     });
     let spec = json!({"namespaceSelector": {"matchLabels": {"tenant": "true"}}, "hard": {"replicas": "1M"}});
     site.create(&own("SandboxQuota", "", "all", spec)).unwrap();
-    site = site.with_replicas(1);
-    site.reconfigure(stricter());
     let writes =
         |site: &Install| ["reports", "sandboxquotaviews", "sandboxquotas"].map(|resource| site.writes(resource));
-    within(300, || {
-        equal(writes(&site)[..2] == [(workloads / 2) as f64, namespaces as f64], true).map_err(|_| writes(&site))
-    });
+    let before = writes(&site);
+    site = site.with_replicas(1);
+    site.reconfigure(stricter());
+    within(300, || equal(&writes(&site)[..2], &[before[0] + (workloads / 2) as f64, before[1] + namespaces as f64]));
     assert_eq!(reports(&site).len(), workloads / 2);
 
     let settled = writes(&site);

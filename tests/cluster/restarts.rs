@@ -9,7 +9,7 @@ use crate::{certificates::secret, support::*};
 #[test]
 fn ten_rolling_restarts_and_three_ca_rotations_fail_no_call() {
     let values = json!({"certificates": {"caLifetime": "40s", "certLifetime": "20s"}});
-    let mut site = Install::helm(Cluster::start(&[]), values).with_replicas(2);
+    let mut site = Install::helm(Cluster::reuse(&[]), values).with_replicas(2);
     site.create(&pool("default", "pool", 1, json!({}))).unwrap();
     let traffic = Traffic::start(&site.cluster, Duration::from_millis(20), &[good_pod, bad_pod, good_pod]);
     let mut signers = HashSet::new();
@@ -29,7 +29,7 @@ fn ten_rolling_restarts_and_three_ca_rotations_fail_no_call() {
 
 #[test]
 fn a_leader_killed_in_mid_rotation_is_succeeded_and_the_rotation_ends() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({"certificates": {"caLifetime": "40s"}})).with_replicas(3);
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({"certificates": {"caLifetime": "40s"}})).with_replicas(3);
     let has = |site: &Install, key: &str| !secret(site)["data"][key].is_null();
     let first = secret(&site)["data"]["signer.crt"].take();
     for stage in ["next-signer.crt", "previous-signer.crt"] {
@@ -45,7 +45,7 @@ fn a_leader_killed_in_mid_rotation_is_succeeded_and_the_rotation_ends() {
 
 #[test]
 fn a_clean_stop_hands_the_lease_over_at_once() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({"extraArgs": ["--lease-duration=40s"]})).with_replicas(2);
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({"extraArgs": ["--lease-duration=40s"]})).with_replicas(2);
     site.stop(site.leader());
     within(15, || equal(site.replicas[0].metric("poolgate_leader"), 1.0));
 }

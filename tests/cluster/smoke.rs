@@ -7,7 +7,8 @@ use crate::support::*;
 #[test]
 fn the_chart_installs_and_each_kind_of_policy_answers() {
     let plugins = json!([{"name": "isolation", "args": {"serviceAccountToken": false}}, {"name": "pod-security"}, {"name": "preflight"}, {"name": "quota"}]);
-    let site = Install::start(json!({"config": {"plugins": plugins}}));
+    let site =
+        Install::helm(Cluster::start(&[]), json!({"extraArgs": [], "config": {"plugins": plugins}})).with_replicas(1);
     if let Ok(wanted) = std::env::var("KUBERNETES_VERSION") {
         let version = site.request("GET", "/version", &Value::Null).unwrap();
         holds(text(&version["gitVersion"]), &format!("v{wanted}")).unwrap();

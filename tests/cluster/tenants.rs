@@ -23,7 +23,7 @@ fn shows(site: &Install, view: &Value, cpus: [&str; 4]) -> Result<(), String> {
 
 #[test]
 fn a_namespaces_admin_sees_the_quota_probes_is_refused_and_can_change_no_view() {
-    let site = Install::helm(Cluster::start(&["--controllers"]), json!({"extraArgs": []})).with_replicas(1);
+    let site = Install::helm(Cluster::reuse(&["--controllers"]), json!({"extraArgs": []})).with_replicas(1);
     for namespace in [TEAM, "neighbour"] {
         site.namespace(namespace, json!({"group": "research"}));
     }
@@ -120,7 +120,7 @@ fn an_exemption_expires_with_no_reload_and_the_tenant_reads_why_on_what_they_wro
     };
     let values =
         json!({"extraArgs": [], "config": {"plugins": config(Timestamp::now() + SignedDuration::from_hours(1))}});
-    let site = Install::helm(Cluster::start(&["--controllers"]), values).with_replicas(1);
+    let site = Install::helm(Cluster::reuse(&["--controllers"]), values).with_replicas(1);
     site.namespace(TEAM, json!({"poolgate.dev/enforce": "true"}));
     site.create(&quota("q", json!({}), 100)).unwrap();
     let faulty = with(privileged(), cpu("1"));

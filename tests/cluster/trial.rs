@@ -44,7 +44,7 @@ fn a_namespace_on_trial_gets_warnings_but_keeps_its_quota_and_its_sandboxes_poli
 #[test]
 fn any_other_value_is_reported() {
     let said = r#"the label poolgate.dev/enforce is "True", which has no effect"#;
-    let site = Install::helm(Cluster::start(&[]), json!({"extraArgs": []}));
+    let site = Install::helm(Cluster::reuse(&[]), json!({"extraArgs": []}));
     site.namespace("old", json!({"poolgate.dev/enforce": "True"}));
     let site = site.with_replicas(1);
     eventually(|| holds(site.events("UnknownLabelValue"), "Namespace old: the label poolgate.dev/enforce is"));

@@ -1,36 +1,22 @@
 //! A real control plane, and an administrator's access to it.
 
 use std::{
-    any::Any,
-    cell::OnceCell,
     fs,
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Http, Ran, Reply, eventually, repo};
+use super::{
+    Http, Ran, Reply, control_plane::ControlPlane, eventually, install_crds, object, repo, storage::Snapshot, with,
+};
 
 pub fn tool(name: &str) -> Command {
     let folder = std::env::var_os("KUBEBUILDER_ASSETS").expect("run this through tests/run, or set KUBEBUILDER_ASSETS");
     Command::new(PathBuf::from(folder).join(name))
-}
-
-static MACHINE: RwLock<()> = RwLock::new(());
-
-thread_local! {
-    /// A test's hold on the machine, from its first cluster until its thread ends.
-    static HOLD: OnceCell<Box<dyn Any>> = const { OnceCell::new() };
-}
-
-/// Waits until no other test has a cluster, and lets none start one. For a burst of hundreds of calls,
-/// which would outlast their timeouts if other control planes had the cores. Call it first.
-pub fn take_the_whole_machine() {
-    HOLD.with(|hold| assert!(hold.set(Box::new(MACHINE.write())).is_ok()));
 }
 
 /// What the API server said instead of yes.
@@ -53,6 +39,8 @@ impl Refusal {
 }
 
 pub struct Cluster {
+    /// `None` for one that someone else has started.
+    plane: Option<ControlPlane>,
     folder: TempDir,
     /// Host and port.
     pub address: String,
@@ -62,24 +50,43 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// `options` are those of `scripts/cluster up`.
+    /// A new one, with no CRDs. `options` are those of `scripts/cluster up`.
     pub fn start(options: &[&str]) -> Self {
-        HOLD.with(|hold| _ = hold.get_or_init(|| Box::new(MACHINE.read())));
-        let folder = tempfile::tempdir().unwrap();
-        let mut up = Command::new(repo("scripts/cluster"));
-        Ran::of(up.arg("up").arg(folder.path()).args(options).env("CLUSTER_OWNER_PID", std::process::id().to_string()))
-            .ok();
-        Self::of(folder)
+        Self::on(ControlPlane::start(options))
+    }
+
+    /// One that is emptied after this test, and goes to the next. It has poolgate's CRDs and that of SandboxPool, and
+    /// with `--controllers` those of all built-in families. The test must not change them, or stop the API server.
+    pub fn reuse(options: &[&str]) -> Self {
+        if let Some(plane) = ControlPlane::take_idle(options) {
+            return Self::on(plane);
+        }
+        let mut cluster = Self::start(options);
+        cluster.kubectl("create --validate=false -f manifests/crds -f manifests/chart/crds").ok();
+        if options.contains(&"--controllers") {
+            install_crds(&cluster, &["v1beta1"]);
+        }
+        cluster.await_crds();
+        // The API server registers each group a moment after its CRD.
+        eventually(|| cluster.get(&object("apiregistration.k8s.io/v1", "APIService", "", "v1alpha1.poolgate.dev")));
+        cluster.plane.as_mut().unwrap().snapshot = Some(Snapshot::take(&cluster.address));
+        cluster
+    }
+
+    pub fn is_reused(&self) -> bool {
+        self.plane.as_ref().is_some_and(|plane| plane.snapshot.is_some())
+    }
+
+    fn on(plane: ControlPlane) -> Self {
+        let mut cluster = Self::at(plane.path().join("kubeconfig"));
+        cluster.plane = Some(plane);
+        cluster
     }
 
     /// One that is running already.
     pub fn at(kubeconfig: impl AsRef<Path>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::copy(kubeconfig, folder.path().join("kubeconfig")).unwrap();
-        Self::of(folder)
-    }
-
-    fn of(folder: TempDir) -> Self {
         let kubeconfig = fs::read_to_string(folder.path().join("kubeconfig")).unwrap();
         let field = |key| {
             kubeconfig.lines().find_map(|line| line.trim().strip_prefix(key)).unwrap().trim_matches('"').to_owned()
@@ -87,6 +94,7 @@ impl Cluster {
         Self {
             address: field("server: https://"),
             authorization: format!("Bearer {}", field("token: ")),
+            plane: None,
             folder,
             http: Http::unverified(),
             files: 0.into(),
@@ -95,7 +103,35 @@ impl Cluster {
 
     /// `stop-apiserver` or `start-apiserver`.
     pub fn script(&self, command: &str) {
-        Ran::of(Command::new(repo("scripts/cluster")).arg(command).arg(self.folder.path())).ok();
+        Ran::of(Command::new(repo("scripts/cluster")).arg(command).arg(self.plane.as_ref().unwrap().path())).ok();
+    }
+
+    pub fn await_crds(&self) {
+        let is_established = |crd: &Value| crd["status"]["conditions"].to_string().contains("InitialNamesAccepted");
+        let crds = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "");
+        eventually(|| super::equal(self.list(&crds).iter().all(is_established), true));
+    }
+
+    /// Policies are the last thing that the API server takes in. Once a new one is in force, the old ones are not.
+    fn await_policies(&self) {
+        let name = format!("marker-{}", fastrand::u64(..));
+        let rule =
+            json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["podtemplates"]});
+        let validation = json!({"expression": "false", "message": name});
+        for (kind, spec) in [
+            (
+                "ValidatingAdmissionPolicy",
+                json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+            ),
+            ("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
+        ] {
+            self.create(&with(object("admissionregistration.k8s.io/v1", kind, "", &name), json!({"spec": spec})))
+                .unwrap();
+        }
+        let template = json!({"template": {"spec": super::pod_spec(json!({}))}});
+        eventually(|| {
+            self.refusal(&with(object("v1", "PodTemplate", "default", "t"), template.clone())).is("Invalid", &name)
+        });
     }
 
     pub fn kubeconfig(&self) -> String {
@@ -115,16 +151,20 @@ impl Cluster {
 
     /// The text of a kubeconfig for a ServiceAccount, which reaches the API server at `address`.
     pub fn kubeconfig_of(&self, namespace: &str, account: &str, address: &str) -> String {
-        let token = self.kubectl(&format!("create token {account} -n {namespace} --duration=4h")).ok();
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let issued = self.request("POST", &path, &json!({"spec": {"expirationSeconds": 4 * 3600}})).unwrap();
         let admin = fs::read_to_string(self.kubeconfig()).unwrap();
-        admin.replace(self.authorization.trim_start_matches("Bearer "), token.trim()).replace(&self.address, address)
+        admin
+            .replace(self.authorization.trim_start_matches("Bearer "), super::text(&issued["status"]["token"]))
+            .replace(&self.address, address)
     }
 
     /// `line` is split at spaces.
     pub fn kubectl(&self, line: &str) -> Ran {
         Ran::of(
             tool("kubectl")
-                .args(["--kubeconfig", &self.kubeconfig(), "--cache-dir", &self.path("cache")])
+                .args(["--kubeconfig", &self.kubeconfig(), "--cache-dir"])
+                .arg(self.plane.as_ref().map_or(self.folder.path(), ControlPlane::path).join("cache"))
                 .args(line.split(' '))
                 .current_dir(repo("")),
         )
@@ -278,6 +318,10 @@ pub fn url(object: &Value) -> String {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let _ = Command::new(repo("scripts/cluster")).arg("down").arg(self.folder.path()).output();
+        let Some(plane) = self.plane.take().filter(|_| !std::thread::panicking()) else { return };
+        let Some(snapshot) = &plane.snapshot else { return };
+        snapshot.restore();
+        self.await_policies();
+        plane.give_back();
     }
 }

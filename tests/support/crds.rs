@@ -47,5 +47,5 @@ pub fn install_crds(cluster: &Cluster, versions: &[&str]) {
     ] {
         cluster.create(&crd).unwrap();
     }
-    cluster.kubectl("wait --for=condition=Established crd --all").ok();
+    cluster.await_crds();
 }

@@ -5,7 +5,7 @@ use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{BINARY, Cluster, Http, Relay, Server, equal, eventually, holds, object, pool, with};
+use super::{BINARY, Cluster, Http, Relay, Reply, Server, equal, eventually, holds, object, pool, text, with};
 
 pub const HOME: &str = "poolgate-system";
 
@@ -30,7 +30,7 @@ impl Install {
     /// One replica, registered, on a control plane with no controllers.
     pub fn start(values: Value) -> Self {
         // With no one to take over, a short Lease could only be lost, on a machine that is busy.
-        Self::helm(Cluster::start(&[]), with(json!({"extraArgs": []}), values)).with_replicas(1)
+        Self::helm(Cluster::reuse(&[]), with(json!({"extraArgs": []}), values)).with_replicas(1)
     }
 
     /// Installs the chart, and starts no replica yet.
@@ -38,25 +38,27 @@ impl Install {
         if values["extraArgs"].is_null() {
             values["extraArgs"] = json!(["--lease-duration=4s"]);
         }
-        cluster
-            .helm(&[
-                "install",
-                "poolgate",
-                "manifests/chart",
-                "-n",
-                HOME,
-                "--create-namespace",
-                "-f",
-                &cluster.file(values),
-            ])
-            .ok();
+        let values = cluster.file(values);
+        let chart = ["poolgate", "manifests/chart", "-n", HOME, "-f", &values];
+        cluster.create(&object("v1", "Namespace", "", HOME)).unwrap();
+        if cluster.is_reused() {
+            // Helm takes seconds to read the API server's schemas.
+            let rendered = cluster.helm(&[&["template"], &chart[..]].concat()).ok();
+            for object in serde_saphyr::from_multiple::<Value>(&rendered).unwrap() {
+                cluster.create(&object).unwrap();
+            }
+        } else {
+            cluster.helm(&[&["install"], &chart[..]].concat()).ok();
+        }
         Self::adopt(cluster)
     }
 
     /// For a cluster that the manifests have been applied to.
     pub fn adopt(cluster: Cluster) -> Self {
-        cluster.kubectl("apply -f manifests/crds/sandboxpool.yaml").ok();
-        cluster.kubectl("wait --for=condition=Established crd --all").ok();
+        if !cluster.is_reused() {
+            cluster.kubectl("create --validate=false -f manifests/crds").ok();
+            cluster.await_crds();
+        }
         // There is no kube-proxy, and the API server must dial nothing but loopback.
         let mut service = object("v1", "Service", HOME, "poolgate");
         cluster.delete(&service).unwrap();
@@ -124,15 +126,26 @@ impl Install {
         let before = calls();
         eventually(|| holds(self.replicas.iter().map(Server::log).collect::<String>(), "registered. In scope"));
         eventually(|| {
-            let _ = self.dry_run(&pool("default", "canary", 0, json!({})));
-            equal(calls() > before, true)
+            let refusal = self.refusal(&pool("default", "canary", 0, json!({})));
+            if calls() > before { Ok(()) } else { Err(refusal) }
         });
     }
 
+    /// The path that the API server calls for the plugins of `Mutating` or `Validating`.
+    pub fn secret_path(&self, phase: &str) -> String {
+        let configuration = self.get(&Self::configuration(phase)).unwrap();
+        text(&configuration["webhooks"][0]["clientConfig"]["service"]["path"]).to_owned()
+    }
+
     /// Sends a review to one replica, past the API server.
+    pub fn post(&self, replica: usize, path: &str, review: &Value) -> Reply {
+        let url = format!("https://{}{path}", self.replicas[replica].address());
+        Http::unverified().send("POST", &url, &[], review.to_string().as_bytes()).unwrap()
+    }
+
+    /// As the API server would, for an object that it then does not store.
     pub fn validate(&self, replica: usize, review: &Value) -> Value {
-        let url = format!("https://{}/validate", self.replicas[replica].address());
-        Http::unverified().send("POST", &url, &[], review.to_string().as_bytes()).unwrap().json()["response"].take()
+        self.post(replica, &self.secret_path("Validating"), review).json()["response"].take()
     }
 
     pub fn leader(&self) -> usize {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
 mod cluster;
+mod control_plane;
 mod crds;
 mod folder;
 pub mod hostile;
@@ -13,6 +14,7 @@ mod objects;
 mod proxy;
 mod relay;
 mod server;
+mod storage;
 mod traffic;
 
 use std::{
@@ -24,7 +26,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use cluster::{Cluster, Refusal, collection, take_the_whole_machine, tool, url};
+pub use cluster::{Cluster, Refusal, collection, tool, url};
+pub use control_plane::take_the_whole_machine;
 pub use crds::{crd, install_crds};
 pub use folder::{Folder, stream};
 pub use http::{Http, Reply};
@@ -39,6 +42,11 @@ pub use traffic::{Call, Traffic, bad_pod, good_pod};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_poolgate");
 /// For conditions that have no deadline of their own. It is long, for a machine that is busy.
 pub const PATIENCE: u64 = 60;
+
+/// How much of something a test does: `quick` as a rule, and `soak` under `tests/soak`.
+pub fn amount<T>(quick: T, soak: T) -> T {
+    if std::env::var_os("POOLGATE_SOAK").is_some() { soak } else { quick }
+}
 
 /// The binary of `puppet.rs`. `cargo test --test NAME` alone would not build it.
 pub fn puppet() -> &'static Path {

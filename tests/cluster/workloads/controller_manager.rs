@@ -67,7 +67,7 @@ fn generated(seed: usize) -> Value {
 
 fn start() -> Install {
     let values = json!({"extraArgs": [], "config": {"plugins": plugins()}});
-    let site = Install::helm(Cluster::start(&["--controllers"]), values).with_replicas(1);
+    let site = Install::helm(Cluster::reuse(&["--controllers"]), values).with_replicas(1);
     site.namespace(TEAM, json!({}));
     site
 }

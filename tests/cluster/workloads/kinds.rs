@@ -191,7 +191,7 @@ fn with_the_scope_all_a_familys_pods_are_judged_everywhere_in_either_version() {
 
 #[test]
 fn a_missing_crd_or_right_is_logged_and_counted_and_holds_nothing_up() {
-    let mut site = Install::helm(Cluster::start(&[]), json!({"extraArgs": []}));
+    let mut site = Install::helm(Cluster::reuse(&[]), json!({"extraArgs": []}));
     let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "poolgate");
     let mut rules = items(&site.get(&role).unwrap()["rules"]).to_vec();
     rules.retain(|rule| rule["apiGroups"] != json!(["apps"]) && rule["apiGroups"] != json!(["agents.navix.sh"]));

@@ -5,10 +5,7 @@ use serde_json::json;
 use super::{stand_ins::*, *};
 
 fn start() -> Install {
-    // The garbage collector looks for new kinds only twice a minute.
-    let cluster = Cluster::start(&["--controllers"]);
-    install_crds(&cluster, &["v1beta1"]);
-    let site = Install::helm(cluster, json!({"extraArgs": []})).with_replicas(1);
+    let site = Install::helm(Cluster::reuse(&["--controllers"]), json!({"extraArgs": []})).with_replicas(1);
     site.namespace(TEAM, json!({}));
     enforce(&site);
     site

@@ -10,8 +10,7 @@ const FAMILIES: [&str; 5] = ["scitix", "agent-sandbox", "kubernetes", "kruise", 
 
 /// With the controller manager and the built-in chain, and no replica yet.
 pub fn install(values: Value) -> Install {
-    let cluster = Cluster::start(&["--controllers"]);
-    install_crds(&cluster, &["v1beta1"]);
+    let cluster = Cluster::reuse(&["--controllers"]);
     let built_in: Value = serde_saphyr::from_str(&poolgate(&["print", "config"]).ok()).unwrap();
     let config = json!({"workloads": [rollouts()], "plugins": built_in["plugins"]});
     let site = Install::helm(cluster, with(json!({"config": config}), values));
