@@ -99,7 +99,7 @@ resources:
 networkPolicy:
   enabled: true
   # NetworkPolicy peers that may send reviews. Empty admits any source, because the API server's
-  # address differs from cluster to cluster. Narrow it, so that sandboxes cannot forge reviews.
+  # address differs from cluster to cluster. The secret paths keep forged reviews out; this is a second barrier.
   webhookFrom: []
   #  - ipBlock: {cidr: 192.0.2.0/28}
   #  - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}

@@ -27,6 +27,7 @@ mod registration;
 mod release;
 mod reports;
 mod restarts;
+mod secret_paths;
 mod smoke;
 #[path = "../support/mod.rs"]
 mod support;

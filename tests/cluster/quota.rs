@@ -173,10 +173,7 @@ fn only_what_is_stored_stays_charged() {
     assert_eq!(site.writes("sandboxquotas"), writes);
 
     // A pool that is admitted and never stored is held until its reservation expires.
-    let url = format!("https://{}/validate", site.replicas[0].address());
-    let lost = pool("a0", "lost", 6, cpu("1"));
-    let answer = Http::unverified().send("POST", &url, &[], creation(&lost).to_string().as_bytes()).unwrap();
-    assert_eq!(answer.json()["response"]["allowed"], true);
+    assert_eq!(site.validate(0, &creation(&pool("a0", "lost", 6, cpu("1"))))["allowed"], true);
     site.create(&pool("a0", "second", 1, cpu("1"))).unwrap_err().is("InsufficientResources", "10 of 10 used").unwrap();
     [&wide, &narrow].iter().for_each(|limit| settled(&site, limit, "replicas", "4"));
 

@@ -8,6 +8,11 @@ fn writes(site: &Install) -> f64 {
     site.replicas.iter().map(|server| server.log().matches("webhook configuration written").count() as f64).sum()
 }
 
+/// A configuration that was deleted or replaced gets new ones.
+fn without_tokens(webhooks: &Value) -> String {
+    regex_lite::Regex::new("/[0-9a-f]{32}").unwrap().replace_all(&webhooks.to_string(), "/TOKEN").into_owned()
+}
+
 #[test]
 fn every_edit_is_repaired_within_five_seconds_and_a_settled_one_is_not_written() {
     let site = Install::start(json!({"config": {"plugins": [{"name": "isolation"}]}}));
@@ -26,7 +31,9 @@ fn every_edit_is_repaired_within_five_seconds_and_a_settled_one_is_not_written()
     ];
     for configuration in ["Mutating", "Validating"].map(Install::configuration) {
         let wanted = site.get(&configuration).unwrap()["webhooks"].take();
-        let is_back = || equal(&site.get(&configuration).unwrap_or_default()["webhooks"], &wanted);
+        let is_back = || {
+            equal(without_tokens(&site.get(&configuration).unwrap_or_default()["webhooks"]), without_tokens(&wanted))
+        };
         for edit in edits {
             let mut webhooks = wanted.clone();
             edit(&mut webhooks);

@@ -61,20 +61,11 @@ fn admission_goes_on_while_the_api_server_is_away_and_all_recover_after() {
     };
     eventually(|| cached(1.0));
 
+    let path = site.secret_path("Mutating");
     site.script("stop-apiserver");
     eventually(|| site.replicas.iter().try_for_each(|server| equal(server.metric("poolgate_leader"), 0.0)));
-    for server in &site.replicas {
-        let ask = |pod| {
-            Http::unverified()
-                .send(
-                    "POST",
-                    &format!("https://{}/mutate", server.address()),
-                    &[],
-                    creation(&pod).to_string().as_bytes(),
-                )
-                .unwrap()
-                .json()
-        };
+    for (index, server) in site.replicas.iter().enumerate() {
+        let ask = |pod| site.post(index, &path, &creation(&pod)).json();
         assert_eq!(
             (server.ops("/readyz").code, &ask(pod("default", "p", json!({})))["response"]["allowed"]),
             (200, &json!(true))

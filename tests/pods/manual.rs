@@ -1,23 +1,10 @@
 //! The manual's ways to install, run as written.
 
-use std::{fs, os::unix::fs::symlink, process::Command};
+use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
 use crate::{site::*, support::*};
-
-/// The blocks of shell from this heading on.
-pub fn commands(page: &str, heading: &str) -> Vec<String> {
-    let page = fs::read_to_string(repo(page)).unwrap();
-    let blocks = page.split_once(heading).unwrap().1.split("```sh\n").skip(1);
-    blocks.map(|block| block.split("```").next().unwrap().to_owned()).collect()
-}
-
-pub fn shell(script: &str) -> Command {
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", &format!("PATH=$KUBEBUILDER_ASSETS:$PATH\n{script}")]).current_dir(repo(""));
-    shell
-}
 
 /// A folder to run them in, since they write a file.
 pub fn beside_the_manifests() -> Folder {
@@ -31,7 +18,7 @@ fn getting_started_leads_to_a_team_with_a_quota() {
     let site = Site::empty();
     site.kubectl("delete -f manifests/crds").ok();
     let [_build, install, add_a_team, as_the_team] =
-        <[String; 4]>::try_from(commands("docs/getting-started.md", "## Install")).unwrap();
+        <[String; 4]>::try_from(commands("docs/getting-started.md", "# Getting started")).unwrap();
     let folder = beside_the_manifests();
     Ran::of(shell(&(install + &add_a_team)).current_dir(folder.path(""))).ok();
 

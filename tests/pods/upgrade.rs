@@ -4,11 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::{
-    manual::{beside_the_manifests, commands, shell},
-    site::*,
-    support::*,
-};
+use crate::{manual::beside_the_manifests, site::*, support::*};
 
 const CALLS: [Call; 7] = [good_pod, bad_pod, small_pool, large_pool, good_deployment, good_config_map, bad_config_map];
 
