@@ -5,6 +5,7 @@ mod cluster;
 mod document;
 mod load;
 mod opa;
+mod ordinary;
 mod preflight;
 mod quota;
 mod sample;
@@ -29,6 +30,9 @@ const PARTS: [(&str, fn()); 11] = [
 ];
 
 fn main() {
+    if std::env::args().any(|arg| arg == ordinary::FLAG) {
+        return ordinary::run();
+    }
     // `cargo test --all-targets` runs this too, without the flag and without the tools.
     if !std::env::args().any(|arg| arg == "--bench") {
         return;

@@ -74,7 +74,7 @@ pub fn burst() {
 /// The milliseconds that each took.
 fn ordinary_reviews(site: &Install, is_over: &AtomicBool) -> Vec<f64> {
     let http = Http::unverified();
-    let url = format!("https://{}/validate", site.replicas[0].address());
+    let url = format!("https://{}{}", site.replicas[0].address(), site.secret_path("Validating"));
     let review = creation(&pod("default", "p", json!({}))).to_string();
     let mut times = Vec::new();
     while times.is_empty() || !is_over.load(Ordering::Relaxed) {

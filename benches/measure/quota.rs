@@ -109,10 +109,11 @@ pub fn ledger() {
 /// Through the API server, its own work on each pool takes most of the machine. Here it has only the ledger's.
 fn reserve_directly(site: &Install) {
     let http = Http::unverified();
+    let path = site.secret_path("Validating");
     let started = Instant::now();
     in_parallel(500, 0..1000, |index| {
         let pool = with(small_pool(&format!("direct-{index}")), json!({"metadata": {"uid": format!("u{index}")}}));
-        let url = format!("https://{}/validate", site.replicas[index % 3].address());
+        let url = format!("https://{}{path}", site.replicas[index % 3].address());
         let reply = http.send("POST", &url, &[], creation(&pool).to_string().as_bytes()).unwrap();
         assert_eq!(reply.json()["response"]["allowed"], true);
     });

@@ -10,7 +10,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::{load::quantile, opa, sample, support::*};
+use crate::{load::quantile, opa, ordinary::OrdinaryClient, sample, support::*};
 
 fn quiet_server(objects: &[Value]) -> Server {
     Server::with("plugins: [{name: pool-spec}, {name: pod-security}]", &documents(objects))
@@ -24,26 +24,29 @@ pub fn abuse() {
     hostile_shapes();
     cached_pools();
     flood();
+    slow_neighbours();
 }
 
-/// Runs `work` under the memory cap, beside one client that sends ordinary reviews and probes.
-fn beside_ordinary_reviews<T: Send>(server: &Server, ordinary: &[Value], work: impl FnOnce() -> T + Send) -> T {
-    let mut times = Vec::new();
+/// Runs `work` under the memory cap, beside one client that sends ordinary reviews to `path`, and probes.
+fn beside_ordinary_reviews<T: Send>(
+    server: &Server,
+    path: &str,
+    ordinary: &[Value],
+    work: impl FnOnce() -> T + Send,
+) -> T {
+    let client = OrdinaryClient::start(server, path, ordinary);
     let result = thread::scope(|scope| {
         let work = scope.spawn(work);
-        for review in ordinary.iter().cycle().take_while(|_| !work.is_finished()) {
-            let started = Instant::now();
-            assert_eq!(server.review("/validate", review)["allowed"], true);
-            assert_eq!(server.ops("/readyz").code, 200);
-            times.push(started.elapsed().as_secs_f64() * 1e3);
+        while !work.is_finished() {
             if memory(&[server.pid()], "VmHWM") > MEMORY_CAP {
                 kill_process(Pid::from_raw(server.pid() as i32).unwrap(), Signal::KILL).unwrap();
                 panic!("the server passed {MEMORY_CAP} MiB");
             }
-            thread::sleep(Duration::from_millis(2));
+            thread::sleep(Duration::from_millis(10));
         }
         work.join().unwrap()
     });
+    let mut times = client.stop();
     let median = quantile(&mut times, 0.5);
     let slowest = quantile(&mut times, 1.0);
     let peak = server.memory("VmHWM");
@@ -60,7 +63,7 @@ fn hostile_shapes() {
     println!("  RSS before: {:.0} MiB", server.memory("VmRSS"));
     let pod = sample::patched(sample::ordinary(), &server.review("/mutate", &sample::ordinary()));
     let ordinary = [pod, creation(&pool("t0", "p", 3, json!({})))];
-    let mut answers = beside_ordinary_reviews(&server, &ordinary, || {
+    let mut answers = beside_ordinary_reviews(&server, "/validate", &ordinary, || {
         in_parallel(8, 0..count, |seed| {
             let case = hostile::case(seed, 31 << 20);
             let started = Instant::now();
@@ -117,7 +120,7 @@ fn flood() {
         .to_string()
         .replace("\"@\"", &format!("[{}0]", r#"{"a":{"a":{"a":0}}},"#.repeat((30 << 20) / 20)));
 
-    let codes = beside_ordinary_reviews(&server, &[sample::ordinary()], || {
+    let codes = beside_ordinary_reviews(&server, "/validate", &[sample::ordinary()], || {
         in_parallel(50, 0..50, |index| {
             let reply = server.post("/validate", if index % 2 == 0 { &text } else { &tiny });
             assert!(reply.code == 503 || reply.json()["response"]["allowed"] == false, "{reply:?}");
@@ -126,6 +129,44 @@ fn flood() {
     });
     let judged = codes.iter().filter(|code| **code == 200).count();
     println!("  {judged} judged, {} told to try again", 50 - judged);
+}
+
+fn slow_neighbours() {
+    println!("two tenants at a full quota, who scale ReplicaSets and dry-run ones of 1.4 MB, on a real API server");
+    let site = Install::start(json!({}));
+    let children = ["a", "b"].map(|team| {
+        site.enforced_namespace(team, json!({"team": team}));
+        let owner = site.create(&deployment(team, "web", 1, json!({}))).unwrap();
+        let child = with(deployment(team, "child", 1, json!({})), json!({"kind": "ReplicaSet"}));
+        let child = with(child, json!({"metadata": {"ownerReferences": owned_by(&owner)}}));
+        site.create(&child).unwrap();
+        let selector = json!({"matchLabels": {"team": team}});
+        let spec = json!({"namespaceSelector": selector, "workloads": ["kubernetes"], "hard": {"replicas": 1}});
+        let quota = site.create(&own("SandboxQuota", "", team, spec)).unwrap();
+        eventually(|| equal(text(&site.get(&quota).unwrap()["status"]["used"]["replicas"]), "1"));
+        child
+    });
+    site.enforced_namespace("calm", json!({}));
+    site.create(&deployment("calm", "web", 1, json!({}))).unwrap();
+    let scale =
+        |replicas| with(object("autoscaling/v1", "Scale", "calm", "web"), json!({"spec": {"replicas": replicas}}));
+    let scale_up = json!({"request": {
+        "uid": "u", "operation": "UPDATE", "namespace": "calm", "name": "web", "object": scale(2), "oldObject": scale(1),
+        "resource": {"group": "apps", "version": "v1", "resource": "deployments"}, "subResource": "scale",
+    }});
+
+    let padding = json!({"spec": {"template": {"spec": pod_spec(json!({"args": ["x".repeat(1_400_000)]}))}}});
+    let end = Instant::now() + Duration::from_secs(20);
+    let path = site.secret_path("Validating");
+    let requests = beside_ordinary_reviews(&site.replicas[0], &path, &[scale_up], || {
+        in_parallel(8, 0..8, |index| {
+            let child = &children[index % 2];
+            let large = with(with(child.clone(), padding.clone()), json!({"metadata": {"name": "large"}}));
+            let send = || if index < 4 { site.dry_run(&large) } else { site.scale(child, 5) };
+            std::iter::repeat_with(send).take_while(|_| Instant::now() < end).count()
+        })
+    });
+    println!("  {} requests of the neighbours", requests.iter().sum::<usize>());
 }
 
 pub fn soak() {

@@ -16,6 +16,7 @@ mod limit_range;
 mod managed;
 mod manual;
 mod monitoring;
+mod neighbours;
 mod nodes;
 mod outage;
 mod pod_security;

@@ -46,8 +46,7 @@ fn forged_reviews_change_nothing_while_the_secret_changes_and_replicas_restart()
     eventually(|| stamped_config_map(&site));
     let traffic = Traffic::start(&site.cluster, PAUSE, &[good_pod, bad_pod, stamped_config_map]);
 
-    let reference = json!({"apiVersion": owner["apiVersion"], "kind": "SandboxPool", "name": "pool", "uid": owner["metadata"]["uid"], "controller": true});
-    let owned = with(pod(TEAM, "p", privileged()), json!({"metadata": {"ownerReferences": [reference]}}));
+    let owned = with(pod(TEAM, "p", privileged()), json!({"metadata": {"ownerReferences": owned_by(&owner)}}));
     let mut tokens = BTreeSet::new();
     let mut forge = |site: &Install, replica| {
         let real = site.secret_path("Mutating");

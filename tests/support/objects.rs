@@ -53,6 +53,12 @@ pub fn deployment(namespace: &str, name: &str, replicas: u64, fields: Value) -> 
     with(object("apps/v1", "Deployment", namespace, name), json!({"spec": spec}))
 }
 
+/// The `ownerReferences` of what a stored object controls.
+pub fn owned_by(owner: &Value) -> Value {
+    let uid = &owner["metadata"]["uid"];
+    json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"], "uid": uid, "controller": true}])
+}
+
 pub fn privileged() -> Value {
     json!({"securityContext": {"privileged": true}})
 }

@@ -47,11 +47,6 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-pub fn owned_by(owner: &Value) -> Value {
-    let uid = &owner["metadata"]["uid"];
-    json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name(owner), "uid": uid, "controller": true}])
-}
-
 pub fn is_owned_by(object: &Value, owner: &Value) -> bool {
     object["metadata"]["ownerReferences"][0]["uid"] == owner["metadata"]["uid"]
 }
