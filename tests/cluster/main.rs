@@ -35,4 +35,5 @@ mod support;
 mod tenants;
 mod tokens;
 mod trial;
+mod upgrade;
 mod workloads;

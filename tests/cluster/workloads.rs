@@ -6,7 +6,6 @@ mod mixed_run;
 mod operators;
 mod quota;
 mod stand_ins;
-mod upgrade;
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! From the first release to this one and back, by the manual's own lines.
+//! From the last release to this one and back, by the manual's own lines.
 
 use std::fs;
 
@@ -90,8 +90,8 @@ fn assert_runs(site: &Site, version: &str) {
 fn an_upgrade_and_a_rollback_fail_no_call_and_lose_nothing() {
     let site = Site::empty();
     let values = site.values(json!({}));
-    site.install(concat!(env!("CARGO_TARGET_TMPDIR"), "/first-release/manifests/chart"), &values);
-    assert_runs(&site, "0.1.0");
+    site.install(concat!(env!("CARGO_TARGET_TMPDIR"), "/last-release/manifests/chart"), &values);
+    assert_runs(&site, "0.2.0");
     let stored = furnish(&site);
     within(SLOW, || CALLS.iter().try_for_each(|call| call(&site)));
     let before = snapshot(&site, &stored);
@@ -115,6 +115,6 @@ fn an_upgrade_and_a_rollback_fail_no_call_and_lose_nothing() {
         equal(rules.contains("deployments"), false)
     });
     println!("{} calls through the rollback", traffic.assert_flawless(10));
-    assert_runs(&site, "0.1.0");
+    assert_runs(&site, "0.2.0");
     assert_eq!(snapshot(&site, &stored), before);
 }

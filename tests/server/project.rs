@@ -30,7 +30,7 @@ pub fn sources() -> BTreeMap<String, String> {
 }
 
 fn pages() -> Vec<PathBuf> {
-    [files(&repo("docs")), vec![repo("README.md"), repo("CONTRIBUTING.md")]].concat()
+    [files(&repo("docs")), vec![repo("README.md"), repo("CONTRIBUTING.md"), repo("CHANGELOG.md")]].concat()
 }
 
 #[test]

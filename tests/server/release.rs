@@ -2,7 +2,6 @@
 
 mod fixtures;
 mod library;
-mod signatures;
 
 use std::{collections::BTreeSet, fs, net::TcpStream, process::Command, time::Duration};
 

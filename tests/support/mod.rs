@@ -60,10 +60,10 @@ pub fn puppet() -> &'static Path {
     &BUILT
 }
 
-/// The binary of the first release, built from the repository's history.
-pub fn first_release() -> &'static Path {
+/// The binary of the last release, built from the repository's history.
+pub fn last_release() -> &'static Path {
     static BUILT: LazyLock<PathBuf> =
-        LazyLock::new(|| Ran::of(&mut builder(repo("scripts/first-release"))).ok().trim().into());
+        LazyLock::new(|| Ran::of(&mut builder(repo("scripts/last-release"))).ok().trim().into());
     &BUILT
 }
 

@@ -98,7 +98,7 @@ fn the_verdict_on_a_workload_is_that_on_its_real_pods() {
     let admitted = verdicts.iter().filter(|verdict| **verdict).count();
     assert!((60..180).contains(&admitted), "{admitted}");
 
-    // From here on only the pods are judged, as they were by the first release.
+    // From here on only the pods are judged.
     let config = json!({"workloads": [{"name": "kubernetes", "scope": "none"}], "plugins": plugins()});
     std::fs::rename(site.file(config), site.path("config.yaml")).unwrap();
     eventually(|| site.dry_run(&app("Deployment", "canary", template("canary", privileged()))));
