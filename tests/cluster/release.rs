@@ -15,10 +15,12 @@ use crate::support::*;
 
 #[test]
 fn the_chart_renders_the_released_values() {
-    let mut helm = tool("helm");
-    helm.args(["template", "poolgate", "-f", &path("values.yaml")]).arg(repo("manifests/chart"));
-    let rendered = Ran::of(&mut helm).ok();
-    holds(&rendered, "kind: Deployment").and(holds(&rendered, "--cert-secret=poolgate-tls")).unwrap();
+    for values in ["values.yaml", "0.2.0/values.yaml"] {
+        let mut helm = tool("helm");
+        helm.args(["template", "poolgate", "-f", &path(values)]).arg(repo("manifests/chart"));
+        let rendered = Ran::of(&mut helm).ok();
+        holds(&rendered, "kind: Deployment").and(holds(&rendered, "--cert-secret=poolgate-tls")).unwrap();
+    }
 }
 
 /// Creates an object with its status, and fails if the API server drops any of it.
@@ -252,4 +254,31 @@ fn assert_controllers_keep_their_metrics(site: &Install, copier: &Value) {
 
     site.script("stop-apiserver");
     eventually(|| exposes(&site.replicas[0], "metrics-in-an-outage.txt"));
+}
+
+#[test]
+fn the_quotas_view_and_surcharge_of_0_2_0_keep_their_meaning() {
+    let stored = |name: &str| load(&format!("0.2.0/stored/{name}.json"));
+    let exempt = json!([{"names": ["a"], "expires": "2999-01-01"}]);
+    let plugins = json!([{"name": "preflight", "exemptions": exempt}, {"name": "quota"}]);
+    let values = json!({"extraArgs": ["--reservation-ttl=1h"], "config": {"plugins": plugins}});
+    let site = Install::helm(Cluster::reuse(&[]), values);
+    site.namespace("team", stored("namespace")["metadata"]["labels"].take());
+    let web = restore(&site, &stored("deployment"));
+    let view = site.create(&stored("view")).unwrap();
+    keeps(&view, &stored("view")).unwrap();
+    let mut quota = stored("quota");
+    quota["status"]["reservations"][0]["time"] = web["metadata"]["creationTimestamp"].clone();
+    restore(&site, &quota);
+    restore(&site, &stored("quota-without-workloads"));
+
+    // Of 10 CPUs, the Deployment and its surcharge take 3, and 3 are reserved. The other quota counts only pools.
+    let site = site.with_replicas(1);
+    let full = "InsufficientResources";
+    eventually(|| site.refusal(&deployment("team", "more", 5, cpu("1"))).is(full, "4 of 5 replicas fit"));
+    site.refusal(&pool("team", "p", 2, cpu("1"))).is(full, "1 of 2 replicas fit. SandboxQuota pools-only").unwrap();
+    site.patch(&quota, "", json!({"spec": {"hard": {"pools": 6}}})).unwrap();
+    let amounts = json!({"summary": null, "summaryHere": null, "hard": {"pools": "6"}});
+    eventually(|| keeps(&site.get(&view).unwrap()["status"], &with(view["status"].clone(), amounts.clone())));
+    eventually(|| exposes(&site.replicas[0], "0.2.0/metrics-in-a-cluster.txt"));
 }

@@ -2,6 +2,10 @@
 
 mod fixtures;
 mod library;
+#[allow(dead_code, reason = "its `main` is only compiled")]
+#[rustfmt::skip]
+#[path = "../fixtures/release/0.2.0/plugin.rs"]
+mod plugin;
 
 use std::{collections::BTreeSet, fs, net::TcpStream, process::Command, time::Duration};
 
@@ -10,6 +14,9 @@ use ureq::{Agent, tls::TlsConfig};
 
 use self::fixtures::{assert_none_lost, assert_prints_keys, exposes, keeps, path, read, walk};
 use crate::support::*;
+
+/// The folder of each release's fixtures.
+const RELEASES: [&str; 2] = [".", "0.2.0"];
 
 fn yaml(source: &str) -> Value {
     serde_saphyr::from_str(source).unwrap()
@@ -60,14 +67,17 @@ fn entry_offers(command: &str, entry: &str) -> Vec<String> {
 #[test]
 fn every_command_and_flag_keeps_its_name_variable_and_default() {
     let now: BTreeSet<_> = offers("poolgate").into_iter().collect();
-    assert_none_lost(&now, &read("commands.txt").lines().map(String::from).collect());
+    for release in RELEASES {
+        assert_none_lost(&now, &read(&format!("{release}/commands.txt")).lines().map(String::from).collect());
+    }
 }
 
 #[test]
 fn the_configs_load_and_print_what_they_printed() {
-    for name in ["built-in", "example", "every-key"] {
-        let printed = format!("configs/{name}.printed.yaml");
-        for file in [&format!("configs/{name}.yaml"), &printed] {
+    let of_each = RELEASES.map(|release| ["built-in", "example", "every-key"].map(|name| (release, name)));
+    for (release, name) in of_each.into_iter().flatten().chain([("0.2.0", "workloads")]) {
+        let printed = format!("{release}/configs/{name}.printed.yaml");
+        for file in [&format!("{release}/configs/{name}.yaml"), &printed] {
             let now = poolgate(&["print", "config", "--config", &path(file)]).ok();
             assert_eq!(keeps(&yaml(&now), &yaml(&read(&printed))), Ok(()), "{file}");
         }
@@ -77,21 +87,33 @@ fn the_configs_load_and_print_what_they_printed() {
 #[test]
 fn the_built_in_chain_keeps_its_plugins_and_their_settings() {
     let now = poolgate(&["print", "config"]).ok();
-    keeps(&yaml(&now), &yaml(&read("configs/built-in.printed.yaml"))).unwrap();
+    for release in RELEASES {
+        keeps(&yaml(&now), &yaml(&read(&format!("{release}/configs/built-in.printed.yaml")))).unwrap();
+    }
 }
 
 #[test]
 fn check_probe_and_scan_keep_their_json_keys() {
-    assert_prints_keys(&["check", "--objects=objects.yaml", "pools.yaml", "mixed.yaml"], 2, "outputs/check.json");
-    assert_prints_keys(&["probe", "--objects=objects.yaml", "pools.yaml"], 1, "outputs/probe.json");
-    assert_prints_keys(&["scan", "--objects=objects.yaml", "--objects=pools.yaml"], 1, "outputs/scan.json");
+    for release in RELEASES {
+        let [check, probe, scan] = ["check", "probe", "scan"].map(|name| format!("{release}/outputs/{name}.json"));
+        assert_prints_keys(&["check", "--objects=objects.yaml", "pools.yaml", "mixed.yaml"], 2, &check);
+        assert_prints_keys(&["probe", "--objects=objects.yaml", "pools.yaml"], 1, &probe);
+        assert_prints_keys(&["scan", "--objects=objects.yaml", "--objects=pools.yaml"], 1, &scan);
+    }
+}
+
+#[test]
+fn the_test_files_still_pass() {
+    holds(poolgate(&["test", &path("0.2.0/tests")]).ok(), "5 passed, 0 failed, 0 unusable").unwrap();
 }
 
 #[test]
 fn the_chart_keeps_every_key_of_its_values() {
     let keys = |source: &str| -> BTreeSet<String> { walk("", &yaml(source)).into_iter().map(|(at, _)| at).collect() };
     let now = fs::read_to_string(repo("manifests/chart/values.yaml")).unwrap();
-    assert_none_lost(&keys(&now), &keys(&read("values.yaml")));
+    for release in RELEASES {
+        assert_none_lost(&keys(&now), &keys(&read(&format!("{release}/values.yaml"))));
+    }
 }
 
 fn serve() -> Server {
@@ -196,6 +218,6 @@ fn the_metrics_keep_their_names_types_and_labels() {
     drop(TcpStream::connect(server.address()).unwrap());
     eventually(|| {
         server.review("/dynamic/t/endless", &config_map());
-        exposes(&server, "metrics.txt")
+        exposes(&server, "metrics.txt").and(exposes(&server, "0.2.0/metrics.txt"))
     });
 }
