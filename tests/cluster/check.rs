@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const REPOSITORIES: u64 = 100;
 const EXTENSIONS: &str = "extensions.agents.x-k8s.io/v1beta1";
 const ADMITTED: &str = "admitted";
 
@@ -169,7 +168,7 @@ fn check_gives_the_verdicts_of_applying_a_repository_in_order() {
     let odd = pod("default", "p", cpu("1500m"));
     eventually(|| site.dry_run(&odd).err().unwrap_or_default().is("Forbidden", "not this much"));
 
-    let repositories: Vec<_> = (0..REPOSITORIES).map(generate).collect();
+    let repositories: Vec<_> = (0..amount(30, 100)).map(generate).collect();
     in_parallel(4, &repositories, |repository| {
         for setting in repository.settings.iter().filter(|setting| !is_quota(setting)) {
             eventually(|| site.create(setting));
@@ -191,7 +190,7 @@ fn check_gives_the_verdicts_of_applying_a_repository_in_order() {
         *counts.entry(verdict.split(' ').nth(1).unwrap_or(ADMITTED)).or_default() += 1;
     }
     for kind in [ADMITTED, "quota", "pod-security", "limit-range", "preflight"] {
-        assert!(counts.get(kind).is_some_and(|count| *count >= 10), "{counts:?}");
+        assert!(counts.get(kind).is_some_and(|count| *count >= amount(2, 10)), "{counts:?}");
     }
 }
 

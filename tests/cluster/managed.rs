@@ -211,13 +211,14 @@ fn force_field_managers_and_preconditions_are_honoured() {
 }
 
 #[test]
-fn two_hundred_that_watch_their_own_output_settle_and_leave_nothing_behind() {
+fn many_that_watch_their_own_output_settle_and_leave_nothing_behind() {
     let site = start();
     let watches = || site.metric("apiserver_longrunning_requests", &["resource=\"configmaps\"", "verb=\"WATCH\""]);
     let server = &site.replicas[0];
     let watches_before = watches();
     let tasks_before = server.metric("poolgate_background_tasks");
-    let resources = in_parallel(4, 0..200, |index| {
+    let count: u32 = amount(40, 200);
+    let resources = in_parallel(4, 0..count, |index| {
         let name = format!("r{index}");
         site.create(&resource(
             &name,
@@ -227,21 +228,22 @@ fn two_hundred_that_watch_their_own_output_settle_and_leave_nothing_behind() {
         .unwrap()
     });
     eventually(|| {
-        equal(server.ops("/metrics").body.matches("status=\"Ready\"} 1").count(), 200)
-            .and(equal(watches() - watches_before, 200.0))
+        equal(server.ops("/metrics").body.matches("status=\"Ready\"} 1").count(), count as usize)
+            .and(equal(watches() - watches_before, f64::from(count)))
     });
     let renders = || server.metric("poolgate_reconciles_total{controller=\"managed-resources\"");
-    eventually(|| equal(renders(), 400.0));
-    throughout(3, || equal(renders(), 400.0));
+    eventually(|| equal(renders(), f64::from(2 * count)));
+    throughout(3, || equal(renders(), f64::from(2 * count)));
 
     in_parallel(4, &resources, |resource| site.delete(resource).unwrap());
     eventually(|| {
         equal(watches(), watches_before).and(equal(server.try_metric("poolgate_managed_resource_status").ok(), None))
     });
-    // Idle connections to the API server each have a task, until the client's pool lets them go.
+    // Idle connections to the API server each have a task, until the client's pool lets them go after 90 s.
+    let idle = amount(f64::from(count) / 2.0, 3.0);
     within(150, || {
         Some(server.metric("poolgate_background_tasks"))
-            .filter(|tasks| *tasks <= tasks_before + 3.0)
+            .filter(|tasks| *tasks <= tasks_before + idle)
             .ok_or("tasks are left")
     });
 }

@@ -48,13 +48,13 @@ fn clear(site: &Cluster, quota: &Value) {
 }
 
 #[test]
-fn a_hundred_concurrent_creates_store_exactly_ten_in_each_of_twenty_rounds() {
+fn a_hundred_concurrent_creates_store_exactly_ten_in_each_round() {
     take_the_whole_machine();
     let site = team(Install::helm(Cluster::reuse(&[]), json!({})), 3);
     let limit = quota("q", json!({"replicas": 10}));
     // The first round does not wait for the quota to be counted, or even cached.
     site.create(&limit).unwrap();
-    for round in 0..20 {
+    for round in 0..amount(3, 20) {
         let refusals = burst(&site, round);
         refusals.iter().try_for_each(|refusal| refusal.is("InsufficientResources", "0 of 1 replicas fit")).unwrap();
         assert_eq!((replicas(&site), refusals.len()), (10, 90), "round {round}");

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{certificates::secret, support::*};
 
 #[test]
-fn ten_rolling_restarts_and_three_ca_rotations_fail_no_call() {
+fn rolling_restarts_and_ca_rotations_fail_no_call() {
     let values = json!({"certificates": {"caLifetime": "40s", "certLifetime": "20s"}});
     let mut site = Install::helm(Cluster::reuse(&[]), values).with_replicas(2);
     site.create(&pool("default", "pool", 1, json!({}))).unwrap();
@@ -18,12 +18,12 @@ fn ten_rolling_restarts_and_three_ca_rotations_fail_no_call() {
         signers.len() - 1
     };
     // A rolling restart replaces both replicas.
-    for _ in 0..10 * 2 {
+    for _ in 0..amount(2, 10) * 2 {
         site.add_replicas(1);
         site.stop(0);
         rotations(&site);
     }
-    within(120, || equal(rotations(&site) >= 3, true));
+    within(120, || equal(rotations(&site) >= amount(1, 3), true));
     traffic.assert_flawless(100);
 }
 
