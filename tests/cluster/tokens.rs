@@ -61,10 +61,16 @@ fn an_app_that_asks_keeps_its_token_and_a_sandbox_is_told_that_it_does_not() {
             .is("InvalidSpec", REFUSED)
             .unwrap();
     }
+}
 
-    site.reconfigure(json!([{"name": "isolation", "args": {"audiences": ["sts.example"]}}]));
-    assert!(!has_token(&app(&named)));
-    sandboxes(&cloud).iter().for_each(|pod| drop(site.dry_run(pod).unwrap()));
+#[test]
+fn a_config_that_lists_the_plugin_takes_every_token_but_those_of_its_audiences() {
+    let isolation = json!({"name": "isolation", "args": {"audiences": ["sts.example"]}});
+    let site = Install::start(json!({"config": {"plugins": [isolation]}}));
+    site.enforced_namespace(TEAM, json!({}));
+    let asking = site.dry_run(&app(&json!({"automountServiceAccountToken": true}))).unwrap();
+    assert_eq!(asking["spec"]["volumes"], Value::Null);
+    sandboxes(&projecting("sts.example")).iter().for_each(|pod| drop(site.dry_run(pod).unwrap()));
     for audience in ["", "other.example"] {
         site.refusal(&app(&projecting(audience))).is("InvalidSpec", "unless its audience is sts.example").unwrap();
     }
