@@ -95,7 +95,7 @@ fn settles(namespaces: usize, workloads: usize) {
     let before = writes(&site);
     site = site.with_replicas(1);
     site.reconfigure(stricter());
-    within(300, || equal(&writes(&site)[..2], &[before[0] + (workloads / 2) as f64, before[1] + namespaces as f64]));
+    within(300, || equal(&writes(&site)[..2], [before[0] + (workloads / 2) as f64, before[1] + namespaces as f64]));
     assert_eq!(reports(&site).len(), workloads / 2);
 
     let settled = writes(&site);
