@@ -89,11 +89,12 @@ fn settles(namespaces: usize, workloads: usize) {
         site.create(&pool(&format!("n{}", index % namespaces), &format!("p{index}"), 1, fields)).unwrap();
     });
     let spec = json!({"namespaceSelector": {"matchLabels": {"tenant": "true"}}, "hard": {"replicas": "1M"}});
-    site.create(&own("SandboxQuota", "", "all", spec)).unwrap();
     let writes =
         |site: &Install| ["reports", "sandboxquotaviews", "sandboxquotas"].map(|resource| site.writes(resource));
-    let before = writes(&site);
+    // A view that was written before the webhooks are registered would say so, and be written again.
     site = site.with_replicas(1);
+    let before = writes(&site);
+    site.create(&own("SandboxQuota", "", "all", spec)).unwrap();
     site.reconfigure(stricter());
     within(300, || equal(&writes(&site)[..2], [before[0] + (workloads / 2) as f64, before[1] + namespaces as f64]));
     assert_eq!(reports(&site).len(), workloads / 2);
