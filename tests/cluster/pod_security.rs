@@ -99,7 +99,7 @@ fn it_fails_the_same_checks_as_the_api_server_at_both_levels() {
     let entry = |level| json!({"name": "pod-security", "match": {"namespaces": [format!("our-{level}")]}, "args": {"level": level}});
     let site = Install::start(json!({"config": {"plugins": [entry("baseline"), entry("restricted")]}}));
     let mut rng = Rng::with_seed(7);
-    let pods: Vec<_> = (0..700).map(|_| generated(&mut rng)).collect();
+    let pods: Vec<_> = (0..amount(350, 700)).map(|_| generated(&mut rng)).collect();
     for (level, checks) in [("baseline", &CHECKS[..12]), ("restricted", &CHECKS[..])] {
         site.namespace(&format!("their-{level}"), json!({"pod-security.kubernetes.io/enforce": level}));
         site.namespace(&format!("our-{level}"), json!({"poolgate.dev/enforce": "true"}));
@@ -131,7 +131,8 @@ fn it_fails_the_same_checks_as_the_api_server_at_both_levels() {
         });
         let compared: Vec<_> = verdicts.into_iter().flatten().collect();
         assert!(
-            compared.len() >= 500 && compared.iter().filter(|failed| failed.is_empty()).count() >= 50,
+            compared.len() >= amount(250, 500)
+                && compared.iter().filter(|failed| failed.is_empty()).count() >= amount(25, 50),
             "{}",
             compared.len()
         );

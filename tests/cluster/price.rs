@@ -53,7 +53,7 @@ fn template(rng: &mut Rng, is_complete: bool) -> Value {
 }
 
 #[test]
-fn two_hundred_templates_cost_what_resource_quota_charges() {
+fn generated_templates_cost_what_resource_quota_charges() {
     let plugins = json!([
         {"name": "defaults", "match": {"namespaces": ["n1"]}, "args": {"container": {"resources": {"limits": {"ephemeral-storage": "3Gi"}}}}},
         {"name": "sidecar", "match": {"namespaces": ["n1", "n2"]}, "args": {"initContainers": [{"name": "s", "image": IMAGE, "restartPolicy": "Always", "resources": {"limits": {"cpu": "300m"}}}]}},
@@ -89,7 +89,7 @@ fn two_hundred_templates_cost_what_resource_quota_charges() {
     let mut rng = Rng::with_seed(4);
     let mut pools = Vec::new();
     let mut charged = Vec::new();
-    for index in 0..200 {
+    for index in 0..amount(75, 200) {
         let namespace = format!("n{}", index % 3);
         let name = format!("p{index}");
         let spec = template(&mut rng, index % 3 == 0);
@@ -113,7 +113,7 @@ fn two_hundred_templates_cost_what_resource_quota_charges() {
         &site.kubeconfig(),
     ]);
     let probed: Value = serde_json::from_str(&probed.out).unwrap();
-    assert_eq!(items(&probed["results"]).len(), 200);
+    assert_eq!(items(&probed["results"]).len(), pools.len());
     for ((result, theirs), pool) in items(&probed["results"]).iter().zip(charged).zip(&pools) {
         for key in KEYS {
             let ours = items(&result["limits"]).iter().find(|row| row["resource"] == key).unwrap();

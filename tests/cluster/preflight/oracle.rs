@@ -7,7 +7,6 @@ use super::*;
 use crate::price::thousandths;
 
 const KEYS: [&str; 4] = ["requests.cpu", "limits.cpu", "requests.memory", "limits.memory"];
-const TEMPLATES: usize = 320;
 
 fn container(rng: &mut Rng, name: &str) -> Value {
     let mut container = json!({"name": name, "image": IMAGE});
@@ -86,7 +85,8 @@ fn a_pool_is_admitted_exactly_when_its_pod_is_and_costs_what_resource_quota_char
     let mut admitted = Vec::new();
     let mut charges = Vec::new();
     let mut refusals = String::new();
-    for index in 0..TEMPLATES {
+    let templates = amount(106, 320);
+    for index in 0..templates {
         let namespace = format!("n{}", index % 4);
         let spec = spec(&mut rng);
         let subject = with_spec(pool(&namespace, &format!("p{index}"), 1, json!({})), spec.clone());
@@ -117,7 +117,7 @@ fn a_pool_is_admitted_exactly_when_its_pod_is_and_costs_what_resource_quota_char
             }
         }
     }
-    assert!((100..TEMPLATES - 100).contains(&admitted.len()), "{}", admitted.len());
+    assert!((amount(33, 100)..templates - amount(33, 100)).contains(&admitted.len()), "{}", admitted.len());
     for refuser in
         ["PodSecurity", "ValidatingAdmissionPolicy", "per Container", "per Pod", "ratio", "Duplicate value", "Overhead"]
     {

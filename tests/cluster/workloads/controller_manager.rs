@@ -82,7 +82,7 @@ fn refused(cluster: &Cluster) -> HashSet<String> {
 #[test]
 fn the_verdict_on_a_workload_is_that_on_its_real_pods() {
     let site = start();
-    let workloads: Vec<_> = (0..amount(80, 240)).map(generated).collect();
+    let workloads: Vec<_> = (0..amount(40, 240)).map(generated).collect();
     // Each is stored with no replicas before the policy, so that the controllers try even the bad ones.
     let count = |object: &Value, count| json!({"spec": {if object["kind"] == "Job" { "parallelism" } else { "replicas" }: count}});
     for object in &workloads {
