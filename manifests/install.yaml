@@ -30,10 +30,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A limit on the workloads of any number of namespaces.
+        description: A limit on the pods of any number of namespaces.
         properties:
           spec:
-            description: A limit on the workloads of any number of namespaces.
+            description: A limit on the pods of any number of namespaces.
             properties:
               hard:
                 additionalProperties:
@@ -41,16 +41,18 @@ spec:
                   pattern: >-
                     ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
                   x-kubernetes-int-or-string: true
-                description: "The limits: pools, replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei."
+                description: "The limits: pools, pods or replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei."
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
-                - message: a key must be pools, replicas, requests.NAME or limits.NAME
+                - message: a key must be pools, pods, replicas, requests.NAME or limits.NAME
                   rule: >-
-                    self.all(k, k in ["pools", "replicas", "cpu", "memory", "ephemeral-storage"] ||
-                    k.startsWith('requests.') || k.startsWith('limits.'))
+                    self.all(k, k in ["pools", "pods", "replicas", "cpu", "memory",
+                    "ephemeral-storage"] || k.startsWith('requests.') || k.startsWith('limits.'))
               namespaceSelector:
-                description: The namespaces whose workloads count. Absent selects all.
+                description: >-
+                  The namespaces in which it is in force. Absent or empty, it covers all that is
+                  in poolgate's scope.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -121,8 +123,13 @@ spec:
                 - message: In and NotIn need values, and Exists and DoesNotExist take none
                   optionalOldSelf: true
                   rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, (e.operator in ['In', 'NotIn']) == (has(e.values) && size(e.values) > 0)) || (oldSelf.hasValue() && oldSelf.value() == self)"
+              surge:
+                description: "How far real pods may pass each limit, as in a rollout: from 0% to 100%. The default is 25%."
+                nullable: true
+                pattern: ^(100|[0-9]{1,2})%$
+                type: string
               workloads:
-                description: "The families that count: scitix, agent-sandbox, kubernetes, kruise, or one from the config. Absent is scitix."
+                description: "The families that count: scitix, agent-sandbox, kubernetes, kruise, or one from the config. Absent counts every pod."
                 items:
                   maxLength: 63
                   type: string
@@ -136,6 +143,14 @@ spec:
           status:
             nullable: true
             properties:
+              ceiling:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: What running can never pass.
+                nullable: true
+                type: object
               conditions:
                 description: Ready is false while the quota is no hard limit on all that it names.
                 items:
@@ -184,16 +199,33 @@ spec:
                   - type
                   type: object
                 type: array
-              countedVersion:
-                description: >-
-                  The resourceVersion of the pools that were counted. A count never replaces a
-                  later one.
-                nullable: true
+              countedNamespaces:
+                description: A hash of the namespaces that were counted.
                 type: string
               countedVersions:
                 additionalProperties:
                   type: string
-                description: The same for each other kind that was counted, as FAMILY/KIND.GROUP.
+                description: >-
+                  The resourceVersion at which each kind was counted. A count never replaces a
+                  later one.
+                type: object
+              excess:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: >-
+                  The part of running that is in pods beyond their workloads' replicas, and not
+                  terminating.
+                type: object
+              grandfathered:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: >-
+                  For each limit that an admin has left the quota over, what the ceiling starts
+                  from. It only falls.
                 type: object
               observedGeneration:
                 description: The generation of the spec that was counted.
@@ -201,7 +233,9 @@ spec:
                 nullable: true
                 type: integer
               reservations:
-                description: Room promised to admitted requests that have not been counted yet.
+                description: >-
+                  For each replica of poolgate, the room that it holds for requests which have
+                  not been counted yet.
                 items:
                   properties:
                     amount:
@@ -209,69 +243,71 @@ spec:
                         minimum: 0.0
                         pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: The rise in cost.
+                      description: What it may add to used.
+                      type: object
+                    committed:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      description: What it may add to used and excess together.
                       type: object
                     id:
-                      description: Tells one request's reservation from that of a retry.
+                      description: The replica.
                       type: string
                     name:
+                      description: As namespace.
                       type: string
                     namespace:
+                      description: Empty, unless the reservation is one that 0.2.0 made for a single workload.
                       type: string
                     resourceVersion:
-                      default: ""
-                      description: The version of the object that the request changes. Empty for a new one.
+                      description: As namespace.
                       type: string
+                    running:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      description: What it may add to running.
+                      type: object
                     time:
-                      description: >-
-                        Time is a wrapper around time.Time which supports correct marshaling to YAML
-                        and JSON.  Wrappers are provided for many of the factory methods that the time
-                        package offers.
+                      description: When it was last renewed.
                       format: date-time
-                      type: string
-                    uid:
-                      description: The object's uid.
-                      type: string
-                    workload:
-                      description: What the object would ask for, as JSON, unless it is a SandboxPool.
                       nullable: true
                       type: string
-                  required:
-                  - amount
-                  - id
-                  - name
-                  - namespace
-                  - time
-                  - uid
+                    uid:
+                      description: As namespace.
+                      type: string
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
-              reservedVersions:
+              running:
                 additionalProperties:
-                  type: string
-                description: >-
-                  How far those kinds had been seen for the reservations. None is added from an
-                  earlier view.
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: What the real pods hold, terminating ones included.
                 type: object
               summary:
                 description: Usage, limits and what is reserved on one line, for kubectl get.
-                nullable: true
                 type: string
+              terminating:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: The part of running that is in terminating pods.
+                type: object
               used:
                 additionalProperties:
                   minimum: 0.0
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
-                default: {}
-                description: What the workloads cost when they were last counted.
-                type: object
-              withheld:
-                additionalProperties:
-                  minimum: 0.0
-                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
-                  x-kubernetes-int-or-string: true
-                description: "Room that has come free, but that those requests may still take: the place of an owner that has gone."
+                description: What the workloads have booked.
                 type: object
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         title: SandboxQuota
@@ -310,6 +346,13 @@ spec:
           status:
             nullable: true
             properties:
+              ceiling:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: What running can never pass.
+                type: object
               hard:
                 additionalProperties:
                   minimum: 0.0
@@ -358,6 +401,13 @@ spec:
                 default: {}
                 description: Room promised to admitted requests that have not been counted yet.
                 type: object
+              running:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: What its real pods hold, terminating ones included.
+                type: object
               summary:
                 default: ""
                 description: Usage and limits on one line, for kubectl get.
@@ -372,7 +422,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
                 default: {}
-                description: What the quota's workloads cost, in all of its namespaces.
+                description: What the quota's workloads have booked, in all of its namespaces.
                 type: object
               usedHere:
                 additionalProperties:
@@ -384,7 +434,7 @@ spec:
                 type: object
               workloads:
                 default: []
-                description: The families that count.
+                description: The families that count. With none, every pod does.
                 items:
                   type: string
                 type: array
@@ -1469,6 +1519,9 @@ rules:
   - apiGroups: [extensions.agents.x-k8s.io]
     resources: [sandboxtemplates, sandboxwarmpools, sandboxclaims]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets, daemonsets]
     verbs: [get, list, watch]
@@ -1487,6 +1540,10 @@ rules:
   - apiGroups: [poolgate.dev]
     resources: [sandboxquotas, admissions, clusteradmissions, jsonnetlibraries]
     verbs: [get, list, watch]
+  # To give a quota that 0.2.0 stored with no spec.workloads the list that it meant.
+  - apiGroups: [poolgate.dev]
+    resources: [sandboxquotas]
+    verbs: [patch]
   - apiGroups: [poolgate.dev]
     resources: [sandboxquotas/status, admissions/status, clusteradmissions/status]
     verbs: [update, patch]
@@ -1736,7 +1793,7 @@ spec:
           namespaces: ["*"]
         - apiGroups: [poolgate.dev]
           resources: [sandboxquotas, sandboxquotas/status]
-          verbs: [list, update]
+          verbs: [get, update]
           clusterScope: true
 ---
 # A review holds a seat of the API server while it waits for poolgate. With seats of its own, poolgate never waits for those.

@@ -45,7 +45,8 @@ use crate::{
     jsonnet::{Admissions, Workers},
     objects::Kind,
     pki::Serving,
-    quota::{Inventory, InventoryWatcher, Ledger, LiveLedger},
+    quota,
+    quota::{InventoryWatcher, LedgerWriter},
     registration::Registration,
     server,
     server::{Ops, RefusalEvents, Reviews, Shutdown},
@@ -120,6 +121,9 @@ async fn run(settings: Settings, registry: Registry, runtimes: &Runtimes) -> Res
         sleep(settings.shutdown_delay).await;
         shutdown.closing.cancel();
         let _ = running.server.await;
+        if let Some(ledger) = &running.ledger {
+            ledger.settle().await;
+        }
         if let Some(election) = running.election {
             let _ = election.await;
         }
@@ -133,6 +137,7 @@ async fn run(settings: Settings, registry: Registry, runtimes: &Runtimes) -> Res
 
 struct Running {
     server: Task,
+    ledger: Option<LedgerWriter>,
     election: Option<Task>,
     _tasks: Vec<Task>,
 }
@@ -175,9 +180,15 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     cache.synced().await;
     if let Some(client) = client.clone() {
         let watcher = InventoryWatcher { client, manager: manager.clone() };
-        tasks.push(behind(supervised("inventory", watcher, InventoryWatcher::run)));
-        Inventory::synced(&cache).await;
+        tasks.push(behind(supervised("inventory", watcher.clone(), InventoryWatcher::run)));
+        watcher.synced().await;
     }
+    let ledger = clients.as_ref().map(|clients| LedgerWriter {
+        client: clients.admission.clone(),
+        cache: cache.clone(),
+        reservation_ttl: settings.leadership.reservation_ttl,
+    });
+    tasks.extend(ledger.clone().map(|ledger| cluster::spawn(supervised("ledger", ledger, LedgerWriter::run))));
     let (events, write_events) = client.clone().map(|client| RefusalEvents::new(client, manager.clone())).unzip();
     tasks.extend(write_events.map(|write| behind(Box::pin(write))));
     let reviews = Reviews::new(manager.clone(), admissions.clone(), events, shutdown.leaving.clone());
@@ -229,7 +240,7 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
             leader::campaign(settings.leadership.clone(), parts, background.clone(), shutdown.leaving.clone());
         AbortOnDropHandle::new(health.spawn(campaign))
     });
-    Ok(Running { server, election, _tasks: tasks })
+    Ok(Running { server, ledger, election, _tasks: tasks })
 }
 
 struct Clients {
@@ -253,8 +264,8 @@ async fn connect(
     let config = source.config().await?;
     let client = cluster::client(config.clone())?;
     let cache = Arc::<Cache>::default();
+    quota::observe(&cache, &settings.namespace);
     let mut services = hyper::http::Extensions::new();
-    services.insert::<Arc<dyn Ledger>>(Arc::new(LiveLedger::start(client.clone(), &cache)));
     services.insert::<Arc<dyn OtherClusters>>(capacity.clone());
     let handle = Handle::with_services(cache, Some(Box::new(Live::new(client.clone()))), services);
     let lease = inside(&runtimes.health, || cluster::client(config.clone()))?;

@@ -44,7 +44,6 @@ pub(crate) use exemption::Exemption;
 pub(crate) use fit::FIT_ANNOTATION;
 pub use manager::{Manager, StartError};
 pub(crate) use other_clusters::OtherClusters;
-pub(crate) use price::Price;
 pub use probe::{Probe, ProbeKind};
 pub(crate) use report::{Objection, Report};
 pub(crate) use scope::Match;

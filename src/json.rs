@@ -12,7 +12,7 @@ mod serde;
 pub(crate) use document::{Json, JsonBuf, Type};
 pub(crate) use object::Edit;
 pub use object::Object;
-pub(crate) use parse::{MAX_DEPTH, MAX_VALUES, Unreadable, parse, parse_stored, parse_within};
+pub(crate) use parse::{MAX_DEPTH, MAX_VALUES, Unreadable, parse, parse_within};
 pub(crate) use patch::apply_patch;
 pub use path::Path;
 pub(crate) use path::Segment;

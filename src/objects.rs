@@ -27,13 +27,13 @@ pub(crate) use labels::{
     ENFORCE_LABEL, Enforcement, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, SURCHARGE_ANNOTATION, WARM_POOL_LABEL,
     excluded_namespaces, name_hash,
 };
-pub(crate) use layout::{Count, Layout, Membership, SANDBOX_POOL, SCITIX};
-pub(crate) use name::{is_dns_label, is_dns_name, is_path_segment};
+pub(crate) use layout::{Count, KUBERNETES, Layout, Membership, SANDBOX_POOL, SCITIX};
+pub(crate) use name::{is_dns_label, is_dns_name, is_label_key, is_label_value, is_path_segment};
 pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT, Taint};
 pub(crate) use outline::Outline;
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_summary::PodSummary;
 pub use pool::Pool;
-pub(crate) use role::{Role, Surge};
+pub(crate) use role::Role;
 pub(crate) use sources::{Elsewhere, Sources};
 pub(crate) use stored::{Key, Stored};

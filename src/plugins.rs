@@ -12,7 +12,7 @@ mod resource_quota;
 mod sidecar;
 pub(crate) mod unset;
 
-pub(crate) use capacity::Capacity;
+pub(crate) use capacity::{Capacity, Placement};
 pub(crate) use defaults::{Defaults, DefaultsArgs};
 pub(crate) use images::Images;
 pub(crate) use isolation::Isolation;

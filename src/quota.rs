@@ -1,46 +1,36 @@
-//! SandboxQuota: a hard limit on workloads, across namespaces and replicas.
+//! SandboxQuota: book the workload, enforce at the pod.
 //!
-//! The `plugin` caps a workload by the cached quotas, and leaves a `claim`. The `ledger` reserves that in the live
-//! ones. The leader's `controller` counts what is stored, and turns reservations into usage.
+//! A workload books its replicas when it is applied, which tells its author how many fit. That answer may be lenient.
+//! Each pod is then held to the quota's ceiling, whatever made it, and that is the guarantee.
 //!
-//! A SandboxPool is priced by itself. Every other kind may own, be owned by or refer to others, so each replica keeps
-//! an `inventory` of them, and `charges` says what they cost together.
+//! | Module | Job |
+//! |---|---|
+//! | `resource` | The SandboxQuota, and the sums that its status holds |
+//! | `inventory` | The stored workloads and pods, and what each root costs |
+//! | `ledger` | Room that this replica has granted, and that the leader has yet to count |
+//! | `state` | Those three under one lock, with the quotas of each namespace |
+//! | `admission` | The plugin: what a request adds, and whether that fits |
+//! | `count` | The leader's sums, and the status that it writes |
+//! | `sync` | The watches and the writes that tie `state` to the API server |
+//! | `views` | What a tenant may see |
 
-mod assessment;
-mod book;
-mod charges;
-mod claim;
-mod controller;
-mod coverage;
-mod gauges;
-mod group;
-mod invalid;
+mod admission;
+mod count;
 mod inventory;
-mod item;
-mod kind_watch;
 mod ledger;
-mod links;
-mod offline;
-mod pending;
-mod plugin;
-mod prices;
 mod resource;
-mod round;
-mod status;
-mod usage;
-mod versions;
+mod routing;
+mod state;
+mod sync;
 mod views;
-mod watcher;
 
-pub(crate) use claim::Ledger;
-pub(crate) use controller::QuotaController;
-pub(crate) use inventory::Inventory;
-pub(crate) use ledger::LiveLedger;
-pub(crate) use offline::OfflineCount;
-pub(crate) use plugin::{NAME, QuotaPlugin, is_soft, reserves};
+pub(crate) use admission::{NAME, QuotaPlugin, is_soft, reserves};
+pub(crate) use count::{OfflineCount, QuotaController};
 pub(crate) use resource::SandboxQuota;
+pub(crate) use routing::NamespaceTerms;
+pub(crate) use state::Quotas;
+pub(crate) use sync::{InventoryWatcher, LedgerWriter, observe};
 pub(crate) use views::{ViewController, crd as view_crd, load_views};
-pub(crate) use watcher::InventoryWatcher;
 
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,6 @@ mod cache;
 mod kind_store;
 mod pods;
 
-pub(crate) use cache::{Cache, Snapshot};
+pub(crate) use cache::{Cache, Observer};
 pub(crate) use kind_store::{Reach, Update};
-pub(crate) use pods::{NodeUsage, OwnedPods};
+pub(crate) use pods::NodeUsage;

@@ -9,7 +9,7 @@ use crate::{
     config::Config,
     engine::Manager,
     framework::{Handle, Registry},
-    quota::OfflineCount,
+    quota::{OfflineCount, Quotas},
 };
 
 /// A started chain. Over files it also counts the quotas, since no controller will.
@@ -22,6 +22,7 @@ pub(crate) async fn start(config: &Config, registry: &Registry, handle: &Handle)
     // Or else the task that follows the config would end, and no later one be loaded.
     let manager =
         AssertUnwindSafe(started).catch_unwind().await.map_err(|_| anyhow!("a plugin panicked as it started"))??;
+    Quotas::of(handle.cache()).configure(&manager.chain.workloads);
     if handle.cache().is_offline() {
         OfflineCount::of(handle.cache()).count(&manager).await.map_err(anyhow::Error::msg)?;
     }

@@ -1,6 +1,6 @@
 //! Tells the controllers when the config in force comes to mean something else, though its file is the same.
 //!
-//! An exemption that expires, or a namespace that a `match` comes to select or that ends its trial, can change a price and a report.
+//! An exemption that expires, or a namespace that a `match` comes to select, can change a price and a report.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::{
     engine::Manager,
     framework::{Hook, Phase},
     metrics::METRICS,
-    objects::{Enforcement, Kind, Stored},
+    objects::Kind,
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -52,14 +52,14 @@ fn count_expired(manager: &Manager) -> usize {
     manager.chain.exemptions().filter(|(_, exemption)| exemption.has_expired(now)).count()
 }
 
-/// For each namespace, whether it is on trial, and which of the entries that can change a price select it.
+/// For each namespace, which of the entries that can change a price select it.
 fn select(manager: &Manager) -> HashMap<String, Vec<bool>> {
+    let mut selections = HashMap::<_, Vec<_>>::new();
     let editors = manager.chain.entries.iter().filter(|entry| entry.hooks.has(Phase::Mutate, Hook::CreatePod));
-    let selectors: Vec<_> = editors.filter_map(|entry| entry.scope.namespace_selector.as_ref()).collect();
-    let selections = |namespace: Arc<Stored>| {
-        let is_on_trial = Enforcement::of(namespace.labels()) == Some(Enforcement::Warn);
-        let selected = selectors.iter().map(|selector| selector.matches(namespace.labels()));
-        (namespace.name().to_owned(), selected.chain([is_on_trial]).collect())
-    };
-    manager.handle().cache().list(Kind::NAMESPACE, None).into_iter().map(selections).collect()
+    for selector in editors.filter_map(|entry| entry.scope.namespace_selector.as_ref()) {
+        for namespace in manager.handle().cache().list(Kind::NAMESPACE, None) {
+            selections.entry(namespace.name().to_owned()).or_default().push(selector.matches(namespace.labels()));
+        }
+    }
+    selections
 }

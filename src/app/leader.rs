@@ -94,10 +94,11 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
     let client = &parts.client;
     let manager = &parts.manager;
     let is_registered = parts.registration.as_ref().map_or_else(|| watch::channel(true).1, |own| own.is_complete());
+    let routed = watch::Sender::default();
     let counter = QuotaController {
         client: client.clone(),
         manager: manager.clone(),
-        home: parts.namespace.clone(),
+        routed: parts.target.as_ref().map(|_| routed.subscribe()),
         reservation_ttl: settings.reservation_ttl,
         is_registered: is_registered.clone(),
         counts: watch::Sender::default(),
@@ -125,6 +126,7 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
             serving: parts.serving.clone(),
             wanted: watch::Sender::default(),
             registered: watch::Sender::default(),
+            routed,
         };
         all.push(supervised(
             "admissions",

@@ -1,6 +1,6 @@
 //! The room that an admitted object takes in the quotas among the files.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use anyhow::{Error, Result};
 use serde_json::Value;
@@ -21,6 +21,9 @@ use crate::{
 pub(super) async fn take(manager: &Manager, object: &Value, old: Option<&Value>) -> Result<()> {
     let cache = manager.handle().cache();
     let Some(workload) = workload_of(manager, object) else {
+        if is(object, Kind::POD) {
+            OfflineCount::of(cache).add_pod(cache, &Stored::from_value(object)?).map_err(Error::msg)?;
+        }
         expect_pods(manager, object).await;
         return Ok(());
     };
@@ -37,7 +40,7 @@ pub(super) async fn take(manager: &Manager, object: &Value, old: Option<&Value>)
     let kept: HashSet<_> = after.iter().map(key).collect();
     for (namespace, name) in before.iter().map(key).filter(|key| !kept.contains(key)) {
         if let Some(gone) = cache.get(Kind::POOL, &namespace, &name) {
-            OfflineCount::remove_pool(manager, &gone).await.map_err(Error::msg)?;
+            OfflineCount::of(cache).remove(cache, Kind::POOL, &gone).map_err(Error::msg)?;
             cache.remove(Kind::POOL.api_version, Kind::POOL.name, &gone.key());
         }
     }
@@ -56,9 +59,9 @@ pub(super) async fn note_existing(manager: &Manager, object: &Value) {
 
 async fn store(manager: &Manager, workload: &Workload, object: &Value) -> Result<()> {
     let cache = manager.handle().cache();
-    let stored = Arc::new(Stored::from_value(object)?);
+    let stored = Stored::from_value(object)?;
     OfflineCount::of(cache).add(manager, workload, &stored).await.map_err(Error::msg)?;
-    cache.insert(workload.kind().api_version, workload.kind().name, Stored::clone(&stored)).map_err(Error::msg)?;
+    cache.insert(workload.kind().api_version, workload.kind().name, stored).map_err(Error::msg)?;
     expect_pods(manager, object).await;
     Ok(())
 }

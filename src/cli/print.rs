@@ -74,7 +74,9 @@ impl What {
                 let target = registration.target(&namespace, Some(Address::Service { name: NAME.into(), port: 443 }));
                 let trust = Trust { ca: ca.as_deref(), ..Trust::default() };
                 emit_yaml(
-                    target.iter().flat_map(|target| PHASES.map(|phase| target.configuration(phase, &manager, &trust))),
+                    target
+                        .iter()
+                        .flat_map(|target| PHASES.map(|phase| target.configuration(phase, &manager, &[], &trust))),
                 )?;
             }
         }

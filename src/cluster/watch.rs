@@ -12,6 +12,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{
     delays::Delays,
     error::{code, describe},
+    position::with_positions,
     requests::{PAGE, api},
     task::{Task, spawn},
 };
@@ -159,6 +160,8 @@ pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind
         watches.retain(|kind, _| kinds.contains(kind));
         for kind in kinds {
             watches.entry(kind).or_insert_with(|| {
+                let positions = cache.clone();
+                let client = with_positions(&client, move |version| positions.set_position(kind, version));
                 let cache = cache.clone();
                 let failed = failed.clone();
                 let mut is_missing = false;

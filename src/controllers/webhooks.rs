@@ -11,6 +11,7 @@ mod routine;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use drift::Sources;
 use entries::{DynamicEntries, Target, Trust};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
@@ -26,6 +27,7 @@ use crate::{
     engine::Manager,
     objects::{ENFORCE_LABEL, Kind, Stored, excluded_namespaces},
     pki::Serving,
+    quota::NamespaceTerms,
     registration::{PHASES, PathKeys, kind},
     workloads::Scope,
 };
@@ -49,6 +51,8 @@ pub(crate) struct WebhookController {
     pub wanted: watch::Sender<Option<Arc<DynamicEntries>>>,
     /// The value of `wanted` that the configurations were last seen to hold.
     pub registered: watch::Sender<Option<Arc<DynamicEntries>>>,
+    /// The namespaces of quotas that they were last seen to cover.
+    pub routed: watch::Sender<NamespaceTerms>,
 }
 
 impl WebhookController {
@@ -56,6 +60,8 @@ impl WebhookController {
         let [mut mutating, mut validating] = PHASES.map(|phase| Watched::one(&self.client, kind(phase), "", NAME));
         let mut identity = self.serving.subscribe();
         let mut wanted = self.wanted.subscribe();
+        let mut quota_specs = NamespaceTerms::changes(&self.manager.borrow());
+        let mut namespaces = self.manager.borrow().handle().cache().changes(Kind::NAMESPACE);
         let mut backoff = Backoff::new("webhooks");
         let mut writes = VecDeque::new();
         let mut said = None;
@@ -71,12 +77,15 @@ impl WebhookController {
 
             let time_left = |live| PathKeys::of(live).time_left(self.path_lifetime, Timestamp::now());
             let renewal = live.iter().flatten().map(time_left).min();
-            let outcome = backoff.run(self.pass(&manager, &dynamic, ca.as_deref(), live, &mut writes)).await;
+            let quotas = NamespaceTerms::of(&manager);
+            let sources = Sources { manager: &manager, dynamic: &dynamic, quotas: &quotas };
+            let outcome = backoff.run(self.pass(sources, ca.as_deref(), live, &mut writes)).await;
             if let Some(held) = outcome {
                 if said.replace(held) != Some(held) {
                     self.announce(&manager, held);
                 }
                 self.registered.send_replace(held.is_none().then_some(dynamic));
+                self.routed.send_if_modified(|routed| std::mem::replace(routed, quotas.clone()) != quotas);
             }
             writes.retain(|at: &Instant| at.elapsed() < FIGHT);
             let least = if writes.len() > CALM_WRITES { Duration::from_secs(2) } else { Duration::from_millis(50) };
@@ -87,6 +96,8 @@ impl WebhookController {
                     _ = self.manager.changed() => {}
                     _ = identity.changed() => {}
                     _ = wanted.changed() => {}
+                    _ = quota_specs.changed() => {}
+                    _ = namespaces.changed(), if quotas.terms.len() > 1 => {}
                 }
             };
             backoff.wait(least, outcome.flatten().map(|_| HELD).or(renewal), change).await;
@@ -96,8 +107,7 @@ impl WebhookController {
     /// Returns why a write that is needed was held back.
     async fn pass(
         &self,
-        manager: &Manager,
-        dynamic: &DynamicEntries,
+        sources: Sources<'_>,
         ca: Option<&str>,
         watched: [Option<Value>; 2],
         writes: &mut VecDeque<Instant>,
@@ -106,7 +116,7 @@ impl WebhookController {
             let plan = |live: &Value| {
                 let keys = PathKeys::of(live).renewed(self.path_lifetime, Timestamp::now());
                 let keys = keys.map_err(|_| ReconcileError::other("the system gives no random numbers"));
-                keys.map(|keys| drift::desired(&self.target, phase, manager, dynamic, &Trust { ca, keys }, live))
+                keys.map(|keys| drift::desired(&self.target, phase, sources, &Trust { ca, keys }, live))
             };
             let is_in_sync = |live: &Value, desired: &Value| drift::is_in_sync(live, desired, self.owner.as_deref());
             if let Some(watched) = watched

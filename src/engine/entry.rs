@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Accounts, Call, Hooks, MISSING_EDIT, Phase, Plugin, Violation},
+    framework::{Accounts, Call, Hooks, MISSING_EDIT, Phase, Plugin, Purpose, Violation},
     json::Edit,
     objects::Pool,
     workloads::Family,
@@ -55,7 +55,7 @@ impl Entry {
         let old = pass.change.old().map(|old| &**old);
         let takes_planned = pass.planned.is_some() && pass.phase == Phase::Validate && self.hooks.takes_planned_pods();
         (self.hooks.has(pass.phase, pass.hook()) || takes_planned)
-            && (self.hooks.is_limit() || !pass.only_limits)
+            && if self.hooks.is_limit() { !is_sent_again(pass, subject) } else { !pass.only_limits }
             && !pass.call.left_out.contains(&(self.name, pass.phase))
             && self.is_for(pass, subject)
             && self.scope.covers(pass.call, subject, old)
@@ -197,4 +197,9 @@ impl Entry {
         let exemption = self.expired(pass, subject).into_iter().find(|exemption| exemption.is_of_whole_plugin())?;
         exemption.describe_expiry(pass.call.now)
     }
+}
+
+/// The pods of a namespace on trial fail open, so they are sent once more for the hard limits, which reserve then.
+fn is_sent_again<S: Subject>(pass: &Pass<'_, S>, subject: &S) -> bool {
+    pass.is_trial && subject.pod().is_some() && pass.call.purpose == Purpose::Admit && !pass.only_limits
 }

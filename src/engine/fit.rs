@@ -1,4 +1,4 @@
-//! `poolgate.dev/fit`: cuts a pool that asks for it down to what fits.
+//! `poolgate.dev/fit`: cuts a pool that asks for it, or that an autoscaler has raised, down to what fits.
 
 use super::{chain::Chain, other_clusters, probe, probe::Probe, report::Report};
 use crate::{
@@ -8,6 +8,10 @@ use crate::{
 
 /// On a pool, `"true"` asks for this.
 pub(crate) const FIT_ANNOTATION: &str = "poolgate.dev/fit";
+
+/// The controller manager has one account for each controller, or else one for all.
+const AUTOSCALERS: [&str; 2] =
+    ["system:serviceaccount:kube-system:horizontal-pod-autoscaler", "system:kube-controller-manager"];
 
 /// If none of a new pool fit, or fewer than the pool has, it is left for `/validate` to refuse.
 pub(super) async fn lower_replicas(
@@ -19,7 +23,9 @@ pub(super) async fn lower_replicas(
 ) {
     let asked = pool.replicas();
     let had = old.map_or(0, Pool::replicas);
-    if pool.annotation(FIT_ANNOTATION) != Some("true") || asked <= had || call.purpose == Purpose::Audit {
+    let is_autoscaled = AUTOSCALERS.contains(&&*call.user.username);
+    let is_wanted = pool.annotation(FIT_ANNOTATION).map_or(is_autoscaled, |value| value == "true");
+    if !is_wanted || asked <= had || call.purpose == Purpose::Audit {
         return;
     }
     let Some(path) = pool.replicas_path().cloned() else { return };
@@ -36,6 +42,12 @@ pub(super) async fn lower_replicas(
     let hint = other_clusters::hint(chain, call, pool).await;
     let refusal = refusal.fitting(accepted, asked);
     pool.set_replicas(accepted);
+    if let Some(twin) = pool.layout().count.twin.clone()
+        && old.is_some_and(|old| old.at(&twin) != pool.at(&twin))
+    {
+        pool.set(twin, accepted);
+    }
     report.edited.push("fit");
+    report.cut = is_autoscaled.then(|| format!("{path} was set to {accepted} in place of {asked}. {refusal}{hint}"));
     report.warn(format!("{path} was lowered to {accepted}, as {FIT_ANNOTATION} asks. {refusal}{hint}"));
 }

@@ -20,13 +20,21 @@ use crate::{
     review::{Operation, Parsed, Request, Response, Review},
 };
 
+/// Which hooks run.
+#[derive(Clone, Copy)]
+pub(super) enum Selection<'a> {
+    All,
+    Limits,
+    Without(&'a [(&'static str, Phase)]),
+}
+
 pub(super) async fn judge(
     chain: &Chain,
     purpose: Purpose,
     phase: Phase,
     review: &Review<'_, Parsed>,
     deadline: Instant,
-    left_out: &[(&'static str, Phase)],
+    selection: Selection<'_>,
 ) -> (Response, Report) {
     let mut report = Report::default();
     let request = match &review.request {
@@ -46,7 +54,11 @@ pub(super) async fn judge(
         Target::Pool(workload) | Target::Scale(workload) => workload.kind().name,
     };
     let mut call = call_of(request, purpose, deadline);
-    call.left_out.extend(left_out);
+    match selection {
+        Selection::All => {}
+        Selection::Limits => call.only_limits = true,
+        Selection::Without(left_out) => call.left_out.extend(left_out),
+    }
     if is_preflight(request) {
         call = Call { purpose: Purpose::Preflight, ..call.by_controller(&Accounts::ANY_SERVICE_ACCOUNT) };
     }

@@ -6,15 +6,15 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    chain::Chain, decode, defaulting, effort, effort::Effort, entry::Entry, judge, pool_hooks::PoolHooks, price,
-    price::Price, probe, probe::Probe, replica, report::Report, workload,
+    chain::Chain, decode, defaulting, effort, effort::Effort, entry::Entry, judge, judge::Selection,
+    pool_hooks::PoolHooks, price, price::Price, probe, probe::Probe, replica, report::Report, workload,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
     framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, Purpose, Replica},
-    objects::{Kind, Pod, Pool},
+    objects::{Enforcement, Kind, Pod, Pool},
     review::{Parsed, Response, Review},
-    workloads::{Members, Reader, Workloads},
+    workloads::{Family, Members, Reader, Scope, Workloads},
 };
 
 /// Runs plugins in order. Each sees the edits of those before it, and the first error stops the
@@ -91,6 +91,17 @@ impl Manager {
     /// A pool with a uid is taken to be stored as it is given, so that its own usage of a quota
     /// does not count against it.
     pub async fn probe_accepted_replicas(&self, pool: &Pool, current: u32, candidate: u32) -> Probe {
+        self.probe_without(&[], pool, current, candidate).await
+    }
+
+    /// As [`Self::probe_accepted_replicas`], without the hooks that are `left_out`.
+    pub(crate) async fn probe_without(
+        &self,
+        left_out: &[(&'static str, Phase)],
+        pool: &Pool,
+        current: u32,
+        candidate: u32,
+    ) -> Probe {
         if candidate <= current {
             return Probe { accepted: current, refusal: None, report: Report::default() };
         }
@@ -102,7 +113,7 @@ impl Manager {
         } else {
             Some(pool.clone())
         };
-        let call = Call::new(Purpose::Probe, pool.namespace(), DEFAULT_TIMEOUT);
+        let call = Call { left_out: left_out.into(), ..Call::new(Purpose::Probe, pool.namespace(), DEFAULT_TIMEOUT) };
         probe::probe(&self.chain, &call, &pool.with_replicas(candidate), old.as_ref(), current).await
     }
 
@@ -113,7 +124,17 @@ impl Manager {
         review: &Review<'_, Parsed>,
         deadline: Instant,
     ) -> (Response, Report) {
-        judge::judge(&self.chain, purpose, phase, review, deadline, &[]).await
+        judge::judge(&self.chain, purpose, phase, review, deadline, Selection::All).await
+    }
+
+    /// As [`Self::judge`], for a request that is sent for the sake of the hard limits alone.
+    pub(crate) async fn judge_by_limits(
+        &self,
+        phase: Phase,
+        review: &Review<'_, Parsed>,
+        deadline: Instant,
+    ) -> (Response, Report) {
+        judge::judge(&self.chain, Purpose::Admit, phase, review, deadline, Selection::Limits).await
     }
 
     /// As [`Self::judge`], without the hooks that are `left_out`.
@@ -124,7 +145,15 @@ impl Manager {
         phase: Phase,
         review: &Review<'_, Parsed>,
     ) -> (Response, Report) {
-        judge::judge(&self.chain, purpose, phase, review, Instant::now() + DEFAULT_TIMEOUT, left_out).await
+        judge::judge(
+            &self.chain,
+            purpose,
+            phase,
+            review,
+            Instant::now() + DEFAULT_TIMEOUT,
+            Selection::Without(left_out),
+        )
+        .await
     }
 
     pub(crate) fn effort(&self, review: &Review<'_, Parsed>) -> Effort {
@@ -179,7 +208,18 @@ impl Manager {
 
     /// What one replica of a stored pool costs.
     pub(crate) async fn price(&self, pool: &Pool, timeout: Duration) -> Price {
-        price::price(&self.chain, &Call::new(Purpose::Price, pool.namespace(), timeout), pool).await
+        let call =
+            Call { only_limits: !self.is_in_scope(pool), ..Call::new(Purpose::Price, pool.namespace(), timeout) };
+        price::price(&self.chain, &call, pool).await
+    }
+
+    /// Whether the plugins get to edit its pods. Among files, they always do.
+    fn is_in_scope(&self, pool: &Pool) -> bool {
+        let cache = self.handle().cache();
+        let namespace = cache.get(Kind::NAMESPACE, "", pool.namespace()).filter(|_| !cache.is_offline());
+        let is_global = |family: &Family| family.name == pool.layout().family && family.scope == Scope::All;
+        namespace.is_none_or(|own| Enforcement::of(own.labels()).is_some())
+            || self.chain.workloads.families().any(is_global)
     }
 
     /// The pod of a stored workload, with the template that it refers to.

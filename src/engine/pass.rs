@@ -81,7 +81,7 @@ impl<'a, S: Subject> Pass<'a, S> {
             sizing: None,
             planned: None,
             is_controller_exempt: false,
-            only_limits: false,
+            only_limits: call.only_limits,
             is_mirror: false,
             is_trial: false,
         }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Call, Error, Hook, Phase, Violation},
+    framework::{Call, Error, Hook, Phase, ReserveError, Violation},
     json::{Edit, Path},
     objects::{Pod, Pool, managed_fields},
     review::{Parsed, Request, Review},
@@ -46,9 +46,24 @@ pub(super) async fn admit(
     let pass = Pass { pool: pool.as_ref(), is_mirror, ..Pass::new(call, phase, change) };
     chain.converge(&pass, &mut pod, report).await?;
     if phase == Phase::Validate && matches!(change, Change::Growth(_)) {
-        chain.run(&Pass { change: Change::Create, ..pass }, &mut pod, report).await?;
+        // It is stored, so a hard limit has judged it as the update that it is.
+        let mut call = call.clone();
+        call.left_out
+            .extend(chain.entries.iter().filter(|entry| entry.hooks.is_limit()).map(|entry| (entry.name, phase)));
+        chain.run(&Pass { call: &call, change: Change::Create, ..pass }, &mut pod, report).await?;
     }
+    reserve(chain, call, report).await?;
     Ok(pod.take_edits())
+}
+
+/// The last stage, so that a pod which any plugin refuses holds no room.
+async fn reserve(chain: &Chain, call: &Call, report: &mut Report) -> Result<(), Refusal> {
+    let Some((plugin, reservation)) = report.reservation.take().filter(|_| !call.is_dry_run()) else { return Ok(()) };
+    match reservation.reserve(call.deadline).await {
+        Ok(()) => Ok(()),
+        Err(ReserveError::Full(cap)) => Err(Refusal::capped(plugin, cap)),
+        Err(ReserveError::Unavailable(error)) => chain.apply_mode(Refusal::by(plugin, error), Mode::Enforce, report),
+    }
 }
 
 /// The plugins' containers that the pod has, though its client did not send them.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     crds::policy::Mode,
     framework::{Call, Error, Phase, ReserveError, Sizing},
-    objects::{Pool, Role},
+    objects::Pool,
 };
 
 pub(super) async fn admit(
@@ -62,7 +62,7 @@ async fn mutate(
         return Err(search::search(&hooks, call, pool, floor, first).await.refusal(pool.replicas()));
     }
     fit::lower_replicas(chain, call, pool, old, report).await;
-    if surcharge::is_kept_on(chain, pool) {
+    if surcharge::is_kept_on(chain, pool) && !call.only_limits {
         record_surcharge(chain, call, pool, old, report).await;
     }
     Ok(())
@@ -144,8 +144,7 @@ async fn run_and_reserve(
             }
         }
     };
-    // The replicas that a template's shortage is about are not its own, so the plugin has named them.
-    if matches!(pool.layout().role, Role::Template) {
+    if pool.layout().role.words_its_shortage() && (chain.is_limit(refusal.plugin) || pool.replicas() == 0) {
         return Err(refusal);
     }
     Err(refusal.fitting(fit, pool.replicas()))

@@ -37,7 +37,7 @@ impl<'a> PoolHooks<'a> {
     pub async fn run(&self, call: &Call, pool: &mut Pool, report: &mut Report) -> Result<(), Refusal> {
         let pass = Pass {
             sizing: self.sizing,
-            only_limits: self.only_limits,
+            only_limits: self.only_limits || call.only_limits,
             ..Pass::new(call, self.phase, self.change_to(pool))
         };
         self.chain.run(&pass, pool, report).await

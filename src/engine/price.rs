@@ -20,6 +20,8 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Price {
     pub cost: PodCost,
+    /// The replica, or of one with too many containers its last part.
+    pub pod: Option<Pod>,
     /// Why the cost may be too low.
     pub failure: Option<String>,
 }
@@ -31,6 +33,7 @@ pub(super) async fn price(chain: &Chain, call: &Call, pool: &Pool) -> Price {
     for part in parts(&planned.pod) {
         let (replica, failure) = stored_replica(chain, call, pool, part).await;
         price.cost.add(&replica.cost);
+        price.pod = Some(replica.pod);
         price.failure = price.failure.or(failure);
     }
     price

@@ -177,8 +177,10 @@ async fn warn_of_unknown_defaults(chain: &Chain, call: &Call, replica: &Replica,
             "the RuntimeClass {class:?} does not exist, and until it does the API server refuses this pool's pods"
         ));
     }
-    // A pod that has come back from a dry run has them all.
-    if call.purpose == Purpose::Audit || replica.returned().is_some() {
+    // A pod that has come back from a dry run has them all, unless that had to do without its RuntimeClass.
+    if call.purpose == Purpose::Audit
+        || replica.returned().is_some_and(|pod| class.is_none() || pod.runtime_class().is_some())
+    {
         return;
     }
     for kind in [Kind::LIMIT_RANGE].into_iter().chain(class.map(|_| Kind::RUNTIME_CLASS)) {

@@ -20,6 +20,8 @@ pub(crate) struct Report {
     pub is_upper_bound: bool,
     pub warnings: Vec<String>,
     pub edited: Vec<&'static str>,
+    /// Why an autoscaler has got fewer replicas than it asked for. It reads no warnings.
+    pub cut: Option<String>,
     pub objections: Vec<Objection>,
     pub timings: Vec<(&'static str, Duration)>,
     pub headroom: Vec<(&'static str, Mode, Headroom)>,
@@ -70,15 +72,15 @@ impl Report {
             }
         }
         self.headroom.extend(output.headroom.into_iter().map(|row| (plugin, mode, row)));
+        if let Some(pod) = output.returned_pod {
+            self.returned_pod = Some(pod);
+        }
         if mode != Mode::Enforce {
             return;
         }
         self.is_upper_bound |= output.is_upper_bound;
         if let Some(reservation) = output.reservation {
             self.reservation = Some((plugin, reservation));
-        }
-        if let Some(pod) = output.returned_pod {
-            self.returned_pod = Some(pod);
         }
     }
 

@@ -55,7 +55,7 @@ pub(super) fn check(
     old: Option<&Pool>,
     sizing: Option<&Sizing>,
 ) -> Result<(), Refusal> {
-    if call.purpose != Purpose::Admit || !is_kept_on(chain, pool) {
+    if call.purpose != Purpose::Admit || call.only_limits || !is_kept_on(chain, pool) {
         return Ok(());
     }
     let given = recorded(chain, pool);

@@ -29,8 +29,10 @@ pub(crate) struct Call {
     pub planned: Option<Arc<Tally>>,
     /// For a pod that comes back to `/mutate`, the containers that our plugins put there the first time.
     pub injected_earlier: Vec<String>,
-    /// Hooks that have objected already, when an audit asks what the others would say.
+    /// Hooks that are not asked, such as those that have objected already when an audit asks the others.
     pub left_out: Vec<(&'static str, Phase)>,
+    /// Whether it is sent for the sake of a hard limit alone, which brings no other plugin.
+    pub only_limits: bool,
     /// One time for the whole request, by which exemptions expire.
     pub now: Timestamp,
     pub lookups: Arc<Lookups>,
@@ -101,6 +103,7 @@ impl Call {
             planned: None,
             injected_earlier: Vec::new(),
             left_out: Vec::new(),
+            only_limits: false,
             now: Timestamp::now(),
             lookups: Arc::default(),
         }

@@ -76,7 +76,7 @@ impl Handle {
         Self::with_services(cache, backend, Extensions::new())
     }
 
-    /// `services` are what built-in code finds by type, such as the quota ledger.
+    /// `services` are what built-in code finds by type, such as the capacity of other clusters.
     pub(crate) fn with_services(cache: Arc<Cache>, backend: Option<Box<dyn Backend>>, services: Extensions) -> Self {
         Self(Arc::new(Shared { cache, backend, services }))
     }
@@ -166,13 +166,6 @@ impl Handle {
             return Ok(None);
         }
         Ok(bounded(kind, backend.get(kind, namespace, name)).await?.map(Arc::new))
-    }
-
-    /// Reads a cached object live, and lets later reads have that version too.
-    pub(crate) async fn refresh(&self, kind: Kind, cached: &Stored) -> Result<Option<Arc<Stored>>, Error> {
-        let live = self.fetch(kind, cached.namespace(), cached.name()).await?;
-        live.iter().for_each(|live| self.cache().advance(kind, live));
-        Ok(live)
     }
 
     pub(crate) async fn namespace_labels(&self, namespace: &str) -> Result<Labels, Error> {

@@ -79,7 +79,7 @@ impl Hooks {
         Self(PLANNED_PODS)
     }
 
-    /// When it is enforced, the pod that it returns sets the price.
+    /// The pod that it returns sets the price. When it is enforced, the workload records that.
     pub(crate) fn pricing(self) -> Self {
         Self(self.0 | PRICE)
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{kind::Kind, role::Role};
+use super::{kind::Kind, role::Role, selector::Selector};
 use crate::json::{Json, Path};
 
 #[derive(Debug)]
@@ -17,6 +17,10 @@ pub(crate) struct Layout {
     pub role: Role,
     /// The kinds and names of the objects that it may take its template from.
     pub references: fn(Json<'_>) -> Vec<(Kind, &str)>,
+    /// The labels of the orphans that its controller adopts.
+    pub adopts: fn(Json<'_>) -> Option<Selector>,
+    /// Of so many replicas, how many a rollout keeps available.
+    pub min_available: fn(Json<'_>, u32) -> u32,
     /// Whether a quota counts it under `pools`.
     pub is_pool: bool,
 }
@@ -28,6 +32,10 @@ pub(crate) struct Count {
     pub default: u32,
     /// What the rest of the object allows, such as 0 while it is suspended.
     pub most: fn(Json<'_>) -> u32,
+    /// For an object that is suspended, what it will ask for.
+    pub when_resumed: fn(Json<'_>) -> Option<u32>,
+    /// A field that has to stay equal to the count, if an update changes both.
+    pub twin: Option<Path>,
     /// Where it gives a time after which it has no pods.
     pub expiry: Option<Path>,
 }
@@ -43,6 +51,9 @@ pub(crate) enum Membership {
 
 /// The family of SandboxPools.
 pub(crate) const SCITIX: &str = "scitix";
+
+/// The family of Kubernetes' own kinds, and of the pods that no workload owns.
+pub(crate) const KUBERNETES: &str = "kubernetes";
 
 /// That of a `Pool` which a plugin's author makes from JSON.
 pub(crate) static SANDBOX_POOL: LazyLock<Arc<Layout>> = LazyLock::new(|| {
@@ -61,13 +72,15 @@ impl Layout {
             membership: Membership::Owner,
             role: Role::Pods,
             references: |_| Vec::new(),
+            adopts: |object| Some(Selector::widest(object.get("spec").get("selector"))),
+            min_available: |_, _| 0,
         }
     }
 }
 
 impl Count {
     pub fn fixed(count: u32) -> Self {
-        Self { path: None, default: count, most: |_| u32::MAX, expiry: None }
+        Self { path: None, default: count, most: |_| u32::MAX, when_resumed: |_| None, twin: None, expiry: None }
     }
 
     pub fn at(path: impl Into<Path>) -> Self {

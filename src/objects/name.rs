@@ -14,6 +14,15 @@ pub(crate) fn is_dns_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_part)
 }
 
+pub(crate) fn is_label_key(key: &str) -> bool {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    prefix.is_none_or(is_dns_name) && !name.is_empty() && is_label_value(name)
+}
+
+pub(crate) fn is_label_value(value: &str) -> bool {
+    value.is_empty() || is_dns_label(&value.to_ascii_lowercase().replace(['_', '.'], "-"))
+}
+
 /// Whether a name that came from a user can go into a URL as it is.
 pub(crate) fn is_path_segment(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:@".contains(&byte);

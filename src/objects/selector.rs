@@ -10,6 +10,26 @@ use crate::json::Json;
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
+/// Labels in one allocation, for objects that are kept by the ten thousand. No key or value has a line break.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PackedLabels(Box<str>);
+
+impl PackedLabels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    pub fn match_with(&self, selector: &Selector) -> bool {
+        selector.matches_by(|key| self.get(key))
+    }
+}
+
+impl<'a> FromIterator<(&'a str, &'a str)> for PackedLabels {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(labels: I) -> Self {
+        Self(labels.into_iter().flat_map(|(key, value)| [key, "=", value, "\n"]).collect::<String>().as_str().into())
+    }
+}
+
 const VALUES_RULE: &str = "In and NotIn need values, and Exists and DoesNotExist take none";
 
 /// A label selector. An empty one selects everything.

@@ -8,7 +8,7 @@ mod placement;
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use placement::Placement;
+pub(crate) use placement::Placement;
 
 use crate::{
     framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},

@@ -76,8 +76,12 @@ impl Plugin for Preflight {
         };
         cx.advise(outcome.warnings.clone());
         match &outcome.verdict {
-            Verdict::Admitted(returned) if cx.is_enforced => cx.set_returned_pod(returned.clone()),
-            Verdict::Admitted(returned) => warn_of_price(cx, pod, returned),
+            Verdict::Admitted(returned) => {
+                if !cx.is_enforced {
+                    warn_of_price(cx, pod, returned);
+                }
+                cx.set_returned_pod(returned.clone());
+            }
             Verdict::Refused(violations) => return Error::violations(violations.clone()),
             Verdict::Unpriced(why) if cx.is_enforced => {
                 cx.warn(format!("what other webhooks add to the pods is not priced: {why}"));
@@ -110,7 +114,7 @@ fn warn_of_price(cx: &mut Context<'_>, pod: &Pod, returned: &Pod) {
     differences.extend(self::differences("limits", &ours.limits, &real.limits));
     if !differences.is_empty() {
         let differences = differences.join("; ");
-        cx.warn(format!("the cluster would store each pod with {differences}. Quotas count the latter"));
+        cx.warn(format!("the cluster would store each pod with {differences}. Quotas count the former"));
     }
 }
 

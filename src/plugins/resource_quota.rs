@@ -44,7 +44,7 @@ impl ResourceQuota {
                 &limit,
                 keys,
                 &replica.pod,
-                pool,
+                (pool.template_view(), &pool.layout().template),
                 &[ContainerKind::Init, ContainerKind::App],
             ));
 

@@ -5,23 +5,24 @@ use std::collections::HashMap;
 
 use crate::{
     framework::Violation,
-    objects::{ContainerKind, Pod, Pool},
+    json::{Json, Path},
+    objects::{ContainerKind, Pod},
 };
 
 pub(crate) const CHECK: &str = "unset-resource";
 
-/// `pod` is the pod that `pool` would make, with every default applied.
+/// `pod` has every default applied. `template` is what its author wrote of it, at `path`.
 pub(crate) fn violations<'a>(
     limit: &str,
     keys: impl Iterator<Item = &'a str>,
     pod: &Pod,
-    pool: &Pool,
+    (template, path): (Json<'_>, &Path),
     kinds: &[ContainerKind],
 ) -> Vec<Violation> {
     let mut violations = Vec::new();
     let pod_level = pod.spec_view().get("resources");
     let has_pod_level = pod_level.get("requests").entries().chain(pod_level.get("limits").entries()).next().is_some();
-    let template = pool.template_view().get("spec");
+    let template = template.get("spec");
     let listed = |kind: &ContainerKind| {
         template.get(kind.field()).items().enumerate().map(|(index, own)| (own.get("name").text(), index))
     };
@@ -43,7 +44,7 @@ pub(crate) fn violations<'a>(
             .filter(|own| kinds.contains(&own.kind()) && own.view().get("resources").get(list).get(name).is_null())
         {
             let field = container.kind().field();
-            let at = pool.layout().template.clone().key("spec").key(field);
+            let at = path.clone().key("spec").key(field);
             let at = match positions.get(container.name()) {
                 Some(&index) => at.index(index),
                 None => at.key(format!("name={}", container.name())),

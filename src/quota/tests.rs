@@ -1,12 +1,27 @@
 //! Small workloads of one CPU-priced container, in the namespace `ns`, each with its name for a uid.
 
+mod ceiling;
+mod pods;
 mod pricing;
-mod races;
+mod routing;
 mod rules;
+
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::testing::{with, yaml};
+use super::{
+    inventory::{Id, Node, Workload},
+    state::Quotas,
+};
+use crate::{
+    json::{Object, text},
+    objects::{PodSummary, Stored},
+    resources::PodResources,
+    store::Cache,
+    testing::{with, yaml},
+    workloads::Workloads,
+};
 
 const EXTENSIONS: &str = "extensions.agents.x-k8s.io/v1beta1";
 
@@ -20,7 +35,7 @@ fn pod_template(cpu: u32) -> Value {
 }
 
 fn quota(hard: &str) -> Value {
-    let spec = json!({"workloads": ["scitix", "agent-sandbox", "kubernetes"], "hard": yaml(hard)});
+    let spec = json!({"hard": yaml(hard)});
     json!({"apiVersion": "poolgate.dev/v1alpha1", "kind": "SandboxQuota", "metadata": {"name": "q"}, "spec": spec})
 }
 
@@ -59,4 +74,40 @@ fn owned_by(owner: &Value, mut child: Value) -> Value {
         "controller": true,
     }]);
     child
+}
+
+fn bare_pod(name: &str, cpu: u32) -> Value {
+    object("v1", "Pod", name, pod_template(cpu)["spec"].take())
+}
+
+/// A pod or a StatefulSet, as the inventory holds it.
+fn node_of(object: &Value) -> (Id, Node) {
+    static WORKLOADS: LazyLock<Workloads> = LazyLock::new(Workloads::default);
+    let namespace = text(&object["metadata"]["namespace"]);
+    if object["kind"] == "Pod" {
+        let pod = PodSummary::of(&Stored::from_value(object).unwrap()).unwrap().unwrap();
+        return (Id::of_pod(namespace, pod.name()), Node::Pod(pod.into()));
+    }
+    let pool = WORKLOADS.by_type("apps/v1", "StatefulSet").unwrap().pool(Object::new(object.clone()));
+    let price = PodResources::of(pool.template_view().get("spec")).cost();
+    let workload = Workload::of(&pool, namespace, None, price, &Cache::default());
+    (workload.id.clone(), Node::Workload(workload.into()))
+}
+
+/// A replica whose watches have reached this version, and have found only the namespace.
+fn listed_replica(id: &str, version: u64) -> Quotas {
+    let quotas = Quotas::default();
+    quotas.serve(id.to_owned(), "home");
+    let mut state = quotas.lock();
+    state.inventory.kinds.describe_as_listed(&Workloads::default());
+    let keys: Vec<_> = state.inventory.kinds.iter().map(|(key, _)| key.to_owned()).collect();
+    for key in keys {
+        let progress = &mut state.inventory.kinds.get_mut(&key).unwrap().progress;
+        progress.end_listing();
+        progress.reached(version);
+    }
+    state.directory.progress.end_listing();
+    state.set_namespace("ns", None);
+    drop(state);
+    quotas
 }

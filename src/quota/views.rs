@@ -10,7 +10,7 @@ use tokio::{sync::watch, time::Instant};
 
 use self::plan::{Budgets, Inputs, Plan, plan};
 pub(crate) use self::{
-    plan::Counts,
+    plan::{Counts, Shares},
     resource::{crd, load_views},
 };
 use crate::{

@@ -42,6 +42,11 @@ pub(crate) struct PodCost {
 }
 
 impl PodResources {
+    /// With the init containers.
+    pub fn count_containers(&self) -> usize {
+        self.containers.iter().chain(&self.init_containers).map(Vec::len).sum()
+    }
+
     /// For a template, which has no schema. A field that cannot be read does not make the others free.
     pub fn of(spec: Json<'_>) -> Self {
         let resources = |owner: Json<'_>| {

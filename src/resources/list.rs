@@ -10,7 +10,7 @@ use crate::json::Json;
 
 /// Amounts by resource name. A sorted `Vec`, because the cache holds these for every pod and a
 /// `BTreeMap` takes 500 bytes for its first entry.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ResourceList(Vec<(Cow<'static, str>, Quantity)>);
 
 impl ResourceList {

@@ -21,7 +21,7 @@ const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
 /// A quantity that is not negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Quantity(i128);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +38,8 @@ pub(crate) enum QuantityError {
 
 impl Quantity {
     pub const ZERO: Self = Self(0);
+    /// More than any sum. It cannot be stored.
+    pub const UNLIMITED: Self = Self(i128::MAX);
 
     pub fn from_json(value: Json<'_>) -> Result<Self, QuantityError> {
         text_of(value)?.parse()
@@ -57,6 +59,11 @@ impl Quantity {
     pub fn fits(self, each: Self) -> u32 {
         let times = self.0.checked_div(each.0);
         times.and_then(|times| times.try_into().ok()).unwrap_or(u32::MAX)
+    }
+
+    /// Rounded down to thousandths.
+    pub fn percent(self, percent: u32) -> Self {
+        Self((self * percent).0 / 100 / MILLI * MILLI)
     }
 
     /// The nearest amount that reads back as it is written. A sum past the largest quantity becomes

@@ -16,10 +16,10 @@ use tokio::{
 
 use crate::{
     cluster::Reporter,
-    engine::Manager,
+    engine::{Manager, Report},
     json::{Object, clip},
     objects::{Kind, is_dns_label},
-    review::{Operation, Request, Response, Review},
+    review::{Operation, Reason, Request, Response, Review},
     workloads::{Reader, Workloads, lineage},
 };
 
@@ -63,8 +63,13 @@ impl RefusalEvents {
         (Self { manager: manager.clone(), queue, recent: Mutex::default() }, write(client, manager, refusals))
     }
 
-    pub(super) fn offer<O>(&self, review: &Review<'_, O>, response: &Response) {
-        let (Some(denial), Ok(request)) = (&response.denial, &review.request) else { return };
+    pub(super) fn offer<O>(&self, review: &Review<'_, O>, response: &Response, report: &Report) {
+        let Ok(request) = &review.request else { return };
+        let (reason, outcome, message) = match (&response.denial, &report.cut) {
+            (Some(denial), _) => (denial.reason, "may not", &denial.message),
+            (None, Some(cut)) => (Reason::InsufficientResources, "could only partly", cut),
+            (None, None) => return,
+        };
         let user = &request.user_info.username;
         let is_controller = user.starts_with("system:serviceaccount:") || user == "system:kube-controller-manager";
         if request.dry_run || !is_controller || !is_dns_label(&request.namespace) {
@@ -77,9 +82,9 @@ impl RefusalEvents {
         }
         let verb = request.operation.as_str().to_lowercase();
         let kind = clip(&request.kind.kind, 63);
-        let note = format!("{} may not {verb} the {kind}: {}", clip(user, 200), clip(&denial.message, 1024));
+        let note = format!("{} {outcome} {verb} the {kind}: {}", clip(user, 200), clip(message, 1024));
         let namespace = request.namespace.clone();
-        let _ = self.queue.try_send(Refused { namespace, regarding, denier, reason: denial.reason.as_str(), note });
+        let _ = self.queue.try_send(Refused { namespace, regarding, denier, reason: reason.as_str(), note });
     }
 }
 

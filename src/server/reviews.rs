@@ -71,6 +71,8 @@ struct Caller {
 
 enum Endpoint {
     Hooks(Phase),
+    /// For a namespace that only a quota brings into scope.
+    Quota(Phase),
     Admission(Key),
     Jsonnet,
 }
@@ -94,6 +96,14 @@ async fn mutate(State(reviews): State<Arc<Reviews>>, request: Request) -> Respon
 
 async fn validate(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
     reviews.serve(Endpoint::Hooks(Phase::Validate), request).await
+}
+
+async fn mutate_for_quota(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
+    reviews.serve(Endpoint::Quota(Phase::Mutate), request).await
+}
+
+async fn validate_for_quota(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
+    reviews.serve(Endpoint::Quota(Phase::Validate), request).await
 }
 
 async fn jsonnet(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
@@ -126,6 +136,8 @@ impl Reviews {
         Router::new()
             .route("/mutate", post(mutate))
             .route("/validate", post(validate))
+            .route("/mutate-quota", post(mutate_for_quota))
+            .route("/validate-quota", post(validate_for_quota))
             .route(syntax::PATH, post(jsonnet))
             .route("/dynamic/{namespace}/{name}", post(admission))
             // A parameter may be empty, and an empty namespace would name a ClusterAdmission.
@@ -161,7 +173,9 @@ impl Reviews {
         let body = body::read(request, charge).await?;
         // The rarer ways are boxed, so that an ordinary review does not carry their large futures.
         match endpoint {
-            Endpoint::Hooks(phase) => self.answer_by_hooks(*phase, &body, charge, caller).await,
+            Endpoint::Hooks(phase) | Endpoint::Quota(phase) => {
+                self.answer_by_hooks(endpoint, *phase, &body, charge, caller).await
+            }
             Endpoint::Admission(key) => {
                 Box::pin(self.answer_by_admission(endpoint.label(), key, &body, charge, caller)).await
             }
@@ -171,6 +185,7 @@ impl Reviews {
 
     async fn answer_by_hooks(
         &self,
+        endpoint: &Endpoint,
         phase: Phase,
         body: &[u8],
         charge: &mut Charge<'_>,
@@ -180,7 +195,7 @@ impl Reviews {
         if body.len() <= LARGE {
             let text = manifest::decode(body)?;
             let review = Review::parse_whole(&text)?;
-            let hooks = || self.run_hooks(&manager, phase, &review, caller);
+            let hooks = || self.run_hooks(&manager, endpoint, phase, &review, caller);
             let effort = manager.effort(&review);
             // It is charged as one that waits, since any hook may.
             if effort == Effort::Small {
@@ -200,7 +215,8 @@ impl Reviews {
         let review = scheduling::blocking(|| Review::parse(&text))?;
         let job = Job::of(&review, body.len() > HUGE);
         let slot = caller.in_time(self.scheduler.slot(&job, charge)).await?;
-        let hooks = Box::pin(async { self.run_hooks(&manager, phase, &review.with_parsed_objects(), caller).await });
+        let hooks =
+            Box::pin(async { self.run_hooks(&manager, endpoint, phase, &review.with_parsed_objects(), caller).await });
         caller.in_time(self.scheduler.run_costly(&job, slot, charge, hooks)).await
     }
 
@@ -234,9 +250,19 @@ impl Reviews {
         Ok(self.finish(Endpoint::Jsonnet.label(), caller, &review, &response, &Report::default()))
     }
 
-    async fn run_hooks(&self, manager: &Manager, phase: Phase, review: &Review<'_, Parsed>, caller: Caller) -> Vec<u8> {
-        let (response, report) = manager.judge(Purpose::Admit, phase, review, caller.deadline).await;
-        self.finish(Endpoint::Hooks(phase).label(), caller, review, &response, &report)
+    async fn run_hooks(
+        &self,
+        manager: &Manager,
+        endpoint: &Endpoint,
+        phase: Phase,
+        review: &Review<'_, Parsed>,
+        caller: Caller,
+    ) -> Vec<u8> {
+        let (response, report) = match endpoint {
+            Endpoint::Quota(_) => Box::pin(manager.judge_by_limits(phase, review, caller.deadline)).await,
+            _ => manager.judge(Purpose::Admit, phase, review, caller.deadline).await,
+        };
+        self.finish(endpoint.label(), caller, review, &response, &report)
     }
 
     fn finish<O>(
@@ -249,7 +275,7 @@ impl Reviews {
     ) -> Vec<u8> {
         telemetry::record(endpoint, caller.trace_id, review, response, report);
         if let Some(events) = &self.events {
-            events.offer(review, response);
+            events.offer(review, response, report);
         }
         response.to_json(&review.envelope)
     }
@@ -274,8 +300,8 @@ fn time_allowed(query: Option<&str>) -> Duration {
 impl Endpoint {
     fn label(&self) -> &'static str {
         match self {
-            Self::Hooks(Phase::Mutate) => "mutate",
-            Self::Hooks(Phase::Validate) => "validate",
+            Self::Hooks(Phase::Mutate) | Self::Quota(Phase::Mutate) => "mutate",
+            Self::Hooks(Phase::Validate) | Self::Quota(Phase::Validate) => "validate",
             Self::Admission((namespace, _)) if namespace.is_empty() => "dynamic-cluster",
             Self::Admission(_) => "dynamic",
             Self::Jsonnet => "validate-jsonnet",

@@ -4,8 +4,9 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, BTreeSet, HashSet},
-    sync::Arc,
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+    sync::{Arc, OnceLock},
 };
 
 use hyper::http::Extensions;
@@ -21,13 +22,12 @@ use crate::objects::{Key, Kind, NodeSummary, PodSummary, Stored};
 /// A kind's name and apiVersion, which is all that a file gives.
 type KindKey = (Cow<'static, str>, Cow<'static, str>);
 
-/// Every object of one kind at one moment.
-#[derive(Debug, Default)]
-pub(crate) struct Snapshot {
-    pub objects: Vec<Arc<Stored>>,
-    pub version: u64,
-    /// The uids of objects deleted lately.
-    pub deleted: HashSet<String>,
+/// Hears of each update as soon as the cache has it, in the order of its kind's watch.
+pub(crate) trait Observer: Debug + Send + Sync {
+    fn updated(&self, cache: &Cache, kind: Kind, update: &Update);
+
+    /// Every write up to this resourceVersion has been delivered.
+    fn reached(&self, kind: Kind, version: u64);
 }
 
 #[derive(Debug, Default)]
@@ -37,6 +37,7 @@ pub(crate) struct Cache {
     nodes: RwLock<BTreeMap<Arc<str>, Arc<NodeSummary>>>,
     wanted: watch::Sender<BTreeSet<Kind>>,
     extensions: Mutex<Extensions>,
+    observer: OnceLock<Box<dyn Observer>>,
     /// Filled from files: complete from the start, and the only place to find a whole pod or node.
     offline: bool,
 }
@@ -53,6 +54,11 @@ impl Cache {
     /// What a higher layer knows of the same cluster. There is one of each type.
     pub fn extension<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
         self.extensions.lock().get_or_insert_default::<Arc<T>>().clone()
+    }
+
+    /// Call this before the cache is filled.
+    pub fn set_observer(&self, observer: Box<dyn Observer>) {
+        self.observer.get_or_init(|| observer);
     }
 
     /// Asks whoever fills this cache to watch `kind`.
@@ -154,17 +160,6 @@ impl Cache {
         })
     }
 
-    /// `None` in the middle of a listing, when old and new are mixed.
-    pub fn snapshot(&self, kind: Kind) -> Option<Snapshot> {
-        self.read(kind, |store| {
-            store.listed.is_none().then(|| Snapshot {
-                objects: store.objects.values().cloned().collect(),
-                version: store.version,
-                deleted: store.tombstones.iter().cloned().collect(),
-            })
-        })
-    }
-
     pub fn len(&self, kind: Kind) -> usize {
         match kind {
             Kind::POD => self.pods.read().len(),
@@ -203,15 +198,8 @@ impl Cache {
         }
     }
 
-    /// Replaces a cached object with a later version of it. The watch will bring that one too, after
-    /// the versions in between, so this never adds an object that the watch would not remove.
-    pub fn advance(&self, kind: Kind, later: &Arc<Stored>) {
-        let mut kinds = self.kinds.write();
-        let cached = kinds.get_mut(&kind_key(kind)).and_then(|store| store.objects.get_mut(&later.key()));
-        if let Some(cached) = cached.filter(|cached| cached.uid() == later.uid() && cached.version() < later.version())
-        {
-            *cached = later.clone();
-        }
+    pub fn set_position(&self, kind: Kind, version: u64) {
+        self.observer.get().inspect(|observer| observer.reached(kind, version));
     }
 
     pub fn update(&self, kind: Kind, update: Update) {
@@ -236,7 +224,8 @@ impl Cache {
             }
             _ => {}
         }
-        self.kinds.write().entry(kind_key(kind)).or_default().update(update, is_summary);
+        self.kinds.write().entry(kind_key(kind)).or_default().update(&update, is_summary);
+        self.observer.get().inspect(|observer| observer.updated(self, kind, &update));
     }
 
     fn summarise(&self, kind: Kind, object: &Stored) -> Result<(), String> {

@@ -4,16 +4,13 @@
 //! summaries are smaller, and one object that cannot be parsed stops no watch.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
 };
 
 use tokio::sync::watch;
 
 use crate::objects::{Key, Stored};
-
-/// Enough to cover a burst of deletions between two counts of a quota.
-const TOMBSTONES: usize = 4096;
 
 /// One step of a watch.
 #[derive(Debug)]
@@ -47,30 +44,20 @@ pub(super) struct KindStore {
     pub is_optional: bool,
     pub is_forbidden: bool,
     pub reach: Reach,
-    /// The largest resourceVersion seen.
-    pub version: u64,
-    pub tombstones: VecDeque<String>,
     pub changes: watch::Sender<()>,
 }
 
 impl KindStore {
-    pub fn update(&mut self, update: Update, is_summary: bool) {
+    pub fn update(&mut self, update: &Update, is_summary: bool) {
         match update {
             Update::Listing => self.listed = Some(HashSet::new()),
             Update::Put(object) => {
-                self.version = self.version.max(object.version());
                 self.listed.as_mut().map(|listed| listed.insert(object.key()));
                 if !is_summary {
-                    self.objects.insert(object.key(), Arc::new(object));
+                    self.objects.insert(object.key(), Arc::new(object.clone()));
                 }
             }
-            Update::Delete(object) => {
-                self.version = self.version.max(object.version());
-                if self.objects.remove(&object.key()).is_some() {
-                    self.tombstones.truncate(TOMBSTONES - 1);
-                    self.tombstones.push_front(object.uid().to_owned());
-                }
-            }
+            Update::Delete(object) => drop(self.objects.remove(&object.key())),
             Update::Listed => {
                 if let Some(listed) = self.listed.take() {
                     self.objects.retain(|key, _| listed.contains(key));

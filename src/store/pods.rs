@@ -2,13 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    ops::Deref,
     sync::Arc,
 };
 
 use crate::{
     objects::{Key, Membership, PodSummary, Pool},
-    resources::{PodCost, ResourceList},
+    resources::ResourceList,
 };
 
 #[derive(Debug, Default)]
@@ -31,33 +30,18 @@ impl NodeUsage {
     }
 }
 
-/// The pods that have a controller and are not being deleted, as they were at one moment.
-#[derive(Debug, Default)]
-pub(crate) struct OwnedPods(HashMap<String, Vec<Arc<PodSummary>>>);
-
-impl OwnedPods {
-    pub fn take(index: impl Deref<Target = PodIndex>) -> Self {
-        let mut by_namespace = HashMap::<String, Vec<_>>::new();
-        for ((namespace, _), pod) in index.pods.iter().filter(|(_, pod)| pod.owner().is_some() && !pod.is_terminating) {
-            by_namespace.entry(namespace.clone()).or_default().push(pod.clone());
-        }
-        // The index may be behind a lock, which the sorting does not need.
-        drop(index);
-        by_namespace.values_mut().for_each(|pods| pods.sort_unstable_by(|a, b| a.owner().cmp(&b.owner())));
-        Self(by_namespace)
-    }
-
-    pub fn of(&self, namespace: &str, kind: &str, name: &str) -> impl Iterator<Item = &PodCost> {
-        let pods = self.0.get(namespace).map_or(&[][..], Vec::as_slice);
-        let first = pods.partition_point(|pod| pod.owner() < Some((kind, name)));
-        let own = pods[first..].iter().take_while(move |pod| pod.owner() == Some((kind, name)));
-        own.map(|pod| pod.cost.as_ref())
-    }
-}
-
 impl PodIndex {
     pub fn len(&self) -> usize {
         self.pods.len()
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<PodSummary>> {
+        self.pods.get(key).cloned()
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<PodSummary>> {
+        let from = self.pods.range((namespace.to_owned(), String::new())..);
+        from.take_while(|(key, _)| key.0 == namespace).map(|(_, pod)| pod.clone()).collect()
     }
 
     pub fn of_pool(&self, namespace: &str, pool: &str) -> Vec<Arc<PodSummary>> {
@@ -70,9 +54,7 @@ impl PodIndex {
             return self.of_pool(namespace, pool.meta("name"));
         }
         let belongs = PodSummary::belonging_to(pool);
-        let neighbours =
-            self.pods.range((namespace.to_owned(), String::new())..).take_while(|(key, _)| key.0 == namespace);
-        neighbours.map(|(_, pod)| pod).filter(|pod| belongs(pod)).cloned().collect()
+        self.in_namespace(namespace).into_iter().filter(|pod| belongs(pod)).collect()
     }
 
     pub fn on_node(&self, node: &str) -> Option<&NodeUsage> {
@@ -87,15 +69,14 @@ impl PodIndex {
             self.unlink(&key.0, &old);
         }
         let Some(mut pod) = summary else { return };
-        let siblings = pod.pool.as_ref().map(|pool| self.by_pool.entry((key.0.clone(), pool.to_string())).or_default());
-        if let Some(alike) =
-            siblings.as_ref().and_then(|pods| pods.values().next()).filter(|first| first.cost == pod.cost)
-        {
+        // The pods of one workload have names that sort together.
+        let mut neighbours = self.pods.range(..&key).next_back().into_iter().chain(self.pods.range(&key..).next());
+        if let Some((_, alike)) = neighbours.find(|(_, own)| own.cost == pod.cost) {
             pod.cost = alike.cost.clone();
         }
         let pod = Arc::new(pod);
-        if let Some(siblings) = siblings {
-            siblings.insert(pod.name().into(), pod.clone());
+        if let Some(pool) = pod.pool() {
+            self.by_pool.entry((key.0.clone(), pool.to_owned())).or_default().insert(pod.name().into(), pod.clone());
         }
         if let Some(node) = pod.node() {
             self.by_node.entry(node.into()).or_default().add(&pod);
@@ -109,7 +90,7 @@ impl PodIndex {
     }
 
     fn unlink(&mut self, namespace: &str, pod: &PodSummary) {
-        if let Some(key) = pod.pool.as_ref().map(|pool| (namespace.to_owned(), pool.to_string()))
+        if let Some(key) = pod.pool().map(|pool| (namespace.to_owned(), pool.to_owned()))
             && let Some(pods) = self.by_pool.get_mut(&key)
         {
             pods.remove(pod.name());

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     json::{Json, Path},
-    objects::{Count, Layout, Membership, Pool, Role, Surge, WARM_POOL_LABEL, name_hash},
+    objects::{Count, Layout, Membership, Pool, Role, WARM_POOL_LABEL, name_hash, selector::Selector},
 };
 
 const FAMILY: &str = "agent-sandbox";
@@ -43,21 +43,27 @@ pub(super) fn family() -> Family {
         Workload { is_referable: true, ..Workload::new(layout, Template) }
     }));
     workloads.extend(WARM_POOLS.map(|kind| {
-        let role = Role::Owner { child: sandbox, surge: |_| Surge::None };
+        let role = Role::Owner { child: sandbox };
         let layout = Layout {
             membership: Membership::WarmPoolLabel,
             references: template::references,
+            adopts: warm_sandboxes,
             is_pool: true,
             ..layout(kind, role, Count::at("spec.replicas"))
         };
         Workload { is_referable: true, ..Workload::new(layout, WarmPool) }
     }));
     workloads.extend(CLAIMS.map(|kind| {
-        let count = Count { expiry: Some("spec.lifecycle.shutdownTime".into()), ..Count::fixed(1) };
+        let count = Count { most: claim::limit, expiry: Some("spec.lifecycle.shutdownTime".into()), ..Count::fixed(1) };
         let layout = Layout { references: claim::references, ..layout(kind, Role::Claim { child: sandbox }, count) };
         Workload::new(layout, Claim)
     }));
     Family { name: FAMILY, scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
+}
+
+fn warm_sandboxes(pool: Json<'_>) -> Option<Selector> {
+    let label = (WARM_POOL_LABEL.into(), name_hash(pool.get("metadata").get("name").text()));
+    Some(Selector { match_labels: [label].into(), ..Selector::default() })
 }
 
 struct Sandbox;

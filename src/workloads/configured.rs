@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     json::Path,
-    objects::{Count, Kind, Layout, Pool, Role, Surge, group_of, is_dns_label, is_dns_name},
+    objects::{Count, Kind, Layout, Pool, Role, group_of, is_dns_label, is_dns_name, is_label_key},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -113,15 +113,9 @@ impl WorkloadEntry {
         })
     }
 
-    /// If every kind paid for ReplicaSets, a forged one would run in the places of the owner's real pods.
     fn role(&self, kind: Kind) -> Role {
         let is_rollout = kind.group() == "argoproj.io" && kind.name == "Rollout";
-        if self.owns_replica_sets.unwrap_or(is_rollout) {
-            // A blue-green rollout runs two whole sets.
-            Role::Owner { child: REPLICA_SET, surge: |_| Surge::Percent(100) }
-        } else {
-            Role::Pods
-        }
+        if self.owns_replica_sets.unwrap_or(is_rollout) { Role::Owner { child: REPLICA_SET } } else { Role::Pods }
     }
 }
 
@@ -140,12 +134,6 @@ fn path(field: &'static str, dotted: &str) -> Result<Path, Fault> {
         |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
     require(field, dotted.split('.').all(is_key), "must be field names joined by dots, such as spec.template")?;
     Ok(intern(dotted).into())
-}
-
-fn is_label_key(key: &str) -> bool {
-    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
-    let as_dns = name.to_ascii_lowercase().replace(['_', '.'], "-");
-    prefix.is_none_or(is_dns_name) && is_dns_label(&as_dns)
 }
 
 /// A [`Kind`] holds `&'static str`. Each text is leaked once, however often the config is loaded.

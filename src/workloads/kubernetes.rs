@@ -1,6 +1,7 @@
-//! Deployments, ReplicaSets, StatefulSets, DaemonSets, Jobs and CronJobs.
+//! Deployments, ReplicaSets, ReplicationControllers, StatefulSets, DaemonSets, Jobs and CronJobs.
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{
@@ -13,12 +14,11 @@ use super::{
 use crate::{
     framework::{Accounts, Violation},
     json::{Json, Path},
-    objects::{Count, Kind, Layout, Pool, Role, Surge},
+    objects::{Count, KUBERNETES, Kind, Layout, Pool, Role, selector::Selector},
 };
 
-const FAMILY: &str = "kubernetes";
-
 const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
+const REPLICATION_CONTROLLER: Kind = Kind::new("v1", "ReplicationController", "replicationcontrollers");
 const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
 const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
 const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
@@ -62,40 +62,52 @@ pub(super) fn family() -> Family {
         creator: Some(&CONTROLLER_MANAGER),
         ..Workload::new(layout, Templated { add, history })
     };
-    let layout = |kind, role, count| Layout { role, ..Layout::new(FAMILY, kind, "spec.template", count) };
+    let layout = |kind, role, count| Layout { role, ..Layout::new(KUBERNETES, kind, "spec.template", count) };
     let replicated = |kind, role| layout(kind, role, Count::at("spec.replicas"));
-    let deployment = replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET, surge: deployment_surge });
-    // How many nodes will take its pod is the scheduler's business. One is judged.
+    let deployment = Layout { min_available, ..replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET }) };
+    let replication_controller = Layout { adopts: plain_selector, ..replicated(REPLICATION_CONTROLLER, Role::Pods) };
+    // One pod is judged. A quota books one for each node that would take it.
     let daemon_set = layout(DAEMON_SET, Role::Daemon, Count::fixed(1));
-    let job_count = Count { most: job_limit, ..Count::at("spec.parallelism") };
+    let job_count = Count {
+        most: job_limit,
+        when_resumed: suspended_parallelism,
+        // An Indexed Job can be resized only if both change together.
+        twin: Some("spec.completions".into()),
+        ..Count::at("spec.parallelism")
+    };
     let job = Layout { is_pool: false, ..layout(JOB, Role::Child, job_count) };
     let cron_count = Count { most: cron_job_limit, ..Count::at("spec.jobTemplate.spec.parallelism") };
     let cron_job = Layout {
         role: Role::Schedule { child: JOB },
         is_pool: false,
-        ..Layout::new(FAMILY, CRON_JOB, "spec.jobTemplate.spec.template", cron_count)
+        ..Layout::new(KUBERNETES, CRON_JOB, "spec.jobTemplate.spec.template", cron_count)
     };
     let workloads = vec![
         workload(deployment, deployment_pod, Some(History::REPLICA_SETS)),
         workload(replicated(REPLICA_SET, Role::Child), |_, _| {}, None),
+        workload(replication_controller, |_, _| {}, None),
         workload(replicated(STATEFUL_SET, Role::Pods), stateful_set_pod, Some(History::REVISIONS)),
         workload(daemon_set, daemon_set_pod, Some(History::REVISIONS)),
         Workload { has_scale: false, ..workload(job, job_pod, None) },
         Workload { has_scale: false, ..workload(cron_job, cron_job_pod, None) },
     ];
-    Family { name: FAMILY, scope: Scope::Enforced, pod_label: None, workloads }
+    Family { name: KUBERNETES, scope: Scope::Enforced, pod_label: None, workloads }
 }
 
-fn deployment_surge(deployment: Json<'_>) -> Surge {
+fn min_available(deployment: Json<'_>, replicas: u32) -> u32 {
     let strategy = deployment.get("spec").get("strategy");
     if strategy.get("type") == "Recreate" {
-        return Surge::None;
+        return 0;
     }
-    let most = strategy.get("rollingUpdate").get("maxSurge");
-    if most.as_u64().is_some() {
-        return Surge::Pods(most.as_count());
-    }
-    Surge::Percent(most.text().trim_end_matches('%').parse().unwrap_or(25))
+    let most = strategy.get("rollingUpdate").get("maxUnavailable");
+    let percent = most.text().trim_end_matches('%').parse::<u8>().unwrap_or(25);
+    let unavailable = most.as_u64().unwrap_or(u64::from(replicas) * u64::from(percent) / 100);
+    replicas.saturating_sub(unavailable.try_into().unwrap_or(u32::MAX))
+}
+
+fn plain_selector(controller: Json<'_>) -> Option<Selector> {
+    let match_labels = Deserialize::deserialize(controller.get("spec").get("selector")).ok()?;
+    Some(Selector { match_labels, ..Selector::default() })
 }
 
 fn job_limit(job: Json<'_>) -> u32 {
@@ -105,8 +117,21 @@ fn job_limit(job: Json<'_>) -> u32 {
     if job.get("spec").get("suspend") == true || job.get("status").get("conditions").items().any(has_ended) {
         return 0;
     }
+    completions_left(job)
+}
+
+fn completions_left(job: Json<'_>) -> u32 {
     let completions = job.get("spec").get("completions");
-    if completions.is_null() { u32::MAX } else { completions.as_count() }
+    if completions.is_null() {
+        return u32::MAX;
+    }
+    completions.as_count().saturating_sub(job.get("status").get("succeeded").as_count())
+}
+
+fn suspended_parallelism(job: Json<'_>) -> Option<u32> {
+    let parallelism = job.get("spec").get("parallelism");
+    let asked = if parallelism.is_null() { 1 } else { parallelism.as_count() };
+    (job.get("spec").get("suspend") == true).then(|| asked.min(completions_left(job)))
 }
 
 fn cron_job_limit(cron_job: Json<'_>) -> u32 {

@@ -1,7 +1,6 @@
 //! Reads the objects that a workload refers to.
 //!
-//! Their kinds are not watched, so a cluster pays only for those that it uses, and a template that was
-//! written a moment ago is seen.
+//! They are read live, unless a quota has their kind watched anyway. So a cluster pays only for the kinds that it uses.
 
 use std::sync::Arc;
 

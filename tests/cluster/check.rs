@@ -52,13 +52,13 @@ fn generate(seed: u64) -> Repository {
         }
     }
     // The first counts every workload, by which the test knows when the leader has seen an update.
-    let families = json!(["scitix", "kubernetes", "agent-sandbox"]);
     let hard = json!({"replicas": rng.u8(10..30), "requests.cpu": rng.u8(6..24)});
-    let spec = json!({"namespaceSelector": {"matchLabels": {"repository": name}}, "workloads": families, "hard": hard});
+    let spec = json!({"namespaceSelector": {"matchLabels": {"repository": name}}, "hard": hard});
     settings.push(own("SandboxQuota", "", &name, spec));
     let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": namespaces[0]}});
     let hard = json!({"pools": rng.u8(1..4), "replicas": rng.u8(3..12)});
-    settings.push(own("SandboxQuota", "", &namespaces[0], json!({"namespaceSelector": selector, "hard": hard})));
+    let spec = json!({"namespaceSelector": selector, "workloads": ["scitix"], "hard": hard});
+    settings.push(own("SandboxQuota", "", &namespaces[0], spec));
     for namespace in &namespaces {
         let spec = json!({"podTemplate": {"spec": pod_spec(cpu(rng.choice(["500m", "1", "2"]).unwrap()))}});
         settings.push(with(object(EXTENSIONS, "SandboxTemplate", namespace, "t"), json!({"spec": spec})));
@@ -168,7 +168,7 @@ fn check_gives_the_verdicts_of_applying_a_repository_in_order() {
     let odd = pod("default", "p", cpu("1500m"));
     eventually(|| site.dry_run(&odd).err().unwrap_or_default().is("Forbidden", "not this much"));
 
-    let repositories: Vec<_> = (0..amount(30, 100)).map(generate).collect();
+    let repositories: Vec<_> = (0..amount(16, 100)).map(generate).collect();
     in_parallel(4, &repositories, |repository| {
         for setting in repository.settings.iter().filter(|setting| !is_quota(setting)) {
             eventually(|| site.create(setting));

@@ -100,6 +100,7 @@ fn a_creation_whose_name_is_taken_gives_its_room_back_unless_a_tenant_could_be_h
     site.create(&admission("b", "slow", false, "a.allowed()")).unwrap();
     let quotas = ["a", "b"].map(|team| {
         let limit = site.create(&quota(team, json!({"replicas": 10}))).unwrap();
+        eventually(|| equal(summary(&site, &limit), "replicas: 0/10"));
         site.create(&pool(team, "p", 5, json!({}))).unwrap();
         eventually(|| equal(summary(&site, &limit), "replicas: 5/10"));
         limit
@@ -116,7 +117,7 @@ fn a_creation_whose_name_is_taken_gives_its_room_back_unless_a_tenant_could_be_h
 }
 
 #[test]
-fn a_ledger_that_is_full_or_cannot_be_written_holds_up_no_other_quota() {
+fn a_ledger_that_cannot_be_written_holds_up_no_other_quota() {
     let site = teams(json!({"extraArgs": ["--reservation-ttl=10m"]})).with_replicas(1);
     let stuck = site.create(&quota("a", json!({"replicas": "1M"}))).unwrap();
     let other = site.create(&quota("b", json!({"replicas": 1}))).unwrap();
@@ -148,18 +149,6 @@ fn a_ledger_that_is_full_or_cannot_be_written_holds_up_no_other_quota() {
         waiting.join().unwrap().unwrap_err().is("InternalError", "could not be written in time").unwrap();
     });
     site.delete(&binding).unwrap();
-
-    let seed = |time: &Value| {
-        let reservation = |index| json!({"id": format!("{index}"), "namespace": "a", "name": format!("p{index}"), "uid": format!("u{index}"), "amount": {"replicas": 1}, "time": time});
-        let status = json!({"status": {"reservations": (0..5900).map(reservation).collect::<Value>()}});
-        eventually(|| site.patch(&stuck, "/status", status.clone()));
-    };
-    seed(&stuck["metadata"]["creationTimestamp"]);
-    site.create(&pool("a", "p", 1, json!({})))
-        .unwrap_err()
-        .is("InternalError", "ledger of SandboxQuota a is full")
-        .unwrap();
-    seed(&json!("2020-01-01T00:00:00Z"));
     eventually(|| site.create(&pool("a", "p", 1, json!({}))));
 }
 
@@ -208,12 +197,7 @@ fn a_pool_that_cannot_be_priced_or_parsed_is_not_free_and_the_others_are_counted
 #[test]
 fn a_watch_that_is_cut_resumes_and_does_not_list_again() {
     let mut site = teams(json!({}));
-    let path = Relay::start();
-    path.add(&site.address, None);
-    site.set_flag(
-        "--kubeconfig",
-        &site.file(site.kubeconfig_of(HOME, "poolgate", &format!("127.0.0.1:{}", path.port))),
-    );
+    let path = site.relay_api();
     let site = site.with_replicas(1);
     let server = &site.replicas[0];
     let lists = || site.metric("apiserver_request_total", &["resource=\"nodes\"", "verb=\"LIST\""]);

@@ -59,7 +59,7 @@ fn a_pool_too_large_for_one_cluster_is_told_of_the_room_in_another() {
     eventually(|| holds(said(), "There is room in other clusters: east (30 replicas)"));
     site.delete(&secret("unsafe", "")).unwrap();
 
-    site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 2}}))).unwrap();
+    let quota = site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 2}}))).unwrap();
     eventually(|| site.dry_run(&large).err().unwrap_or_default().is("InsufficientResources", "east (30 replicas)"));
     east.create(&pod("default", "bad", privileged())).unwrap();
     eventually(|| equal(server.try_metric("poolgate_fleet_pods{cluster=\"east\"")?, 1.0));
@@ -83,6 +83,7 @@ fn a_pool_too_large_for_one_cluster_is_told_of_the_room_in_another() {
     eventually(|| {
         mentions_east(false).and(equal(watches(), 0.0)).and(equal(server.ops("/metrics").body.contains("east"), false))
     });
+    site.delete(&quota).unwrap();
     // A few idle connections to the local API server may have been added meanwhile.
     within(150, || equal(server.metric("poolgate_background_tasks") <= tasks + 3.0, true));
 }

@@ -182,7 +182,10 @@ fn a_pool_grows_as_far_as_it_may_says_why_and_replaces_failed_pods() {
             json!({"template": {"spec": {"serviceAccountName": "late"}}}),
         ))
         .unwrap();
-    let limit = site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 5}}))).unwrap();
+    let five = json!({"hard": {"pods": 5}});
+    let limit = site.create(&with(object("v1", "ResourceQuota", "default", "q"), json!({"spec": five}))).unwrap();
+    site.patch(&limit, "/status", json!({"status": with(five, json!({"used": {"pods": 0}}))})).unwrap();
+    let quota = site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 8}, "surge": "0%"}))).unwrap();
     let site = site.with_replicas(1);
     let admitted =
         |part: &str| eventually(|| holds(site.get(&subject).unwrap()["status"]["conditions"][0].to_string(), part));
@@ -192,7 +195,7 @@ fn a_pool_grows_as_far_as_it_may_says_why_and_replaces_failed_pods() {
     admitted("5 of 8 replicas fit");
     reaches(&site, &subject, json!({"phase": "Degraded", "replicas": 5}));
 
-    site.patch(&limit, "", json!({"spec": {"hard": {"replicas": 8}}})).unwrap();
+    site.delete(&limit).unwrap();
     let _kubelet = Kubelet::start(&site.cluster);
     reaches(&site, &subject, json!({"phase": "Ready", "replicas": 8}));
     let failed = all(&site, "Pod").remove(0);
@@ -202,6 +205,11 @@ fn a_pool_grows_as_far_as_it_may_says_why_and_replaces_failed_pods() {
 
     site.patch(&subject, "", json!({"spec": {"updateStrategy": {"maxUnavailable": 0, "maxSurge": 2}}})).unwrap();
     set_container(&site, &subject, json!({"image": "b:2"}));
-    admitted("8 of 10 replicas fit");
+    admitted("exceeded quota: SandboxQuota q");
+    admitted("InsufficientResources");
     assert_eq!(all(&site, "Pod").len(), 8);
+
+    // The quota's surge pays for the rollout.
+    site.patch(&quota, "", json!({"spec": {"surge": "25%"}})).unwrap();
+    reaches(&site, &subject, json!({"phase": "Ready", "replicas": 8, "updatedReplicas": 8}));
 }

@@ -224,8 +224,11 @@ fn the_stored_resources_are_honoured_and_the_controllers_report_as_they_did() {
     assert_gets_ready(&site, &validating, json!({"timeoutSeconds": 24}));
     assert_gets_ready(&site, &mutating, json!({"timeoutSeconds": 24}));
     assert_gets_ready(&site, &copier, json!({"cacheSyncTimeout": "2m"}));
-    let counted = with(quota["status"].clone(), json!({"countedVersion": null, "summary": null}));
-    let status = site.get(&quota).unwrap()["status"].take();
+    let counted =
+        with(quota["status"].clone(), json!({"countedVersion": null, "summary": null, "observedGeneration": 2}));
+    let mut migrated = site.get(&quota).unwrap();
+    assert_eq!(migrated["spec"], with(quota["spec"].clone(), json!({"workloads": ["scitix"]})));
+    let status = migrated["status"].take();
     keeps(&status, &counted).unwrap();
     // The summary says more today: what is reserved.
     text(&quota["status"]["summary"]).split(", ").try_for_each(|limit| holds(text(&status["summary"]), limit)).unwrap();

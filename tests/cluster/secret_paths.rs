@@ -30,13 +30,8 @@ fn forged_reviews_change_nothing_while_the_secret_changes_and_replicas_restart()
     let mut site = Install::helm(Cluster::reuse(&[]), json!({"extraArgs": args}));
     site.args.retain(|arg| arg != "--shutdown-delay=5s");
     // The replicas' watches learn of each new secret long after the API server has.
-    let slow = Relay::start();
-    slow.add(&site.address, None);
+    let slow = site.relay_api();
     slow.delay_watches(Duration::from_millis(800));
-    site.set_flag(
-        "--kubeconfig",
-        &site.file(site.kubeconfig_of(HOME, "poolgate", &format!("127.0.0.1:{}", slow.port))),
-    );
     site.namespace(TEAM, json!({}));
     let quota = site.create(&own("SandboxQuota", "", "budget", json!({"hard": {"replicas": 10}}))).unwrap();
     site.create(&admission(TEAM, "stamp", true, "a.patched('', [a.jsonPatchOp('add', '/data', {stamped: 'true'})])"))

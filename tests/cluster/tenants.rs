@@ -122,7 +122,7 @@ fn an_exemption_expires_with_no_reload_and_the_tenant_reads_why_on_what_they_wro
         json!({"extraArgs": [], "config": {"plugins": config(Timestamp::now() + SignedDuration::from_hours(1))}});
     let site = Install::helm(Cluster::reuse(&["--controllers"]), values).with_replicas(1);
     site.namespace(TEAM, json!({"poolgate.dev/enforce": "true"}));
-    site.create(&quota("q", json!({}), 100)).unwrap();
+    site.create(&with(quota("q", json!({}), 100), json!({"spec": {"workloads": ["scitix"]}}))).unwrap();
     let faulty = with(privileged(), cpu("1"));
     let builders = eventually(|| site.create(&pool(TEAM, "builders", 3, faulty.clone())));
     let reply = site.send(

@@ -37,6 +37,11 @@ fn a_namespace_on_trial_gets_warnings_but_keeps_its_quota_and_its_sandboxes_poli
     site.kubectl("label namespace team --overwrite poolgate.dev/enforce=true").ok();
     eventually(|| site.refusal(&bare).is("InvalidSpec", FAULT));
     site.kubectl("label namespace team --overwrite poolgate.dev/enforce=warn").ok();
+    // Under a quota, its pods would fail closed.
+    site.delete(&quota).unwrap();
+    eventually(|| {
+        equal(site.get(&Install::configuration("Validating")).unwrap().to_string().contains("quota-0"), false)
+    });
     site.kill(0);
     eventually(|| site.dry_run(&bare));
 }

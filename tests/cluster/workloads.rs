@@ -6,6 +6,7 @@ mod mixed_run;
 mod operators;
 mod quota;
 mod stand_ins;
+mod team;
 
 use serde_json::{Value, json};
 

@@ -99,6 +99,15 @@ impl Install {
         self.args.push(format!("{flag}={value}"));
     }
 
+    /// The next replicas reach the API server through this relay.
+    pub fn relay_api(&mut self) -> Relay {
+        let relay = Relay::start();
+        relay.add(&self.address, None);
+        let kubeconfig = self.file(self.kubeconfig_of(HOME, "poolgate", &format!("127.0.0.1:{}", relay.port)));
+        self.set_flag("--kubeconfig", &kubeconfig);
+        relay
+    }
+
     /// Starts replicas all at once, and waits until both phases are in force.
     pub fn with_replicas(mut self, count: usize) -> Self {
         self.add_replicas(count);

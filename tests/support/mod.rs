@@ -6,6 +6,7 @@ mod cluster;
 mod control_plane;
 mod crds;
 mod folder;
+mod history;
 pub mod hostile;
 mod http;
 mod install;
@@ -31,6 +32,7 @@ pub use cluster::{Cluster, Refusal, collection, tool, url};
 pub use control_plane::take_the_whole_machine;
 pub use crds::{crd, install_crds};
 pub use folder::{Folder, stream};
+pub use history::History;
 pub use http::{Http, Reply};
 pub use install::{HOME, Install};
 pub use kubelet::Kubelet;
@@ -87,15 +89,18 @@ pub fn repo(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// Polls until `check` is `Ok`, and fails with its last error after `seconds`.
+/// Polls until `check` is `Ok`, and fails with its last error after `seconds`. It slows down, to leave the cores to
+/// what it waits for.
 #[track_caller]
 pub fn within<T, E: Debug>(seconds: u64, mut check: impl FnMut() -> Result<T, E>) -> T {
     let deadline = Instant::now() + Duration::from_secs(seconds);
+    let mut pause = Duration::from_millis(30);
     loop {
+        pause = (pause * 4 / 3).min(Duration::from_millis(400));
         match check() {
             Ok(value) => return value,
             Err(error) if Instant::now() > deadline => panic!("not within {seconds} s: {error:?}"),
-            Err(_) => thread::sleep(Duration::from_millis(40)),
+            Err(_) => thread::sleep(pause),
         }
     }
 }

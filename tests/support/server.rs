@@ -145,6 +145,13 @@ impl Server {
         kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
     }
 
+    /// As a node under pressure does.
+    pub fn freeze_for(&self, time: std::time::Duration) {
+        kill_process(Pid::from_child(&self.process), Signal::STOP).unwrap();
+        std::thread::sleep(time);
+        kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
+    }
+
     pub fn kill(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();

@@ -103,6 +103,6 @@ spec:
           namespaces: ["*"]
         - apiGroups: [poolgate.dev]
           resources: [sandboxquotas, sandboxquotas/status]
-          verbs: [list, update]
+          verbs: [get, update]
           clusterScope: true
 {{- end }}

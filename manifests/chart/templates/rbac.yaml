@@ -37,6 +37,9 @@ rules:
     verbs: [get, list, watch]
   {{- end }}
   {{- if not (hasKey $off "kubernetes") }}
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets, daemonsets]
     verbs: [get, list, watch]
@@ -58,6 +61,10 @@ rules:
   - apiGroups: [poolgate.dev]
     resources: [sandboxquotas, admissions, clusteradmissions, jsonnetlibraries]
     verbs: [get, list, watch]
+  # To give a quota that 0.2.0 stored with no spec.workloads the list that it meant.
+  - apiGroups: [poolgate.dev]
+    resources: [sandboxquotas]
+    verbs: [patch]
   - apiGroups: [poolgate.dev]
     resources: [sandboxquotas/status, admissions/status, clusteradmissions/status]
     verbs: [update, patch]

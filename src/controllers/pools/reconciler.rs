@@ -24,9 +24,11 @@ use crate::{
     cluster::{Backoff, Delays, ReconcileError, condition, write_status},
     controllers::task_per_object::Latest,
     engine::Probe,
+    framework::{ErrorKind, Phase},
     json::text,
     metrics::METRICS,
     objects::{Kind, Pool, Stored},
+    quota,
     workloads::{scitix, scitix::rollout::Rollout},
 };
 
@@ -191,13 +193,14 @@ impl Reconciler {
         Ok([matures, resumes, retries].into_iter().flatten().min())
     }
 
-    /// How many of the missing pods the plugins allow.
+    /// How many of the missing pods the plugins allow. A quota has booked the pool, and checks each pod as it comes.
     async fn admitted(&self, pool: &Pool, view: &View<'_>) -> (Missing, Option<Obstacle>) {
         let manager = self.shared.manager.borrow().clone();
         let missing = view.missing();
         let ask = async |have: u32, more: u32| {
             let asked = have.saturating_add(more);
-            let Probe { accepted, refusal, .. } = manager.probe_accepted_replicas(pool, have, asked).await;
+            let Probe { accepted, refusal, .. } =
+                manager.probe_without(&[(quota::NAME, Phase::Validate)], pool, have, asked).await;
             let obstacle = refusal.map(|refusal| Obstacle {
                 reason: refusal.error.kind().reason().as_str(),
                 message: refusal.fitting(accepted, asked).to_string(),
@@ -241,7 +244,12 @@ impl Reconciler {
                 Ok(()) => *done.entry((operation, success)).or_default() += 1,
                 // The pod changed or went after the plan was made, and its event brings another pass.
                 Err(error) if operation != "create" && matches!(cluster::code(&error), Some(404 | 409)) => {}
-                Err(error) => obstacle = Some(Obstacle { reason: failure, message: cluster::describe(&error) }),
+                Err(error) => {
+                    let full = ErrorKind::InsufficientResources.reason().as_str();
+                    let is_full = matches!(&error, kube::Error::Api(status) if status.reason == full);
+                    let reason = if is_full { full } else { failure };
+                    obstacle = Some(Obstacle { reason, message: cluster::describe(&error) });
+                }
             }
         }
         for ((operation, reason), pods) in done {

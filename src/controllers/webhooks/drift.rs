@@ -12,22 +12,30 @@ use crate::{
     engine::Manager,
     framework::Phase,
     json::{entries, items, text},
+    quota::NamespaceTerms,
     registration::KEYS_ANNOTATION,
 };
 
 const AKS: [(&str, &str); 2] = [("control-plane", "true"), ("kubernetes.azure.com/managedby", "aks")];
 const ANNOTATIONS: [&str; 2] = [INJECT_CA, KEYS_ANNOTATION];
 
+/// What the entries follow from.
+#[derive(Clone, Copy)]
+pub(super) struct Sources<'a> {
+    pub manager: &'a Manager,
+    pub dynamic: &'a DynamicEntries,
+    pub quotas: &'a NamespaceTerms,
+}
+
 /// The chain's entries and the admissions', with what we keep of `live`.
 pub(super) fn desired(
     target: &Target,
     phase: Phase,
-    manager: &Manager,
-    dynamic: &DynamicEntries,
+    Sources { manager, dynamic, quotas }: Sources<'_>,
     trust: &Trust<'_>,
     live: &Value,
 ) -> Value {
-    let mut built_in = target.configuration(phase, manager, trust);
+    let mut built_in = target.configuration(phase, manager, &quotas.terms, trust);
     let known: HashMap<_, _> = items(&live["webhooks"]).iter().map(|entry| (text(&entry["name"]), entry)).collect();
     let added = dynamic.iter().filter_map(|(path, (name, wanted))| {
         let mut entry = match wanted {

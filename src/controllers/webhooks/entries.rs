@@ -72,7 +72,7 @@ impl Target {
     }
 
     /// One configuration, with the entries of the plugin chain.
-    pub fn configuration(&self, phase: Phase, manager: &Manager, trust: &Trust<'_>) -> Value {
+    pub fn configuration(&self, phase: Phase, manager: &Manager, quota_terms: &[Selector], trust: &Trust<'_>) -> Value {
         let mut metadata = json!({"name": NAME, "labels": {"app.kubernetes.io/name": NAME}});
         if let Some(certificate) = &self.ca_from {
             metadata["annotations"][INJECT_CA] = certificate.as_str().into();
@@ -80,11 +80,7 @@ impl Target {
         if let Some(keys) = trust.keys.annotation() {
             metadata["annotations"][KEYS_ANNOTATION] = keys.into();
         }
-        let mut webhooks = self.built_in(phase, manager);
-        let route = if phase == Phase::Mutate { "/mutate" } else { "/validate" };
-        for webhook in &mut webhooks {
-            webhook.client_config = self.client_config(route, trust);
-        }
+        let webhooks = self.built_in(phase, manager, quota_terms, trust);
         let kind = kind(phase);
         json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "webhooks": webhooks})
     }
@@ -133,11 +129,14 @@ impl Target {
         }
     }
 
-    fn built_in(&self, phase: Phase, manager: &Manager) -> Vec<Webhook> {
+    fn built_in(&self, phase: Phase, manager: &Manager, quota_terms: &[Selector], trust: &Trust<'_>) -> Vec<Webhook> {
         let mut webhooks = Vec::new();
-        for route in routes::all(phase, &manager.chain) {
+        for route in routes::all(phase, &manager.chain, quota_terms) {
             let name = format!("{}.poolgate.dev", route.name);
             let mut webhook = self.webhook(name, route.rules, route.namespaces, route.objects);
+            let path = if phase == Phase::Mutate { "/mutate" } else { "/validate" };
+            let suffix = if route.is_for_quota { "-quota" } else { "" };
+            webhook.client_config = self.client_config(&format!("{path}{suffix}"), trust);
             let policy = if route.fails_open { FailurePolicy::Ignore } else { manager.chain.failure_policy };
             webhook.failure_policy = Some(format!("{policy:?}"));
             webhook.timeout_seconds = Some(DEFAULT_TIMEOUT.as_secs() as i32);

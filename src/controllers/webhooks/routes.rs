@@ -7,7 +7,7 @@ use crate::{
     engine::{Chain, FIT_ANNOTATION},
     framework::{Hook, Hooks, Phase},
     objects::{
-        ENFORCE_LABEL, Enforcement, Kind, POOL_LABEL,
+        ENFORCE_LABEL, Enforcement, Kind, POOL_LABEL, Role,
         selector::{Operator, Selector},
     },
     workloads::{Family, Scope, Workload},
@@ -27,9 +27,12 @@ pub(super) struct Route {
     pub is_counted: bool,
     /// Whether its requests pass while no replica answers, whatever the config's failure policy.
     pub fails_open: bool,
+    /// Whether they are sent for a quota's sake alone.
+    pub is_for_quota: bool,
 }
 
-pub(super) fn all(phase: Phase, chain: &Chain) -> Vec<Route> {
+/// `quota_terms` select the namespaces of quotas.
+pub(super) fn all(phase: Phase, chain: &Chain, quota_terms: &[Selector]) -> Vec<Route> {
     let mut of_workloads = Vec::from_iter(pools(phase, chain));
     for family in chain.workloads.families() {
         of_workloads.extend(other_kinds(phase, chain, family));
@@ -40,6 +43,10 @@ pub(super) fn all(phase: Phase, chain: &Chain) -> Vec<Route> {
         routes.extend(group.into_iter().flat_map(|route| route.split_off_routine(is_hooked)));
     }
     routes.extend(pool_label(phase, chain));
+    for (index, term) in quota_terms.iter().enumerate() {
+        routes
+            .extend(for_quota(phase, chain, index, term).into_iter().flat_map(|route| route.split_off_routine(false)));
+    }
     routes.retain(|route| !route.rules.is_empty());
     if phase == Phase::Validate && !routes.is_empty() {
         routes.push(enforce_label());
@@ -134,7 +141,7 @@ fn pods(phase: Phase, chain: &Chain) -> Vec<Route> {
         rules.push(pod_rule("UPDATE", &["pods"]));
     }
 
-    let pods = Route { rules, routine: Some(routine::of_pods()), ..Route::default() };
+    let pods = Route { rules, routine: Some(routine::of_pods()), is_counted: true, ..Route::default() };
     let mut routes = Vec::new();
     // A pod with two of the labels is sent once.
     let mut not_sent_yet = Selector::default();
@@ -152,6 +159,7 @@ fn pods(phase: Phase, chain: &Chain) -> Vec<Route> {
         name: "warned-pods".into(),
         namespaces: labelled(Operator::In, &[Enforcement::Warn]),
         objects: not_sent_yet,
+        is_counted: false,
         fails_open: true,
         ..pods.clone()
     });
@@ -197,9 +205,7 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
     } else if operations == [false; 3] && chain.entries.iter().any(|entry| entry.enforces(family)) {
         operations[..2].fill(true);
         workloads.retain(|workload| workload.layout.count.path.is_some());
-        let expression =
-            format!("request.kind.kind == 'Scale' || object.metadata.?annotations[?'{FIT_ANNOTATION}'].hasValue()");
-        conditions.push(condition("may-ask-to-fit", expression));
+        conditions.push(may_ask_to_fit());
     }
 
     let rules = |is_namespaced| {
@@ -219,6 +225,45 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
         },
         Route { name: format!("{name}.templates"), rules: rules(false), fails_open: true, ..Route::default() },
     ]
+}
+
+fn may_ask_to_fit() -> MatchCondition {
+    let expression =
+        format!("request.kind.kind == 'Scale' || object.metadata.?annotations[?'{FIT_ANNOTATION}'].hasValue()");
+    condition("may-ask-to-fit", expression)
+}
+
+/// What no other route sends from the namespaces of `term`, or sends only to fail open.
+fn for_quota(phase: Phase, chain: &Chain, index: usize, term: &Selector) -> Vec<Route> {
+    let without = |labels: &[Enforcement]| {
+        term.clone().and(ENFORCE_LABEL, Operator::NotIn, &labels.iter().map(|own| own.value()).collect::<Vec<_>>())
+    };
+    let route = Route { is_counted: true, is_for_quota: true, ..Route::default() };
+    let families = chain.workloads.families().filter(|family| family.scope == Scope::Enforced);
+    let is_booked = |workload: &&Workload| workload.is_namespaced && !matches!(workload.layout.role, Role::Blueprint);
+    let mut kinds: Vec<_> = families.flat_map(|family| &family.workloads).filter(is_booked).collect();
+    kinds.retain(|workload| phase == Phase::Validate || workload.layout.count.path.is_some());
+    let workloads = Route {
+        name: format!("workloads.quota-{index}"),
+        rules: kinds.iter().flat_map(|workload| workload_rules(workload, [true, true, false])).collect(),
+        namespaces: without(&Enforcement::ALL),
+        routine: Some(routine::of_workloads(&kinds)),
+        ..route.clone()
+    };
+    if phase == Phase::Mutate {
+        return vec![Route { conditions: vec![may_ask_to_fit()], ..workloads }];
+    }
+    let global = chain.workloads.families().filter(|family| family.scope == Scope::All);
+    let unlabelled = |objects: Selector, label| objects.and(label, Operator::DoesNotExist, &[]);
+    let pods = Route {
+        name: format!("pods.quota-{index}"),
+        rules: vec![pod_rule("CREATE", &["pods"]), pod_rule("UPDATE", &["pods", "pods/resize"])],
+        namespaces: without(&[Enforcement::Enforce]),
+        objects: global.filter_map(|family| family.pod_label).fold(Selector::default(), unlabelled),
+        routine: Some(routine::of_pods()),
+        ..route
+    };
+    vec![workloads, pods]
 }
 
 fn workload_rules(workload: &Workload, [create, update, delete]: [bool; 3]) -> Vec<RuleWithOperations> {

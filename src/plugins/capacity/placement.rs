@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(PartialEq)]
-pub(super) struct Placement<'a> {
+pub(crate) struct Placement<'a> {
     node_name: &'a str,
     selector: Vec<(&'a str, &'a str)>,
     /// Any one term will do. `None` when the pod requires no affinity.

@@ -48,7 +48,7 @@ fn over_quota_what_costs_no_more_still_passes() {
 }
 
 #[test]
-fn a_pool_counts_its_live_pods_when_they_outnumber_its_replicas() {
+fn the_pods_of_a_pool_beyond_its_replicas_are_not_booked() {
     let objects = [
         quota("{hard: {replicas: 5}}"),
         asking(1, "1"),
@@ -57,8 +57,8 @@ fn a_pool_counts_its_live_pods_when_they_outnumber_its_replicas() {
         with(&live_pod("c", "pool", "n1"), "status: {phase: Failed}"),
     ];
     Gate::over("[{name: quota}]", objects)
-        .create(&with(&asking(4, "1"), "metadata: {name: new}"))
-        .short("3 of 4 replicas fit");
+        .create(&with(&asking(5, "1"), "metadata: {name: new}"))
+        .short("4 of 5 replicas fit");
 }
 
 #[test]
@@ -166,15 +166,16 @@ fn capacity_says_what_it_cannot_tell_of_devices() {
 fn a_pod_in_mid_resize_holds_the_larger_size_unless_that_is_infeasible() {
     let resizing = |asks: u32, has: u32, reason: &str| {
         let status = format!(
-            "status: {{containerStatuses: [{{name: a, resources: {{requests: {{cpu: {has}}}}}}}], \
-                conditions: [{{type: PodResizePending, reason: {reason}}}]}}"
+            "{{metadata: {{generation: 2}}, status: {{containerStatuses: [{{name: a, resources: {{requests: {{cpu: {has}}}}}}}], \
+                conditions: [{{type: PodResizePending, reason: {reason}}}]}}}}"
         );
         let spec = format!("{{nodeName: n1, containers: [{{name: a, resources: {{requests: {{cpu: {asks}}}}}}}]}}");
         Gate::over("[{name: capacity}]", [tainted_node(""), with(&pod(&spec), &status)]).create(&asking(8, "1"))
     };
     resizing(1, 5, "Deferred").short("3 of 8 replicas fit");
     resizing(6, 5, "Deferred").short("2 of 8 replicas fit");
-    resizing(60, 5, "Infeasible").short("3 of 8 replicas fit");
+    resizing(60, 5, "Infeasible, observedGeneration: 2").short("3 of 8 replicas fit");
+    resizing(6, 5, "Infeasible, observedGeneration: 1").short("2 of 8 replicas fit");
 }
 
 #[test]

@@ -2,22 +2,15 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use parking_lot::Mutex;
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use crate::{
-    app::chain,
-    config::Config,
-    framework::{Handle, Registry, ReserveError},
+    framework::{Call, DEFAULT_TIMEOUT, Purpose},
     json::{MAX_VALUES, entries, items},
-    objects::Kind,
-    quota::{
-        claim::{Claim, Ledger},
-        resource::SandboxQuota,
-    },
+    objects::{Kind, Pool},
+    quota::resource::SandboxQuota,
+    resources::ResourceList,
     testing::{Gate, block_on, pool, seeded, with, yaml},
 };
 
@@ -40,29 +33,14 @@ fn cluster() -> Vec<Value> {
     .into()
 }
 
-/// Grants every claim, and keeps the last.
-#[derive(Debug, Default)]
-struct Recorder(Mutex<Option<Claim>>);
-
-#[async_trait]
-impl Ledger for Recorder {
-    async fn reserve(&self, claim: Claim, _: Instant) -> Result<(), ReserveError> {
-        *self.0.lock() = Some(claim);
-        Ok(())
-    }
-}
-
-/// The claim of a request that is admitted.
-fn charge(old: Option<&Value>, new: &Value) -> Option<Claim> {
-    let recorder = Arc::new(Recorder::default());
-    let mut services = hyper::http::Extensions::new();
-    services.insert::<Arc<dyn Ledger>>(recorder.clone());
-    let cache = Handle::with_objects(cluster()).unwrap().cache().clone();
-    let handle = Handle::with_services(cache, None, services);
-    let config = Config::parse(None, format!("plugins: {CHAIN}").as_bytes()).unwrap();
-    let gate = Gate(block_on(chain::start(&config, &Registry::builtin(), &handle)).unwrap());
-    let verdict = old.map_or_else(|| gate.create(new), |old| gate.update(old, new));
-    if verdict.denial.is_some() { None } else { recorder.0.lock().take() }
+/// What a request that is admitted has to find room for.
+fn charge(pool: &Value) -> Option<ResourceList> {
+    let gate = Gate::over(CHAIN, cluster());
+    let pool = Pool::from(pool.clone());
+    let probe =
+        block_on(async { gate.0.probe_change(&Call::new(Purpose::DryRun, "ns", DEFAULT_TIMEOUT), &pool, None).await });
+    let rows = probe.report.headroom.iter().map(|(.., row)| (&row.resource, row.each * pool.replicas()));
+    probe.refusal.is_none().then(|| rows.collect())
 }
 
 fn count(stored: Value) -> Arc<SandboxQuota> {
@@ -118,12 +96,10 @@ proptest! {
     fn an_admitted_pool_is_counted_at_no_less_than_it_was_charged(
         pool in pools(),
         is_padded in prop::bool::weighted(0.03),
-        is_update in prop::bool::weighted(0.3),
         status in statuses(),
     ) {
         let pool = if is_padded { padded(pool) } else { pool };
-        let old = with(&pool, "metadata: {labels: {a: old}}");
-        let Some(claim) = charge(is_update.then_some(&old), &pool) else {
+        let Some(charged) = charge(&pool) else {
             prop_assert!(pool.to_string().contains(r#""name":"s""#), "a sound pool was refused");
             return Ok(());
         };
@@ -131,7 +107,7 @@ proptest! {
         stored["status"] = status;
         let quota = count(stored);
         for (key, used) in quota.status.as_ref().unwrap().used.iter() {
-            prop_assert!(used >= claim.new.amount(key), "{key}: counted {used}, charged {}", claim.new.amount(key));
+            prop_assert!(used >= charged.amount(key), "{key}: counted {used}, charged {}", charged.amount(key));
         }
     }
 }

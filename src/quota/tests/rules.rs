@@ -29,11 +29,11 @@ fn used(objects: &[&Value]) -> [u32; 3] {
 fn used_by(quota: Value, objects: &[&Value]) -> [u32; 3] {
     let stored = gate_of(quota, objects).0.handle().cache().get(Kind::QUOTA, "", "q").unwrap();
     let quota: SandboxQuota = stored.parse().unwrap();
-    ["pools", "replicas", "cpu"].map(|key| quota.used(key).fits(1.into()))
+    ["pools", "replicas", "cpu"].map(|key| quota.status.as_ref().unwrap().used.amount(key).fits(1.into()))
 }
 
 fn pod(owner: &Value, name: &str, cpu: u32) -> Value {
-    owned_by(owner, object("v1", "Pod", name, pod_template(cpu)["spec"].take()))
+    owned_by(owner, bare_pod(name, cpu))
 }
 
 fn job(name: &str, parallelism: u32) -> Value {
@@ -41,15 +41,19 @@ fn job(name: &str, parallelism: u32) -> Value {
 }
 
 #[test]
-fn a_quota_counts_the_families_that_it_names_and_without_any_only_sandbox_pools() {
+fn a_quota_counts_the_families_that_it_names_and_without_any_every_pod() {
     let native = pool(1, &pod_template(1)["spec"].to_string());
-    let objects = [&native, &app("Deployment", "d", 2, 1), &sandbox("s", 4)];
+    let objects = [&native, &app("Deployment", "d", 2, 1), &sandbox("s", 4), &bare_pod("p", 1)];
     let counting =
         |families| with(&quota("{pools: 9, replicas: 9, cpu: 9}"), &format!("spec: {{workloads: {families}}}"));
-    assert_eq!(used_by(counting("null"), &objects), [1, 1, 1]);
-    assert_eq!(used_by(counting("[kubernetes]"), &objects), [1, 2, 2]);
+    assert_eq!(used_by(counting("null"), &objects), [2, 5, 8]);
+    assert_eq!(used_by(counting("[kubernetes]"), &objects), [1, 3, 3]);
     assert_eq!(used_by(counting("[scitix, agent-sandbox, unknown]"), &objects), [1, 2, 5]);
-    gate_of(counting("null"), &[]).create(&app("Deployment", "d", 50, 1)).admitted();
+    gate_of(counting("null"), &[]).create(&app("Deployment", "d", 50, 1)).short("9 of 50");
+    gate_of(counting("null"), &[])
+        .create(&bare_pod("p", 10))
+        .short("0 of 1 replicas fit. exceeded quota: SandboxQuota q");
+    gate_of(counting("[scitix]"), &[]).create(&bare_pod("p", 10)).admitted();
     gate_of(counting("[kubernetes]"), &[]).create(&with(&native, "spec: {replicas: 50}")).admitted();
 }
 
@@ -68,26 +72,19 @@ fn each_pod_is_counted_once_at_the_top_of_its_owners() {
 }
 
 #[test]
-fn a_forged_or_dangling_owner_lowers_no_charge() {
-    let warm = warm_pool("w", 1, "t");
-    let idle = owned_by(&warm, sandbox("idle", 1));
+fn what_names_an_owner_that_cannot_own_it_books_for_itself() {
     let deployment = app("Deployment", "d", 1, 1);
-    let empty = warm_pool("empty", 1, "t");
-    let objects = [&template("t", 1), &warm, &idle, &deployment, &empty];
-    let full = gate("cpu: 3", &objects);
-    let owners = [&warm, &with(&empty, "metadata: {uid: other}"), &warm_pool("gone", 9, "t"), &deployment, &idle];
-    for owner in owners {
-        let forged = owned_by(owner, sandbox("forged", 1));
-        full.create(&forged).short("0 of 1 replicas fit. SandboxQuota q, cpu: 3 of 3 used");
-        assert_eq!(used(&[&objects[..], &[&forged]].concat()), [3, 4, 4]);
-    }
-    full.create(&owned_by(&empty, sandbox("dear", 2))).short("0 of 1");
-    full.create(&owned_by(&empty, sandbox("real", 1))).admitted();
-    full.create(&owned_by(&deployment, app("ReplicaSet", "large", 9, 1))).short("1 of 9 replicas fit");
+    let full = gate("cpu: 1", &[&deployment]);
+    full.create(&owned_by(&deployment, app("ReplicaSet", "link", 9, 1))).admitted();
+    full.create(&owned_by(&deployment, sandbox("forged", 1)))
+        .short("0 of 1 replicas fit. SandboxQuota q, cpu: 1 of 1 used");
+    let operator = object("example.com/v1", "Herd", "h", json!({}));
+    full.create(&owned_by(&operator, app("ReplicaSet", "s", 1, 1))).short("0 of 1");
+    full.create(&pod(&operator, "p", 1)).short("exceeded quota:");
 }
 
 #[test]
-fn a_configured_kind_pays_for_replica_sets_only_if_it_makes_them() {
+fn a_configured_kind_books_for_replica_sets_only_if_it_makes_them() {
     let forged = |api_version: &str, kind: &str, more: Value| {
         let mut entry = json!({"name": "own", "apiVersion": api_version, "kind": kind, "resource": "owns"});
         json_patch::merge(&mut entry, &json!({"template": "spec.template", "replicas": "spec.replicas"}));
@@ -95,8 +92,7 @@ fn a_configured_kind_pays_for_replica_sets_only_if_it_makes_them() {
         let config = json!({"workloads": [entry], "plugins": [{"name": "quota"}]});
         let owner = object(api_version, kind, "o", app("", "", 2, 1)["spec"].take());
         let set = owned_by(&owner, app("ReplicaSet", "s", 2, 1));
-        let quota = with(&quota("replicas: 2"), "spec: {workloads: [own, kubernetes]}");
-        Gate::build(&Registry::builtin(), &config.to_string(), [owner, quota]).create(&set)
+        Gate::build(&Registry::builtin(), &config.to_string(), [owner, quota("replicas: 2")]).create(&set)
     };
     forged("example.com/v1", "Pool", json!({})).short("0 of 2");
     forged("example.com/v1", "Pool", json!({"ownsReplicaSets": true})).admitted();
@@ -105,13 +101,11 @@ fn a_configured_kind_pays_for_replica_sets_only_if_it_makes_them() {
 
 #[test]
 fn a_fault_that_its_owner_excuses_takes_no_child_past_the_limit() {
-    let deployment = app("Deployment", "d", 1, 1);
-    let set = |replicas| {
-        with(&owned_by(&deployment, app("ReplicaSet", "s", replicas, 1)), "spec: {template: {spec: {hostPID: true}}}")
-    };
-    let full = gate("replicas: 1", &[&deployment]);
-    assert!(full.create(&set(1)).warnings.contains("admitted as its owner is what is judged"));
-    full.create(&set(2)).short("1 of 2 replicas fit");
+    let cron = object("batch/v1", "CronJob", "c", json!({"jobTemplate": {"spec": job("", 1)["spec"]}}));
+    let run = |replicas| with(&owned_by(&cron, job("j", replicas)), "spec: {template: {spec: {hostPID: true}}}");
+    let gate = gate("replicas: 1", &[&cron]);
+    assert!(gate.create(&run(1)).warnings.contains("admitted as its owner is what is judged"));
+    gate.create(&run(2)).short("1 of 2 replicas fit");
 }
 
 #[test]
@@ -127,43 +121,26 @@ fn only_a_copy_of_its_owner_may_leave_a_limited_resource_unset() {
 }
 
 #[test]
-fn surge_is_free_for_a_rollout_and_for_nothing_else() {
-    let deployment = app("Deployment", "d", 4, 2);
-    let old = owned_by(&deployment, app("ReplicaSet", "old", 4, 1));
-    let new = |replicas| owned_by(&deployment, app("ReplicaSet", "new", replicas, 2));
-    assert_eq!(used(&[&deployment, &old, &new(1)]), [1, 4, 8]);
-    let rolling = gate("{pools: 1, replicas: 4, cpu: 8}", &[&deployment, &old]);
-    rolling.create(&new(1)).admitted();
-    rolling.create(&new(2)).short("1 of 2 replicas fit");
-
-    let settled = gate("replicas: 4", &[&deployment, &new(4)]);
-    for cpu in [1, 2] {
-        settled.create(&owned_by(&deployment, app("ReplicaSet", "forged", 1, cpu))).short("0 of 1");
-    }
-    let wide = with(&deployment, "spec: {strategy: {rollingUpdate: {maxSurge: 3}}}");
-    gate("replicas: 4", &[&wide, &old]).create(&new(3)).admitted();
-    let recreated = with(&deployment, "spec: {strategy: {type: Recreate}}");
-    gate("replicas: 4", &[&recreated, &old]).create(&new(1)).short("0 of 1");
+fn the_dearest_pods_take_the_places_each_at_no_less_than_the_price_of_a_place() {
+    let set = app("StatefulSet", "s", 3, 2);
+    let pods = [pod(&set, "a", 1), pod(&set, "b", 5), pod(&set, "c", 3), pod(&set, "d", 4)];
+    assert_eq!(used(&[&set, &pods[0]]), [1, 3, 6]);
+    assert_eq!(used(&[&set, &pods[0], &pods[1]]), [1, 3, 9]);
+    assert_eq!(used(&[&set, &pods[0], &pods[1], &pods[2], &pods[3]]), [1, 3, 12]);
+    let terminating = with(&pods[1], &format!("metadata: {{deletionTimestamp: {PAST}}}"));
+    assert_eq!(used(&[&set, &terminating]), [1, 3, 6]);
+    let cheaper = app("StatefulSet", "s", 8, 1);
+    gate("cpu: 10", &[&set, &pods[1]]).update(&set, &cheaper).short("6 of 8 replicas fit");
 }
 
 #[test]
-fn pods_keep_their_price_until_they_are_replaced() {
-    let deployment = app("Deployment", "d", 2, 4);
-    let set = owned_by(&deployment, app("ReplicaSet", "s", 2, 4));
-    let cheaper = app("Deployment", "d", 2, 1);
-    assert_eq!(used(&[&cheaper, &set]), [1, 2, 8]);
-    gate("cpu: 8", &[&cheaper, &set]).update(&cheaper, &deployment).admitted();
-    gate("cpu: 9", &[&deployment, &set]).update(&deployment, &app("Deployment", "d", 8, 1)).short("3 of 8");
-    let stateful = app("StatefulSet", "d", 2, 4);
-    gate("cpu: 9", &[&stateful]).update(&stateful, &app("StatefulSet", "d", 8, 1)).short("3 of 8");
-    let edited = sandbox("s", 1);
-    assert_eq!(used(&[&edited, &pod(&edited, "s", 5)]), [0, 1, 5]);
-}
-
-#[test]
-fn a_daemon_set_pays_for_a_dearer_template_before_its_pods_are_replaced() {
-    let daemons = app("DaemonSet", "d", 0, 3);
-    assert_eq!(used(&[&daemons, &pod(&daemons, "cheap", 1), &pod(&daemons, "dear", 4)]), [0, 2, 7]);
+fn a_container_that_every_pod_has_been_given_raises_the_price_of_the_vacant_places() {
+    let set = app("StatefulSet", "s", 3, 2);
+    let mut injected = pod(&set, "a", 2);
+    let sidecar = with(&injected["spec"]["containers"][0], "{name: mesh, resources: {requests: {cpu: 1}}}");
+    injected["spec"]["containers"].as_array_mut().unwrap().push(sidecar);
+    assert_eq!(used(&[&set, &injected]), [1, 3, 9]);
+    assert_eq!(used(&[&set, &injected, &pod(&set, "b", 2)]), [1, 3, 7]);
 }
 
 #[test]
@@ -223,7 +200,7 @@ fn a_template_is_charged_for_every_pool_and_waiting_claim_that_it_prices() {
 }
 
 #[test]
-fn jobs_count_while_they_run_and_a_daemon_set_by_its_pods() {
+fn jobs_count_while_they_run() {
     let finished = with(&job("finished", 9), "status: {conditions: [{type: Complete, status: 'True'}]}");
     let resting = with(&job("resting", 9), "spec: {suspend: true}");
     let cron = object("batch/v1", "CronJob", "c", json!({"jobTemplate": {"spec": job("", 2)["spec"]}}));
@@ -240,42 +217,20 @@ fn jobs_count_while_they_run_and_a_daemon_set_by_its_pods() {
 }
 
 #[test]
-fn a_pool_selector_takes_an_object_with_all_that_it_owns() {
+fn a_pool_selector_takes_a_root_with_all_that_it_owns_and_a_claim_with_its_warm_pool() {
     let selecting = |hard| with(&quota(hard), "spec: {poolSelector: {matchLabels: {team: a}}}");
+    let label = |object: &Value| with(object, "metadata: {labels: {team: a}}");
+    let all = || selecting("{pools: 9, replicas: 9, cpu: 9}");
     let plain = app("Deployment", "d", 2, 1);
-    let labelled = with(&plain, "metadata: {labels: {team: a}}");
     let set = owned_by(&plain, app("ReplicaSet", "s", 3, 1));
-    assert_eq!(used_by(selecting("{pools: 9, replicas: 9, cpu: 9}"), &[&labelled, &set]), [1, 3, 3]);
-    assert_eq!(used_by(selecting("{pools: 9, replicas: 9, cpu: 9}"), &[&plain, &set]), [0, 0, 0]);
-    gate_of(selecting("replicas: 2"), &[&labelled]).create(&set).short("2 of 3");
-    gate_of(selecting("replicas: 2"), &[&plain]).create(&set).admitted();
-    gate_of(selecting("replicas: 1"), &[&plain]).update(&plain, &labelled).short("1 of 2");
-}
+    assert_eq!(used_by(all(), &[&label(&plain), &set, &pod(&set, "p", 3)]), [1, 2, 4]);
+    assert_eq!(used_by(all(), &[&plain, &label(&set), &label(&pod(&set, "p", 3))]), [0, 0, 0]);
+    gate_of(selecting("replicas: 1"), &[&plain]).update(&plain, &label(&plain)).short("1 of 2");
 
-#[test]
-fn an_owner_that_is_not_selected_takes_as_many_children_out_as_it_has_places() {
-    let selector = "spec: {poolSelector: {matchExpressions: [{key: free, operator: DoesNotExist}]}}";
-    let selecting = |hard| with(&quota(hard), selector);
-    let free = |owner| with(&owner, "metadata: {labels: {free: 'true'}}");
-    let deployment = free(app("Deployment", "d", 2, 2));
-    let old = owned_by(&deployment, app("ReplicaSet", "old", 2, 1));
-    let new = |replicas| owned_by(&deployment, app("ReplicaSet", "new", replicas, 2));
-    let bound = free(claim("c", "w"));
-    let objects = [&deployment, &old, &new(1), &bound, &owned_by(&bound, sandbox("s", 1))];
-    assert_eq!(used_by(selecting("{pools: 9, replicas: 9, cpu: 9}"), &objects), [0, 0, 0]);
-
-    let full = || selecting("{pools: 0, replicas: 0, cpu: 0}");
-    gate_of(full(), &[&deployment]).create(&new(2)).admitted();
-    gate_of(full(), &[&deployment, &old]).create(&new(1)).admitted();
-    gate_of(full(), &[&deployment]).create(&new(9)).short("2 of 9");
-    assert_eq!(used_by(selecting("{pools: 9, replicas: 9, cpu: 99}"), &[&deployment, &new(9)]), [0, 7, 14]);
-
-    let warm = free(warm_pool("w", 1, "t"));
-    let idle = owned_by(&warm, sandbox("s", 1));
-    let waiting = claim("c", "w");
-    let paid = gate_of(selecting("cpu: 1"), &[&template("t", 1), &warm, &idle, &waiting]);
-    paid.update(&idle, &owned_by(&waiting, sandbox("s", 1))).admitted();
-    paid.update(&idle, &sandbox("s", 1)).short("0 of 1");
+    let objects = [&template("t", 1), &label(&warm_pool("w", 1, "t")), &warm_pool("other", 5, "t"), &claim("c", "w")];
+    assert_eq!(used_by(all(), &objects), [1, 2, 2]);
+    gate_of(selecting("cpu: 2"), &objects).create(&claim("next", "w")).short("0 of 1");
+    gate_of(selecting("cpu: 2"), &objects).create(&claim("next", "other")).admitted();
 }
 
 #[test]
@@ -325,4 +280,30 @@ fn the_members_of_an_env_must_fit_together() {
     let moved = gate("replicas: 10", &[&stored("a", 6), &stored("b", 4)]).update(&env(6, 4), &env(4, 6));
     moved.admitted();
     assert!(moved.warnings.contains("4 of 6 replicas fit"), "{}", moved.warnings);
+}
+
+#[test]
+fn the_pools_of_an_env_have_the_label_that_its_operator_gives_them() {
+    let member = json!({"name": "m", "spec": {"replicas": 10, "template": pod_template(1)}});
+    let env = |name| {
+        object(
+            "agents.navix.sh/v1alpha1",
+            "SandboxEnv",
+            name,
+            json!({"clusters": [{"clusterID": "here", "members": [member]}]}),
+        )
+    };
+    let gate =
+        gate_of(with(&quota("replicas: 2"), "spec: {poolSelector: {matchLabels: {agentbox.navix.sh/env: e}}}"), &[]);
+    gate.create(&env("e")).short("2 of 10 replicas fit");
+    gate.create(&env("other")).admitted();
+}
+
+#[test]
+fn a_quota_that_an_earlier_release_counted_with_no_list_means_sandbox_pools() {
+    let stored = with(&quota("cpu: 1"), "{metadata: {generation: 1}, status: {observedGeneration: 1, used: {cpu: 0}}}");
+    let deployment = app("Deployment", "d", 5, 1);
+    gate_of(stored.clone(), &[]).create(&deployment).admitted();
+    gate_of(stored.clone(), &[]).create(&pool(5, &pod_template(1)["spec"].to_string())).short("1 of 5");
+    gate_of(with(&stored, "status: {ceiling: {cpu: 2}}"), &[]).create(&deployment).short("1 of 5");
 }

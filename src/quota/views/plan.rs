@@ -14,7 +14,8 @@ use super::resource::{View, ViewStatus};
 use crate::{
     cluster::Write,
     objects::{Key, Stored},
-    quota::{book::Book, usage::Shares},
+    quota::resource::{Coverage, QuotaSnapshot},
+    resources::ResourceList,
 };
 
 /// How many views of one quota get new totals at once, after a quiet time.
@@ -24,17 +25,34 @@ const INTERVAL: Duration = Duration::from_millis(50);
 /// So that a pass ends soon, and the next can put more urgent writes first.
 const MAX_WRITES: usize = 250;
 
-/// The shares of each quota, by its uid and by the generation that was counted.
-#[derive(Default, PartialEq)]
-pub(crate) struct Counts(HashMap<(String, Option<i64>), Shares>);
+/// By quota.
+pub(crate) type Counts = HashMap<String, Shares>;
 
-impl Counts {
-    pub fn insert(&mut self, quota: &Stored, shares: Shares) {
-        self.0.insert((quota.uid().to_owned(), quota.generation()), shares);
+/// What each namespace has booked, under one version of a quota's spec.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Shares {
+    spec: (String, Option<i64>),
+    booked: BTreeMap<String, ResourceList>,
+    /// Those of its families that count in a namespace which is not in scope.
+    global_families: Vec<String>,
+}
+
+impl Shares {
+    pub fn new<'a>(
+        quota: &QuotaSnapshot,
+        booked: BTreeMap<String, ResourceList>,
+        global_families: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        let global_families = global_families.filter(|family| quota.counts_family(family)).map(String::from).collect();
+        Self { spec: (quota.uid.clone(), quota.generation), booked, global_families }
     }
 
-    fn of(&self, quota: &Stored) -> Option<&Shares> {
-        self.0.get(&(quota.uid().to_owned(), quota.generation()))
+    /// `None` for a namespace in which the quota counts nothing.
+    fn families<'a>(&'a self, quota: &'a QuotaSnapshot, namespace: &Stored) -> Option<&'a [String]> {
+        match quota.coverage(namespace.name(), Some(namespace.labels()))? {
+            Coverage::Whole => Some(quota.spec.workloads.as_deref().unwrap_or_default()),
+            Coverage::GlobalFamilies => Some(&*self.global_families).filter(|families| !families.is_empty()),
+        }
     }
 }
 
@@ -80,39 +98,43 @@ pub(super) fn plan(inputs: &Inputs<'_>, budgets: &mut Budgets, now: Instant) -> 
     let mut urgent = Vec::new();
     let mut outdated = Vec::new();
     for quota in inputs.quotas {
-        let book = quota.decode::<Book>().ok().filter(|book| book.quota().is_counted());
+        let snapshot = QuotaSnapshot::of(quota);
+        let shares =
+            inputs.counts.get(quota.name()).filter(|own| own.spec == (snapshot.uid.clone(), snapshot.generation));
         // Its views stay as they are, rather than show room that may not be there.
-        let (Some(book), Some(shares)) = (book, inputs.counts.of(quota)) else {
+        let Some(shares) = shares.filter(|_| snapshot.is_counted() && snapshot.fault.is_none()) else {
             unknown.insert(quota.name());
             continue;
         };
-        let unused = ViewStatus::new(&book, None);
-        for namespace in inputs.namespaces.iter().filter(|own| book.quota().selects_namespace(own.labels())) {
+        for namespace in inputs.namespaces {
+            let Some(families) = shares.families(&snapshot, namespace) else { continue };
             wanted.insert((namespace.name(), quota.name()));
-            let own = shares.get(namespace.name()).map(|share| ViewStatus::new(&book, Some(share)));
-            let status = own.as_ref().unwrap_or(&unused);
+            let share = shares.booked.get(namespace.name());
+            let status = ViewStatus::new(&snapshot, families, share);
             let stored = inputs.views.get(&(namespace.name().to_owned(), quota.name().to_owned()));
             let view = stored.and_then(|stored| Some((stored.version(), stored.decode::<View>().ok()?)));
-            let write = (quota, namespace.name(), book.clone(), shares.get(namespace.name()));
+            let write = |status| (quota, namespace.name(), status, share.is_some());
             match view {
-                Some((_, view)) if view.status == *status => {}
-                Some((version, view)) if view.status.differs_only_in_totals(status) => outdated.push((version, write)),
+                Some((_, view)) if view.status == status => {}
+                Some((version, view)) if view.status.differs_only_in_totals(&status) => {
+                    outdated.push((version, write(status)))
+                }
                 // Such a namespace takes no new object.
                 None if namespace.is_terminating() => {}
-                _ => urgent.push(write),
+                _ => urgent.push(write(status)),
             }
         }
     }
     // A namespace that has workloads is one that a tenant may be looking at.
-    urgent.sort_by_key(|(_, _, _, share)| share.is_none());
+    urgent.sort_by_key(|(.., has_share)| !has_share);
     outdated.sort_by_key(|(version, _)| *version);
     budgets.0.retain(|_, whole_at| *whole_at > now);
 
     let is_spare = |(namespace, name): &&Key| !unknown.contains(&**name) && !wanted.contains(&(&**namespace, &**name));
     let spare: Vec<_> = inputs.views.keys().filter(is_spare).collect();
     let due = urgent.len() + spare.len() + outdated.len();
-    let put = |(quota, namespace, book, share): (&Arc<Stored>, _, Arc<Book>, _)| {
-        Write::Put(ViewStatus::new(&book, share).into_view(quota, namespace))
+    let put = |(quota, namespace, status, _): (&Arc<Stored>, _, ViewStatus, _)| {
+        Write::Put(status.into_view(quota, namespace))
     };
     let affordable = outdated.into_iter().filter(|(_, (quota, ..))| budgets.take(quota.name(), now));
     let writes = urgent.into_iter().map(put);
@@ -145,9 +167,9 @@ mod tests {
             let status = json!({"used": {"pools": used}});
             let quotas =
                 [stored(&json!({"metadata": {"name": "q"}, "spec": {"hard": {"pools": 999}}, "status": status}))];
-            let mut counts = Counts::default();
-            counts
-                .insert(&quotas[0], [("n2999".into(), [("pools", Quantity::from(used))].into_iter().collect())].into());
+            let booked = [("n2999".into(), [("pools", Quantity::from(used))].into_iter().collect())].into();
+            let shares = Shares::new(&QuotaSnapshot::of(&quotas[0]), booked, ["scitix"].into_iter());
+            let counts = Counts::from([("q".into(), shares)]);
             let mut written = Vec::new();
             loop {
                 let inputs =

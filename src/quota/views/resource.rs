@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster,
-    objects::{API_VERSION, Kind, Stored, selector::Selector},
-    quota::{book::Book, usage::total},
+    objects::{API_VERSION, Kind, NAMESPACE_LABEL, Stored, selector::Selector},
+    quota::resource::QuotaSnapshot,
     resources::ResourceList,
     store::{Cache, Reach, Update},
 };
@@ -30,13 +30,19 @@ struct NoSpec {}
 pub(super) struct ViewStatus {
     /// The limits.
     pub hard: ResourceList,
-    /// What the quota's workloads cost, in all of its namespaces.
+    /// What the quota's workloads have booked, in all of its namespaces.
     pub used: ResourceList,
+    /// What its real pods hold, terminating ones included.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub running: ResourceList,
+    /// What running can never pass.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub ceiling: ResourceList,
     /// Room promised to admitted requests that have not been counted yet.
     pub reserved: ResourceList,
     /// The part of used that is in this namespace.
     pub used_here: ResourceList,
-    /// The families that count.
+    /// The families that count. With none, every pod does.
     pub workloads: Vec<String>,
     /// The workloads that count. Absent selects all.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,17 +74,18 @@ pub(crate) fn crd() -> CustomResourceDefinition {
 }
 
 impl ViewStatus {
-    pub fn new(book: &Book, share: Option<&ResourceList>) -> Self {
-        let quota = book.quota();
-        let status = quota.status.as_ref();
-        let used_here = total(quota, share);
+    pub fn new(quota: &QuotaSnapshot, workloads: &[String], share: Option<&ResourceList>) -> Self {
+        let status = &quota.status;
+        let used_here = quota.under_keys(share.unwrap_or(&ResourceList::default()));
         Self {
             hard: quota.spec.hard.clone(),
-            used: total(quota, status.map(|status| &status.used)),
-            reserved: total(quota, [book.reserved()]),
-            workloads: quota.families().into_iter().map(String::from).collect(),
+            used: quota.under_keys(&status.used),
+            running: status.running.clone(),
+            ceiling: status.ceiling.clone().unwrap_or_default(),
+            reserved: quota.under_keys(&quota.reserved().booked),
+            workloads: workloads.to_vec(),
             pool_selector: quota.spec.pool_selector.clone(),
-            summary: status.and_then(|status| status.summary.clone()).unwrap_or_default(),
+            summary: status.summary.clone(),
             summary_here: used_here.iter().map(|(key, used)| format!("{key}: {used}")).collect::<Vec<_>>().join(", "),
             used_here,
         }
@@ -102,11 +109,13 @@ impl ViewStatus {
     }
 
     /// One that holds for the view's namespace as the real one does.
-    fn into_quota(self, name: &str) -> Value {
+    fn into_quota(self, view: &Stored) -> Value {
+        let here = json!({"matchLabels": {NAMESPACE_LABEL: view.namespace()}});
+        let workloads = Some(self.workloads).filter(|families| !families.is_empty());
         json!({
-            "metadata": {"name": name},
-            "spec": {"hard": self.hard, "workloads": self.workloads, "poolSelector": self.pool_selector},
-            "status": {"used": self.used, "withheld": self.reserved},
+            "metadata": {"name": view.name()},
+            "spec": {"namespaceSelector": here, "hard": self.hard, "workloads": workloads, "poolSelector": self.pool_selector},
+            "status": {"used": self.used, "reservations": [{"id": "all", "amount": self.reserved}]},
         })
     }
 }
@@ -121,7 +130,7 @@ pub(crate) async fn load_views(client: &Client, cache: &Cache, namespace: &str) 
         listed => drop(listed.map_err(describe)?),
     }
     for stored in cluster::list_pages(api, ListParams::default()).try_concat().await.map_err(describe)? {
-        let quota = stored.parse::<View>()?.status.into_quota(stored.name());
+        let quota = stored.parse::<View>()?.status.into_quota(&stored);
         cache.update(Kind::QUOTA, Update::Put(Stored::from_value(&quota).map_err(|error| error.to_string())?));
     }
     cache.set_reach(Kind::QUOTA, Reach::Namespace);

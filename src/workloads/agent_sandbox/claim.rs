@@ -92,6 +92,20 @@ impl Controller for Claim {
     }
 }
 
+/// A claim that its controller has found expired asks for nothing, unless its spec has changed since.
+pub(super) fn limit(claim: Json<'_>) -> u32 {
+    let has_expired = claim.get("status").get("conditions").items().any(|condition| {
+        let generation = condition.get("observedGeneration");
+        let is_current = if generation.is_null() {
+            !claim.get("spec").get("lifecycle").get("ttlSecondsAfterFinished").is_null()
+        } else {
+            generation == claim.get("metadata").get("generation")
+        };
+        condition.get("reason") == "ClaimExpired" && is_current
+    });
+    u32::from(!has_expired)
+}
+
 /// Whatever [`template_name`] may read.
 pub(super) fn references(claim: Json<'_>) -> Vec<(Kind, &str)> {
     let mut references = template::references(claim);

@@ -16,6 +16,8 @@ pub(super) const TEMPLATE: Kind = Kind::new("agents.navix.sh/v1alpha1", "Sandbox
 pub(super) const REFERENCE: &str = "spec.templateRef.name";
 
 const IDENTITY_LABELS: [&str; 2] = ["scheduling.navix.sh/team", "scheduling.navix.sh/user"];
+/// On a pool, the name of its Env.
+const ENV_LABEL: &str = "agentbox.navix.sh/env";
 const FROM_TEMPLATE: [&str; 3] = ["template", "idleImage", "runtimes"];
 const FROM_OVERRIDES: [&str; 4] = ["gateway", "podCreationImagePolicy", "defaultStartupTimeout", "defaultIdleTimeout"];
 
@@ -58,6 +60,7 @@ impl<'a> Rendering<'a> {
                 overlay(&mut rendering.pool, &mut rendering.sources, &path, env.at(&written_at), &written_at);
             }
         }
+        rendering.pool.set(Path::from("metadata.labels").key(ENV_LABEL), env.meta("name"));
         rendering
     }
 

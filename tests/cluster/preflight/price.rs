@@ -22,6 +22,7 @@ fn what_was_charged_is_counted_across_a_restart_and_a_tenant_cannot_lower_it() {
     let said = warnings(&site, &pool(TEAM, "before", 1, cpu("400m")));
     holds(said, "the cluster would store each pod with requests.cpu 500m, not 400m").unwrap();
     await_used(&site, &quota, "400m");
+    site.refusal(&pool(TEAM, "agents", 10, cpu("900m"))).is(FULL, "9 of 10 replicas fit").unwrap();
 
     site.reconfigure(json!([{"name": "preflight"}, {"name": "quota"}]));
     let forged = json!({"metadata": {"annotations": {SURCHARGE: "{}"}}});

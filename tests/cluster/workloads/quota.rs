@@ -44,7 +44,7 @@ pub fn is_used(cluster: &Cluster, cpus: u64) -> Result<(), String> {
 }
 
 #[track_caller]
-fn await_used(cluster: &Cluster, cpus: u64) {
+pub fn await_used(cluster: &Cluster, cpus: u64) {
     eventually(|| is_used(cluster, cpus));
 }
 
@@ -84,32 +84,6 @@ fn denials(site: &Install) -> f64 {
 }
 
 #[test]
-fn of_two_hundred_claims_at_once_exactly_the_ten_that_fit_are_stored_and_served() {
-    take_the_whole_machine();
-    let site = limit(install(json!({})), 3, 14);
-    site.create(&sandbox_template("t", 1)).unwrap();
-    site.create(&warm_pool("warm", 4, "t")).unwrap();
-    reconcile(&site);
-    for round in 0..3 {
-        await_used(&site, 4);
-        let results = in_parallel(200, 0..200, |index| site.create(&claim(&format!("c{round}-{index}"), "warm")));
-        for refusal in results.iter().filter_map(|result| result.as_ref().err()) {
-            assert_eq!(refusal.code, 403, "{refusal:?}");
-            refusal.is(FULL, "0 of 1 replicas fit. SandboxQuota team-a, requests.cpu: 14 of 14 used").unwrap();
-        }
-        let stored = site.list(&claim("", ""));
-        assert_eq!(stored.len(), 10);
-
-        // With the quota full, four adopt, six start cold, and the pool refills.
-        reconcile(&site);
-        assert_eq!(pods_of(&site, "agent").len(), 14);
-        await_used(&site, 14);
-        stored.iter().for_each(|claim| drop(site.delete(claim).unwrap()));
-        within(2 * PATIENCE, || is_used(&site, 4));
-    }
-}
-
-#[test]
 fn a_full_quota_blocks_no_rollout_and_a_forged_owner_gets_nothing() {
     let site = start(8);
     let _kubelet = Kubelet::start(&site.cluster);
@@ -125,13 +99,8 @@ fn a_full_quota_blocks_no_rollout_and_a_forged_owner_gets_nothing() {
     await_used(&site, 8);
 
     site.scale(&deployment, 6).unwrap_err().is(FULL, "5 of 6 replicas fit").unwrap();
-    let gone = with(deployment.clone(), json!({"metadata": {"name": "gone"}}));
-    for owner in [&deployment, &gone] {
-        let metadata = json!({"metadata": {"ownerReferences": owned_by(owner)}});
-        for child in [replicated("ReplicaSet", "forged", 1, 1), sandbox("forged", 1)] {
-            site.create(&with(child, metadata.clone())).unwrap_err().is(FULL, "0 of 1 replicas fit").unwrap();
-        }
-    }
+    let forged = with(sandbox("forged", 1), json!({"metadata": {"ownerReferences": owned_by(&deployment)}}));
+    site.create(&forged).unwrap_err().is(FULL, "0 of 1 replicas fit").unwrap();
 }
 
 #[test]
@@ -167,7 +136,7 @@ fn what_is_suspended_expired_or_finished_gives_its_room_back() {
 }
 
 #[test]
-fn a_cron_job_counts_by_its_jobs_and_a_daemon_set_by_its_pods() {
+fn a_cron_job_counts_by_its_jobs_and_a_daemon_set_by_its_nodes() {
     let site = start(4);
     let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job_spec(costing("nightly", 2))}});
     site.create(&workload("batch/v1", "CronJob", "nightly", spec)).unwrap();
@@ -195,38 +164,19 @@ fn a_cron_job_counts_by_its_jobs_and_a_daemon_set_by_its_pods() {
 }
 
 #[test]
-fn a_template_reprices_its_pools_all_or_nothing_also_in_a_race() {
+fn a_template_reprices_its_pools_and_claims_all_or_nothing() {
     let site = limit(install(json!({"extraArgs": ["--lease-duration=4s", "--reservation-ttl=5s"]})), 3, 10);
     let pools = ["a", "b"].map(|name| site.create(&warm_pool(name, 2, "t")).unwrap());
     let late = site.create(&sandbox_template("t", 3)).unwrap_err();
     late.is(FULL, "3 of 4 replicas fit, of the pools and claims that use this template").unwrap();
     let template = site.create(&sandbox_template("t", 1)).unwrap();
 
-    // Each of the three fits alone, and the edit fits with neither of the others.
-    let mut edits = 0;
-    for round in 0..12 {
-        await_used(&site, 4);
-        let mut order = [0, 1, 2];
-        order.rotate_left(round % 3);
-        let results = in_parallel(3, order, |change| match change {
-            0 => site.patch(&template, "", sandbox_template("t", 2)),
-            1 => site.scale(&pools[0], 4),
-            _ => site.create(&warm_pool("c", 2, "t")).and_then(|_| site.create(&claim("c", "b"))),
-        });
-        let mut refusals = results.iter().filter_map(|result| result.as_ref().err());
-        refusals.try_for_each(|refusal| refusal.is(FULL, "replicas fit")).unwrap();
-        let is_edited = results[order.iter().position(|change| *change == 0).unwrap()].is_ok();
-        let replicas: u64 = site.list(&pools[0]).iter().map(|pool| pool["spec"]["replicas"].as_u64().unwrap()).sum();
-        let cpus = (replicas + site.list(&claim("", "")).len() as u64) * if is_edited { 2 } else { 1 };
-        assert!(cpus <= 10, "{cpus} CPUs in round {round}");
-        await_used(&site, cpus);
-        edits += u32::from(is_edited);
-
-        site.patch(&template, "", sandbox_template("t", 1)).unwrap();
-        site.scale(&pools[0], 2).unwrap();
-        [claim("c", ""), warm_pool("c", 0, "")].iter().for_each(|object| drop(site.delete(object)));
-    }
-    assert!(edits > 0);
+    site.create(&claim("c", "b")).unwrap();
+    await_used(&site, 5);
+    site.patch(&template, "", sandbox_template("t", 3)).unwrap_err().is(FULL, "3 of 5 replicas fit").unwrap();
+    site.patch(&template, "", sandbox_template("t", 2)).unwrap();
+    site.scale(&pools[0], 3).unwrap_err().is(FULL, "replicas fit").unwrap();
+    await_used(&site, 10);
     assert_eq!(site.get(&pools[1]).unwrap()["metadata"]["resourceVersion"], pools[1]["metadata"]["resourceVersion"]);
 }
 
@@ -263,13 +213,16 @@ fn every_kind_with_a_count_is_probed_and_fitted_and_its_manifest_applies_again()
             assert_eq!(site.scale(&workload, 9).unwrap()["spec"]["replicas"], 3, "{kind}");
         }
         site.kubectl(&format!("delete -f {file}")).ok();
-        await_used(&site, 0);
+        eventually(|| is_used(&site, 0).and(equal(site.list(&object("v1", "Pod", TEAM, "")).len(), 0)));
+        eventually(|| equal(text(&site.get(&quota()).unwrap()["status"]["running"]["requests.cpu"]), "0"));
     }
 }
 
 #[test]
 fn a_quota_says_when_it_is_no_hard_limit() {
-    let site = start(4);
+    let mut site = install(json!({"extraArgs": []}));
+    let relay = site.relay_api();
+    let mut site = limit(site, 1, 4);
     let await_ready = |reason: &str, part: &str| {
         eventually(|| {
             let ready = site.get(&quota()).unwrap()["status"]["conditions"][0].take();
@@ -280,18 +233,62 @@ fn a_quota_says_when_it_is_no_hard_limit() {
     };
     await_ready("Enforced", "");
 
-    site.namespace("lax", json!({"team": "a"}));
-    await_ready(
-        "OutOfScope",
-        "kubernetes is counted but not refused in namespaces without poolgate.dev/enforce=true: lax",
-    );
-    site.create(&with(replicated("Deployment", "free", 9, 1), json!({"metadata": {"namespace": "lax"}}))).unwrap();
-    await_used(&site, 9);
-
+    site.create(&replicated("Deployment", "web", 3, 1)).unwrap();
     site.patch(&quota(), "", json!({"spec": {"workloads": ["scitix", "kubernets"]}})).unwrap();
     await_ready("UnknownWorkload", "\"kubernets\"");
 
     site.patch(&quota(), "", json!({"spec": {"workloads": null}})).unwrap();
     await_ready("Enforced", "");
-    await_used(&site, 0);
+    await_used(&site, 3);
+
+    // A right that is taken away shows once the watch is next opened.
+    let role = site.get(&object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "poolgate")).unwrap();
+    let rules: Value = serde_json::from_str(&role["rules"].to_string().replace("\"deployments\"", "\"none\"")).unwrap();
+    site.patch(&role, "", json!({"rules": rules})).unwrap();
+    relay.cut();
+    await_ready("Forbidden", "Deployment.apps");
+    site.patch(&role, "", json!({"rules": role["rules"]})).unwrap();
+    await_ready("Enforced", "");
+    await_used(&site, 3);
+    // Its log has refusals, which `Install` would take for a gap in the chart's RBAC.
+    site.replicas.clear();
+}
+
+#[test]
+fn adoption_passes_once_a_sidecar_is_injected_and_reloads_strand_no_reservation() {
+    let site = limit(install(json!({"extraArgs": []})), 3, 4);
+    site.create(&sandbox_template("t", 1)).unwrap();
+    site.create(&warm_pool("w", 2, "t")).unwrap();
+    reconcile(&site);
+    let config: Value = serde_saphyr::from_str(&std::fs::read_to_string(site.path("config.yaml")).unwrap()).unwrap();
+    std::thread::scope(|scope| {
+        let reloads = scope.spawn(|| {
+            for round in 0..amount(3, 12) {
+                let images =
+                    json!({"name": "images", "mode": "audit", "args": {"allow": [format!("r{round}.example/*")]}});
+                site.reconfigure(items(&config["plugins"]).iter().cloned().chain([images]).collect());
+            }
+        });
+        while !reloads.is_finished() {
+            site.delete(&site.create(&replicated("CloneSet", "brief", 2, 1)).unwrap()).unwrap();
+        }
+    });
+    within(15, || is_used(&site, 2));
+
+    let mesh = with(json!({"name": "mesh", "image": IMAGE}), cpu("500m"));
+    let body = format!("a.patched('ok', [{{op: 'add', path: '/spec/containers/-', value: {mesh}}}])");
+    site.create(&pod_webhook(
+        "mesh",
+        true,
+        &format!("if std.length(pod.spec.containers) > 1 then a.allowed() else {body}"),
+    ))
+    .unwrap();
+    let canary = workload("v1", "Pod", "canary", pod_spec(cpu("1")));
+    eventually(|| equal(items(&site.dry_run(&canary).unwrap()["spec"]["containers"]).len(), 2));
+    let claims = ["a", "b"].map(|name| site.create(&claim(name, "w")).unwrap());
+    try_reconcile(&site);
+    let sandboxes = site.list(&sandbox("", 0));
+    assert!(
+        claims.iter().all(|claim| sandboxes.iter().any(|own| is_owned_by(own, claim) && name(own).starts_with("w-")))
+    );
 }

@@ -36,7 +36,7 @@ pub fn try_reconcile(cluster: &Cluster) -> Vec<Refusal> {
     pass.failures
 }
 
-fn hash(name: &str) -> String {
+pub fn hash(name: &str) -> String {
     format!(
         "{:08x}",
         name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(16_777_619))

@@ -1,0 +1,174 @@
+//! Whether a request fits one quota now, and how many of its replicas would.
+
+use std::sync::Arc;
+
+use super::{delta::CostDelta, request::QuotaRequest};
+use crate::{
+    framework::{Cap, Headroom},
+    objects::Role,
+    quota::{
+        inventory::Costing,
+        ledger::Need,
+        resource::{Amounts, Coverage, QuotaSnapshot},
+        state::State,
+    },
+    resources::{Quantity, ResourceList},
+};
+
+#[derive(Debug)]
+pub(crate) struct Assessment {
+    pub quota: Arc<QuotaSnapshot>,
+    pub(super) delta: CostDelta,
+    pub(super) need: Need,
+    /// What the count leaves free.
+    pub(super) room: Amounts,
+    /// The part of that which is promised to other requests.
+    pub(super) reserved: Amounts,
+    /// The part of the booking that it needs no new room for.
+    paid: ResourceList,
+    /// How many replicas the answer is about.
+    pub(super) replicas: u32,
+}
+
+impl Assessment {
+    /// For each quota of the request's namespace that has anything to do with it.
+    pub(super) fn all(state: &mut State, request: &QuotaRequest) -> Vec<Self> {
+        let quotas = state.directory.quotas_of(request.id().namespace());
+        let quotas: Vec<_> = quotas.map(|(quota, coverage)| (quota.clone(), coverage)).collect();
+        let all = quotas.into_iter().map(|(quota, coverage)| Self::of(state, quota, coverage, request));
+        all.filter(|own| own.delta.after.is_counted || !own.need.amounts.is_zero()).collect()
+    }
+
+    fn of(state: &mut State, quota: Arc<QuotaSnapshot>, coverage: Coverage, request: &QuotaRequest) -> Self {
+        let delta = CostDelta::of(&mut state.inventory, &quota, coverage, request);
+        let mut need = delta.need(request);
+        let mut room = quota.room(need.to_grandfathered);
+        let mut paid = delta.before.cost.booked.clone();
+        let mut reserved = match (state.accounts.get(&quota.name), &state.replica) {
+            (Some(account), _) => account.reserved_beside(&quota, &request.attempt),
+            (None, replica) => quota.reserved_beside(replica.as_deref().unwrap_or_default()),
+        };
+        if let Some(planned) = request.planned.as_ref().and_then(|planned| planned.get(&quota.name)) {
+            room.booked.subtract(planned);
+        }
+        if request.is_probe {
+            let limit = |(key, hard): (_, Quantity)| (key, hard.max(quota.status.grandfathered.amount(key)));
+            let beside =
+                |(key, limit): (_, Quantity)| (key, limit - (quota.status.used.amount(key) - paid.amount(key)));
+            room.booked = quota.spec.hard.iter().map(limit).map(beside).collect();
+            need.amounts = Amounts { booked: delta.after.cost.booked.clone(), ..Amounts::default() };
+            (paid, reserved) = Default::default();
+        } else if !room.clone().minus(&reserved).covers(&need.amounts) {
+            let credit = delta.credit(Costing { inventory: &state.inventory, quota: &quota, coverage }, request);
+            paid.add(&credit);
+            need.amounts =
+                need.amounts.minus(&Amounts { booked: credit.clone(), committed: credit, ..Amounts::default() });
+        }
+        let replicas =
+            if matches!(request.role, Role::Template) { repriced_places(&delta, &need) } else { request.replicas() };
+        Self { reserved: reserved.min(&room), quota, delta, need, room, paid, replicas }
+    }
+
+    pub fn fits(&self) -> bool {
+        self.free().covers(&self.need.amounts)
+    }
+
+    pub(super) fn free(&self) -> Amounts {
+        self.room.clone().minus(&self.reserved)
+    }
+
+    /// Whether the answer would be another if the reservations came to nothing.
+    pub(super) fn is_unsettled(&self, request: &QuotaRequest) -> bool {
+        let fit = |free: &Amounts| self.cap_within(free, request).map(|cap| cap.replicas);
+        fit(&self.free()) != fit(&self.room)
+    }
+
+    /// The tightest limit that the request passes.
+    pub(super) fn shortage(&self, request: &QuotaRequest) -> Option<Cap> {
+        self.cap_within(&self.free(), request)
+    }
+
+    /// A row for each limit.
+    pub(super) fn headroom(&self, request: &QuotaRequest) -> Vec<Headroom> {
+        let free = self.free();
+        self.quota.keys().map(|key| self.row(key, free.booked.amount(key), request)).collect()
+    }
+
+    fn cap_within(&self, free: &Amounts, request: &QuotaRequest) -> Option<Cap> {
+        let need = &self.need.amounts;
+        let mut caps = Vec::new();
+        for key in self.quota.keys() {
+            if need.booked.amount(key) > free.booked.amount(key) {
+                let row = self.row(key, free.booked.amount(key), request);
+                caps.push(Cap { replicas: row.fit, reason: row.to_string() });
+            } else if need.committed.amount(key) > free.committed.amount(key) {
+                let replicas = self.fit(key, free.committed.amount(key), request);
+                caps.push(Cap { replicas, reason: self.describe_committed(key) });
+            } else if need.running.amount(key) > free.running.amount(key) {
+                caps.push(Cap { replicas: 0, reason: self.describe_running(key) });
+            }
+        }
+        let tightest = caps.into_iter().min_by_key(|cap| cap.replicas)?;
+        Some(Cap { replicas: tightest.replicas.min(self.replicas.saturating_sub(1)), ..tightest })
+    }
+
+    fn row(&self, key: &str, free: Quantity, request: &QuotaRequest) -> Headroom {
+        let reserved = self.reserved.booked.amount(key);
+        let planned = request.planned.as_ref().and_then(|planned| planned.get(&self.quota.name));
+        let reserved = reserved + planned.map_or(Quantity::ZERO, |planned| planned.amount(key));
+        Headroom {
+            limit: format!("SandboxQuota {}", self.quota.name),
+            resource: key.to_owned(),
+            used: self.quota.status.used.amount(key) + reserved,
+            reserved,
+            hard: self.quota.spec.hard.amount(key),
+            each: self.delta.after.each.amount(key),
+            fit: self.fit(key, free, request),
+        }
+    }
+
+    /// How many replicas there is room for. What the request has paid for stays its own, even over the limit.
+    fn fit(&self, key: &str, free: Quantity, request: &QuotaRequest) -> u32 {
+        let each = self.delta.after.each.amount(key);
+        let asked = each * self.replicas;
+        let (paid, fixed) = match request.role {
+            Role::Template => (asked - self.need.amounts.booked.amount(key), Quantity::ZERO),
+            _ => (self.paid.amount(key), self.delta.after.cost.booked.amount(key) - asked),
+        };
+        if fixed > free + paid { 0 } else { ((free + paid) - fixed).fits(each) }
+    }
+
+    fn describe_committed(&self, key: &str) -> String {
+        let status = &self.quota.status;
+        let held = status.used.amount(key) + status.excess.amount(key) + self.reserved.committed.amount(key);
+        self.describe_ceiling(key, format!("bookings and the pods beyond them hold {held}"))
+    }
+
+    pub(super) fn describe_running(&self, key: &str) -> String {
+        let status = &self.quota.status;
+        let held = status.running.amount(key) + self.reserved.running.amount(key);
+        let mut text = self.describe_ceiling(key, format!("pods hold {held}"));
+        if !status.terminating.amount(key).is_zero() {
+            text += &format!(", and {} of that is in terminating pods", status.terminating.amount(key));
+        }
+        text
+    }
+
+    fn describe_ceiling(&self, key: &str, held: String) -> String {
+        let (name, each) = (&self.quota.name, self.delta.after.each.amount(key));
+        format!(
+            "SandboxQuota {name}, {key}: each replica needs {each}, but {held} of the ceiling of {}",
+            self.quota.ceiling(key)
+        )
+    }
+}
+
+/// A template has no replicas of its own, so its answer is about those that it makes dearer.
+fn repriced_places(delta: &CostDelta, need: &Need) -> u32 {
+    let rises = need
+        .amounts
+        .booked
+        .iter()
+        .map(|(key, rise)| (rise, delta.after.each.amount(key) - delta.before.each.amount(key)));
+    rises.filter(|(_, each)| !each.is_zero()).map(|(rise, each)| rise.fits(each)).max().unwrap_or(0)
+}

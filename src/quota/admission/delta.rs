@@ -1,0 +1,118 @@
+//! The difference that a request makes to one quota's count, and how much of that it has to find room for.
+
+use std::collections::BTreeSet;
+
+use super::request::QuotaRequest;
+use crate::{
+    quota::{
+        inventory::{Cost, Costing, Id, Inventory, Node, POD_KEY, kind_key, price_under},
+        ledger::Need,
+        resource::{Amounts, Coverage, POOLS, QuotaSnapshot},
+    },
+    resources::ResourceList,
+};
+
+#[derive(Debug)]
+pub(super) struct CostDelta {
+    pub before: Measure,
+    pub after: Measure,
+}
+
+/// The inventory on one side of a request.
+#[derive(Debug, Default)]
+pub(super) struct Measure {
+    /// Of all the roots that the request touches.
+    pub cost: Cost,
+    /// The price of one replica of the object.
+    pub each: ResourceList,
+    /// Whether the quota counts the object's root.
+    pub is_counted: bool,
+    pub books_itself: bool,
+    pub is_copy: bool,
+    pub has_stock: bool,
+    pub active_pods: u32,
+}
+
+impl Measure {
+    fn of(costing: Costing<'_>, id: &Id, touched: &BTreeSet<Id>) -> Self {
+        let root = costing.inventory.root_of(id);
+        let measure = Self {
+            cost: costing.total(touched),
+            is_counted: costing.of(root).is_some(),
+            books_itself: root == id && !costing.is_stray(id),
+            active_pods: costing.active_pods(root),
+            ..Self::default()
+        };
+        let keys = costing.quota.keys().filter(|key| *key != POOLS);
+        match costing.inventory.get(id) {
+            Some(Node::Workload(own)) => Self {
+                each: keys.map(|key| (key, costing.place_price(&own, key))).collect(),
+                is_copy: costing.is_copy(&own),
+                has_stock: costing.has_stock_for(&own),
+                ..measure
+            },
+            Some(Node::Pod(own)) => {
+                Self { each: keys.map(|key| (key, price_under(&own.cost, key))).collect(), ..measure }
+            }
+            None => measure,
+        }
+    }
+}
+
+impl CostDelta {
+    pub fn of(inventory: &mut Inventory, quota: &QuotaSnapshot, coverage: Coverage, request: &QuotaRequest) -> Self {
+        let id = request.id();
+        let nodes = [request.old.clone(), Some(request.new.clone())];
+        let [before, after] = inventory
+            .compare(id, nodes, |inventory, touched| Measure::of(Costing { inventory, quota, coverage }, id, touched));
+        Self { before, after }
+    }
+
+    pub fn need(&self, request: &QuotaRequest) -> Need {
+        let Self { before, after } = self;
+        let Amounts { mut booked, mut committed, running } = after.cost.amounts().minus(&before.cost.amounts());
+        let (is_booking, is_committing) = if request.is_pod() {
+            // Its price may raise that of every vacant place. Those are not for this pod to pay.
+            committed.lower_to(&after.each);
+            let grows = request.grows() || !running.is_empty();
+            (grows && after.books_itself, grows)
+        } else if request.is_move() && (!after.books_itself || before.cost.places == 0) {
+            // An adoption, or the orphaning of what a deleted owner had booked.
+            (false, after.books_itself)
+        } else {
+            // The pods that it gives up are about to be deleted.
+            committed.lower_to(&booked);
+            (after.books_itself || after.cost.places > before.cost.places, true)
+        };
+        if !is_booking {
+            booked = ResourceList::default();
+        }
+        if !is_committing {
+            committed = ResourceList::default();
+        }
+        // The controller of such a pod may be replacing one that an admin has left over the limit.
+        let to_grandfathered = request.is_pod() && request.has_owner();
+        Need { amounts: Amounts { booked, committed: committed.nonzero(), running }, to_grandfathered }
+    }
+
+    /// What the workload's old pods cost beyond the price of their places.
+    pub fn of_dearer_pods(&self, request: &QuotaRequest) -> ResourceList {
+        let beyond = |(key, each)| (key, self.after.cost.booked.amount(key) - each * request.replicas());
+        self.after.each.iter().map(beyond).collect::<ResourceList>().nonzero()
+    }
+
+    /// The part of a booking that will soon be given back: by the orphans that the workload adopts, and by the
+    /// dearer pods that its rollout replaces.
+    pub fn credit(&self, costing: Costing<'_>, request: &QuotaRequest) -> ResourceList {
+        if let Some(selector) = &request.adopts {
+            let kind = request.role.child().map_or_else(|| POD_KEY.to_owned(), kind_key);
+            return costing.total(costing.orphans(request.id().namespace(), &kind, selector)).booked;
+        }
+        match request.rollout {
+            Some(min_available) if min_available < self.after.active_pods && request.role.child().is_some() => {
+                self.of_dearer_pods(request)
+            }
+            _ => ResourceList::default(),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What a root costs one quota. The leader's count and a request's price are both sums of this.
+//!
+//! A root has a place for each replica that it asks for. Its dearest pods take them, each at no less than the price
+//! of a place. The pods that find none are its excess.
+
+use std::cmp::Reverse;
+
+use super::{
+    graph::{Inventory, Node, controller_of},
+    id::{Id, kind_key},
+    kinds::KindState,
+    workload::Workload,
+};
+use crate::{
+    objects::{KUBERNETES, PodSummary, Role, selector::Selector},
+    quota::resource::{Amounts, Coverage, POOLS, QuotaSnapshot, is_pod_count},
+    resources::{PodCost, Quantity, ResourceList},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Cost {
+    pub booked: ResourceList,
+    pub excess: ResourceList,
+    pub running: ResourceList,
+    pub terminating: ResourceList,
+    /// The part of `booked` that is in pods of controllers which we do not know.
+    pub of_unknown_owners: ResourceList,
+    pub places: u64,
+    /// The price of the dearest place. It does not add up, so [`Self::subtract`] leaves it.
+    pub dearest: ResourceList,
+}
+
+/// The inventory of one namespace, as one quota counts it.
+#[derive(Clone, Copy)]
+pub(crate) struct Costing<'a> {
+    pub inventory: &'a Inventory,
+    pub quota: &'a QuotaSnapshot,
+    pub coverage: Coverage,
+}
+
+/// What one pod adds to a quota's key.
+pub(crate) fn price_under(price: &PodCost, key: &str) -> Quantity {
+    if is_pod_count(key) { 1.into() } else { price.by_quota_key(key).unwrap_or_default() }
+}
+
+impl Cost {
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, ResourceList::add);
+        self.places += other.places;
+        self.dearest.raise_to(&other.dearest);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, ResourceList::subtract);
+        self.places -= other.places;
+    }
+
+    pub fn amounts(&self) -> Amounts {
+        let mut committed = self.booked.clone();
+        committed.add(&self.excess);
+        Amounts { booked: self.booked.clone(), committed, running: self.running.clone() }
+    }
+
+    fn combine(&mut self, other: &Self, combine: fn(&mut ResourceList, &ResourceList)) {
+        combine(&mut self.booked, &other.booked);
+        combine(&mut self.excess, &other.excess);
+        combine(&mut self.running, &other.running);
+        combine(&mut self.terminating, &other.terminating);
+        combine(&mut self.of_unknown_owners, &other.of_unknown_owners);
+    }
+}
+
+impl<'a> Costing<'a> {
+    pub fn total<'i>(self, ids: impl IntoIterator<Item = &'i Id>) -> Cost {
+        let mut total = Cost::default();
+        ids.into_iter().filter_map(|id| self.of(id)).for_each(|cost| total.add(&cost));
+        total
+    }
+
+    /// `None` unless `id` is a root that the quota counts.
+    pub fn of(self, id: &Id) -> Option<Cost> {
+        if self.inventory.root_of(id) != id {
+            return None;
+        }
+        match self.inventory.get(id)? {
+            Node::Workload(root) => self.counts(&root).then(|| self.of_workload(&root)),
+            Node::Pod(pod) => self.counts_pod(id, &pod).then(|| self.of_pod(id, &pod)),
+        }
+    }
+
+    /// What a new replica would cost under `key`.
+    pub fn place_price(self, workload: &Workload, key: &str) -> Quantity {
+        let lineage = self.inventory.lineage(workload);
+        let planned = lineage.iter().map(|own| own.containers).max().unwrap_or(0);
+        // If every pod has more containers than the template, a webhook injects them, and will again.
+        let injected = |own: &Workload| {
+            let pods = self.inventory.pods_of(&own.id).iter().filter(|pods| !pods.is_terminating);
+            let price = pods.map(|pods| (pods.containers > planned).then(|| price_under(&pods.price, key))).min();
+            price.flatten().unwrap_or_default()
+        };
+        lineage.into_iter().map(|own| price_under(&own.price, key).max(injected(own))).max().unwrap_or_default()
+    }
+
+    /// The roots that a new workload would adopt: those of `kind` with no controller, whose labels it selects.
+    pub fn orphans(self, namespace: &'a str, kind: &'a str, selector: &'a Selector) -> impl Iterator<Item = &'a Id> {
+        self.inventory.of_kind_in(namespace, kind).filter(move |id| match self.inventory.get(id) {
+            Some(Node::Workload(own)) => own.owner.is_none() && own.labels.match_with(selector),
+            Some(Node::Pod(own)) => own.owner.is_none() && own.labels.match_with(selector),
+            None => false,
+        })
+    }
+
+    /// Whether the warm pool of a claim has a pod to give it.
+    pub fn has_stock_for(self, claim: &Workload) -> bool {
+        claim.references.iter().any(|pool| self.active_pods(pool) > 0)
+    }
+
+    /// Those of a root that are not terminating.
+    pub fn active_pods(self, root: &Id) -> u32 {
+        self.inventory.pods_of(root).iter().filter(|pods| !pods.is_terminating).map(|pods| pods.count).sum()
+    }
+
+    /// Whether it names an owner that should book for it, but which has just gone or is about to be seen.
+    pub fn is_stray(self, id: &Id) -> bool {
+        let should_have_owner = match self.inventory.get(id) {
+            Some(Node::Workload(own)) => {
+                matches!(self.inventory.owner_role(&own), Some(Role::Owner { .. } | Role::Claim { .. }))
+            }
+            Some(Node::Pod(own)) => own.owner.is_some() && self.inventory.parent_of_pod(id).is_some(),
+            None => false,
+        };
+        should_have_owner && self.inventory.is_complete && self.inventory.root_of(id) == id
+    }
+
+    /// Whether its owner has a template of the same price, which was judged in its place.
+    pub fn is_copy(self, workload: &Workload) -> bool {
+        let owner = workload.owner.as_ref().and_then(|(id, _)| self.inventory.workload(id));
+        let planned = |own, key| self.inventory.lineage(own).iter().map(|own| price_under(&own.price, key)).max();
+        owner.is_some_and(|owner| self.quota.keys().all(|key| planned(owner, key) == planned(workload, key)))
+    }
+
+    fn of_workload(self, root: &Workload) -> Cost {
+        let mut cost = match self.inventory.sandbox_of(root) {
+            // A claim that has been served follows its Sandbox, which may be suspended, or of an older template.
+            Some(sandbox) => {
+                self.fill(&root.id, root.replicas.min(sandbox.replicas), |key| price_under(&sandbox.price, key))
+            }
+            None if self.is_stray(&root.id) => return self.fill(&root.id, 0, |_| Quantity::ZERO),
+            None => self.fill(&root.id, root.replicas, |key| self.place_price(root, key)),
+        };
+        if root.is_pool && self.quota.spec.hard.get(POOLS).is_some() {
+            cost.booked.set(POOLS, 1.into());
+        }
+        cost
+    }
+
+    fn of_pod(self, id: &Id, pod: &PodSummary) -> Cost {
+        let places = u32::from(!pod.is_terminating && !self.is_stray(id));
+        let mut cost = self.fill(id, places, |_| Quantity::ZERO);
+        if pod.owner.is_some() {
+            cost.of_unknown_owners = cost.booked.clone();
+        }
+        cost
+    }
+
+    fn fill(self, root: &Id, places: u32, place_price: impl Fn(&str) -> Quantity) -> Cost {
+        let mut cost = Cost { places: places.into(), ..Cost::default() };
+        let mut pods: Vec<_> = self.inventory.pods_of(root).iter().collect();
+        for key in self.quota.keys().filter(|key| *key != POOLS) {
+            let least = if places > 0 { place_price(key) } else { Quantity::ZERO };
+            let [mut booked, mut excess, mut running, mut terminating] = [Quantity::ZERO; 4];
+            let mut dearest = least;
+            let mut vacant = places;
+            pods.sort_by_key(|pods| Reverse(price_under(&pods.price, key)));
+            for group in &pods {
+                let price = price_under(&group.price, key);
+                running = running + price * group.count;
+                if group.is_terminating {
+                    terminating = terminating + price * group.count;
+                    continue;
+                }
+                let placed = group.count.min(vacant);
+                vacant -= placed;
+                booked = booked + price.max(least) * placed;
+                excess = excess + price * (group.count - placed);
+                dearest = dearest.max(price * placed.min(1));
+            }
+            for (list, amount) in [
+                (&mut cost.booked, booked + least * vacant),
+                (&mut cost.excess, excess),
+                (&mut cost.running, running),
+                (&mut cost.terminating, terminating),
+                (&mut cost.dearest, dearest),
+            ] {
+                if !amount.is_zero() {
+                    list.set(key, amount.storable());
+                }
+            }
+        }
+        cost
+    }
+
+    fn counts(self, root: &Workload) -> bool {
+        let Some(kind) = self.kind(&root.id) else { return false };
+        // The ReplicaSets of a Rollout are of the family `kubernetes`.
+        let child = || self.inventory.kinds.get(&kind_key(kind.role.child()?));
+        if !self.counts_kind(kind) && !child().is_some_and(|child| self.counts_kind(child)) {
+            return false;
+        }
+        let Some(selector) = &self.quota.spec.pool_selector else { return true };
+        // A claim also goes by the labels of its warm pool, and a Job by those of its CronJob.
+        let sources = root.references.iter().chain(root.owner.iter().map(|(id, _)| id));
+        let sources = sources.filter(|id| self.kind(id).is_some_and(|kind| kind.role.child().is_some()));
+        sources.filter_map(|id| self.inventory.workload(id)).chain([root]).any(|own| own.labels.match_with(selector))
+    }
+
+    fn counts_pod(self, id: &Id, pod: &PodSummary) -> bool {
+        let owners = [self.inventory.parent_of_pod(id).cloned(), controller_of(id, pod)];
+        let is_counted =
+            owners.iter().flatten().filter_map(|owner| self.kind(owner)).any(|kind| self.counts_kind(kind))
+                || (self.coverage == Coverage::Whole && self.quota.counts_family(KUBERNETES));
+        is_counted && self.quota.spec.pool_selector.as_ref().is_none_or(|selector| pod.labels.match_with(selector))
+    }
+
+    fn counts_kind(self, kind: &KindState) -> bool {
+        self.quota.counts_family(kind.family) && (self.coverage == Coverage::Whole || kind.is_global)
+    }
+
+    fn kind(self, id: &Id) -> Option<&'a KindState> {
+        self.inventory.kinds.get(id.kind_key())
+    }
+}

@@ -1,0 +1,145 @@
+//! The kinds that the inventory can hold, and how far each has been seen.
+
+use std::collections::BTreeMap;
+
+use super::id::kind_key;
+use crate::{
+    objects::{KUBERNETES, Kind, Role},
+    quota::resource::QuotaSnapshot,
+    workloads::{Scope, Workloads},
+};
+
+pub(crate) const POD_KEY: &str = "Pod.";
+
+/// By [`kind_key`].
+#[derive(Debug, Default)]
+pub(crate) struct Kinds(BTreeMap<String, KindState>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct KindState {
+    pub family: &'static str,
+    pub role: Role,
+    /// Whether its family has the scope `all`.
+    pub is_global: bool,
+    /// The version that is being watched. An owner of a kind that has none is one that we do not know.
+    pub served: Option<Kind>,
+    /// Whether it may not be listed, or its listing keeps failing. Quotas then do without it.
+    pub is_unreadable: bool,
+    /// Whether its watch has failed, and has yet to come back.
+    pub is_lost: bool,
+    pub progress: Progress,
+}
+
+/// How far the watch of one kind has come, in resourceVersions.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Progress {
+    /// Every write up to here is known. `None` until the kind has been listed.
+    pub seen: Option<u64>,
+    /// The last write that is known, which every other replica's `seen` will reach.
+    pub latest: u64,
+    /// The last write of a listing that is under way. Its objects come in no order.
+    listing: Option<u64>,
+}
+
+impl Progress {
+    pub fn begin_listing(&mut self) {
+        self.listing = Some(0);
+    }
+
+    pub fn saw(&mut self, version: u64) {
+        match &mut self.listing {
+            Some(latest) => *latest = version.max(*latest),
+            None => {
+                *self = Self { seen: self.seen.max(Some(version)), latest: self.latest.max(version), listing: None }
+            }
+        }
+    }
+
+    pub fn end_listing(&mut self) {
+        let latest = self.listing.take().unwrap_or(0);
+        self.saw(latest);
+    }
+
+    pub fn reached(&mut self, version: u64) {
+        self.seen = self.seen.map(|seen| seen.max(version));
+    }
+}
+
+impl KindState {
+    fn new(family: &'static str, role: Role, is_global: bool) -> Self {
+        let progress = Progress::default();
+        Self { family, role, is_global, served: None, is_unreadable: false, is_lost: false, progress }
+    }
+
+    pub fn stop_watching(&mut self) {
+        *self = Self::new(self.family, self.role, self.is_global);
+    }
+}
+
+impl Kinds {
+    /// Takes the kinds of a config, and keeps what is known of each.
+    pub fn describe(&mut self, workloads: &Workloads) {
+        let mut known = std::mem::take(&mut self.0);
+        self.0.extend(known.remove_entry(POD_KEY));
+        for family in workloads.families() {
+            for layout in family.versions().map(|versions| &versions[0].layout) {
+                if matches!(layout.role, Role::Blueprint) {
+                    continue;
+                }
+                let key = kind_key(layout.kind);
+                let new = KindState::new(family.name, layout.role, family.scope == Scope::All);
+                let old = known.remove(&key).unwrap_or_else(|| new.clone());
+                self.0.insert(key, KindState { family: new.family, role: new.role, is_global: new.is_global, ..old });
+            }
+        }
+        self.pods();
+    }
+
+    /// For files and commands, which wait for no watch.
+    pub fn describe_as_listed(&mut self, workloads: &Workloads) {
+        self.describe(workloads);
+        for workload in workloads.iter() {
+            if let Some(kind) = self.get_mut(&kind_key(workload.kind())) {
+                kind.served.get_or_insert(workload.kind());
+            }
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&KindState> {
+        self.0.get(key)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut KindState> {
+        self.0.get_mut(key)
+    }
+
+    pub fn pods(&mut self) -> &mut KindState {
+        let new = || KindState { served: Some(Kind::POD), ..KindState::new(KUBERNETES, Role::Pods, false) };
+        self.0.entry(POD_KEY.into()).or_insert_with(new)
+    }
+
+    /// The kind of an owner, if its objects are in the inventory.
+    pub fn known(&self, key: &str) -> Option<&KindState> {
+        self.get(key).filter(|kind| key != POD_KEY && kind.served.is_some())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &KindState)> {
+        self.0.iter().map(|(key, kind)| (key.as_str(), kind))
+    }
+
+    /// The kinds that a count of the quota rests on. To tell which pods no family owns takes all of them.
+    pub fn needed_by<'a>(&'a self, quota: &'a QuotaSnapshot) -> impl Iterator<Item = (&'a str, &'a KindState)> {
+        let is_child = move |key: &str| {
+            let counted = self.0.values().filter(|kind| quota.counts_family(kind.family));
+            counted.filter_map(|kind| kind.role.child()).any(|child| kind_key(child) == key)
+        };
+        let needs_all = quota.counts_family(KUBERNETES);
+        self.iter().filter(move |(key, kind)| {
+            needs_all || *key == POD_KEY || quota.counts_family(kind.family) || is_child(key)
+        })
+    }
+
+    pub fn are_listed_for(&self, quota: &QuotaSnapshot) -> bool {
+        self.needed_by(quota).all(|(_, kind)| kind.progress.seen.is_some() || kind.is_unreadable)
+    }
+}

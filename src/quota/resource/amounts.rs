@@ -1,0 +1,77 @@
+//! The three sums that a quota limits. Each simply adds up, which is what lets replicas share the room out.
+
+use super::definition::Reservation;
+use crate::resources::ResourceList;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Amounts {
+    /// What workloads ask for. It is held to the limit.
+    pub booked: ResourceList,
+    /// That, and the pods beyond it which are not terminating. Holding it to the ceiling keeps every booked pod's place.
+    pub committed: ResourceList,
+    /// What real pods hold. It is held to the ceiling.
+    pub running: ResourceList,
+}
+
+impl Amounts {
+    pub fn plus(mut self, other: &Self) -> Self {
+        self.combine(other, ResourceList::add);
+        self
+    }
+
+    /// Stops at zero.
+    pub fn minus(mut self, other: &Self) -> Self {
+        self.combine(other, ResourceList::subtract);
+        self
+    }
+
+    pub fn max(mut self, other: &Self) -> Self {
+        self.combine(other, ResourceList::raise_to);
+        self
+    }
+
+    pub fn min(mut self, other: &Self) -> Self {
+        self.combine(other, ResourceList::lower_to);
+        self
+    }
+
+    pub fn times(&self, count: u32) -> Self {
+        let times = |list: &ResourceList| list.iter().map(|(key, amount)| (key, amount * count)).collect();
+        let [booked, committed, running] = self.lists().map(times);
+        Self { booked, committed, running }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.lists().iter().all(|list| list.iter().all(|(_, amount)| amount.is_zero()))
+    }
+
+    /// How many times `each` goes into this.
+    pub fn fits(&self, each: &Self) -> u32 {
+        let pairs = self.lists().into_iter().zip(each.lists());
+        let times = pairs.flat_map(|(room, each)| each.iter().map(|(key, amount)| room.amount(key).fits(amount)));
+        times.min().unwrap_or(u32::MAX)
+    }
+
+    pub fn covers(&self, need: &Self) -> bool {
+        self.fits(need) > 0
+    }
+
+    fn lists(&self) -> [&ResourceList; 3] {
+        [&self.booked, &self.committed, &self.running]
+    }
+
+    /// Zeros are dropped, so that equal amounts compare as equal.
+    fn combine(&mut self, other: &Self, combine: fn(&mut ResourceList, &ResourceList)) {
+        for (ours, theirs) in [&mut self.booked, &mut self.committed, &mut self.running].into_iter().zip(other.lists())
+        {
+            combine(ours, theirs);
+            *ours = std::mem::take(ours).nonzero();
+        }
+    }
+}
+
+impl From<&Reservation> for Amounts {
+    fn from(held: &Reservation) -> Self {
+        Self { booked: held.amount.clone(), committed: held.committed.clone(), running: held.running.clone() }
+    }
+}

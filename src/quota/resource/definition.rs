@@ -1,0 +1,177 @@
+//! The fields of a SandboxQuota. Their comments are the descriptions in its CRD.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    json::{JsonBuf, quote},
+    objects::selector::{Selector, allow_pruning, validations},
+    resources::{Quantity, ResourceList},
+};
+
+const PLAIN_KEYS: [&str; 6] = ["pools", "pods", "replicas", "cpu", "memory", "ephemeral-storage"];
+const KEY_RULE: &str = "a key must be pools, pods, replicas, requests.NAME or limits.NAME";
+
+/// A quantity of up to about 8Ei: each unit with the digits that it leaves room for. A rule in CEL would
+/// say it better, but its estimated cost is more than Kubernetes allows. Go's regexp misreads `E|[eE]`.
+const LIMIT_PATTERN: &str = concat!(
+    r"^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$",
+    r"|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$",
+    r"|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$",
+    r"|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$",
+);
+
+/// A limit on the pods of any number of namespaces.
+#[derive(Clone, Debug, Default, CustomResource, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "poolgate.dev", version = "v1alpha1", kind = "SandboxQuota", shortname = "sbq")]
+#[kube(status = "QuotaStatus", doc = "A limit on the pods of any number of namespaces.")]
+#[kube(printcolumn = r#"{"name": "Used", "type": "string", "jsonPath": ".status.summary"}"#)]
+#[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(transform = allow_pruning)]
+pub(crate) struct QuotaSpec {
+    /// The namespaces in which it is in force. Absent or empty, it covers all that is in poolgate's scope.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = validations()))]
+    pub namespace_selector: Option<Selector>,
+    /// The workloads that count, each with all that it owns. Absent selects all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = validations()))]
+    pub pool_selector: Option<Selector>,
+    /// The families that count: scitix, agent-sandbox, kubernetes, kruise, or one from the config. Absent counts every pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64), inner(length(max = 63)))]
+    pub workloads: Option<Vec<String>>,
+    /// The limits: pools, pods or replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei.
+    #[serde(deserialize_with = "exact_limits")]
+    #[schemars(with = "ResourceList", extend("maxProperties" = 64, "x-kubernetes-validations" = [{
+        "rule": format!("self.all(k, k in {PLAIN_KEYS:?} || k.startsWith('requests.') || k.startsWith('limits.'))"),
+        "message": KEY_RULE,
+    }], "additionalProperties" = {"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": LIMIT_PATTERN}))]
+    pub hard: ResourceList,
+    /// How far real pods may pass each limit, as in a rollout: from 0% to 100%. The default is 25%.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("pattern" = "^(100|[0-9]{1,2})%$"))]
+    pub surge: Option<Percent>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(transform = without_defaults, extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub(crate) struct QuotaStatus {
+    /// What the workloads have booked.
+    pub used: ResourceList,
+    /// What the real pods hold, terminating ones included.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub running: ResourceList,
+    /// What running can never pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<ResourceList>,
+    /// The part of running that is in pods beyond their workloads' replicas, and not terminating.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub excess: ResourceList,
+    /// The part of running that is in terminating pods.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub terminating: ResourceList,
+    /// For each limit that an admin has left the quota over, what the ceiling starts from. It only falls.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub grandfathered: ResourceList,
+    /// For each replica of poolgate, the room that it holds for requests which have not been counted yet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reservations: Vec<Reservation>,
+    /// The generation of the spec that was counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The resourceVersion at which each kind was counted. A count never replaces a later one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counted_versions: BTreeMap<String, String>,
+    /// A hash of the namespaces that were counted.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub counted_namespaces: String,
+    /// Usage, limits and what is reserved on one line, for kubectl get.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub summary: String,
+    /// Ready is false while the quota is no hard limit on all that it names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(transform = without_defaults, extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub(crate) struct Reservation {
+    /// The replica.
+    pub id: String,
+    /// What it may add to used.
+    pub amount: ResourceList,
+    /// What it may add to used and excess together.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub committed: ResourceList,
+    /// What it may add to running.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub running: ResourceList,
+    /// When it was last renewed.
+    pub time: Option<Time>,
+    /// Empty, unless the reservation is one that 0.2.0 made for a single workload.
+    pub namespace: String,
+    /// As namespace.
+    pub name: String,
+    /// As namespace.
+    pub uid: String,
+    /// As namespace.
+    pub resource_version: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Percent(pub u32);
+
+impl TryFrom<String> for Percent {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let number = text.strip_suffix('%').and_then(|number| number.parse().ok());
+        number.filter(|number| *number <= 100).map(Self).ok_or("must be from 0% to 100%")
+    }
+}
+
+impl From<Percent> for String {
+    fn from(percent: Percent) -> Self {
+        format!("{}%", percent.0)
+    }
+}
+
+/// The API server would write them into every status.
+fn without_defaults(schema: &mut schemars::Schema) {
+    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for property in properties.into_iter().flat_map(|all| all.values_mut()).filter_map(Value::as_object_mut) {
+        property.remove("default");
+    }
+}
+
+/// A limit is never rounded, unlike the amounts that are counted against it.
+fn exact_limits<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ResourceList, D::Error> {
+    let is_known = |key: &str| PLAIN_KEYS.contains(&key) || key.starts_with("requests.") || key.starts_with("limits.");
+    let given = Option::<BTreeMap<String, Option<Value>>>::deserialize(deserializer)?;
+    let limits = given.into_iter().flatten().map(|(key, amount)| {
+        if !is_known(&key) {
+            return Err(format!("{key:?} is unknown: {KEY_RULE}"));
+        }
+        let amount = JsonBuf::from(&amount.unwrap_or(0.into()));
+        match Quantity::from_json(amount.view()) {
+            Ok(amount) => Ok((key, amount)),
+            Err(error) => Err(format!("{key}: {} {error}", quote(amount.view()))),
+        }
+    });
+    limits.collect::<Result<_, _>>().map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,222 @@
+//! One version of a stored SandboxQuota, and what follows from it.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    amounts::Amounts,
+    definition::{QuotaSpec, QuotaStatus, SandboxQuota},
+};
+use crate::{
+    json::{JsonBuf, clip, items, text},
+    objects::{
+        Enforcement, NAMESPACE_LABEL, SCITIX, Stored,
+        selector::{Labels, Selector},
+    },
+    resources::{Quantity, ResourceList},
+};
+
+/// The key that each workload with a replica count adds one to. No pod does, so it has no ceiling.
+pub(crate) const POOLS: &str = "pools";
+const DEFAULT_SURGE: u32 = 25;
+
+/// Whether each pod adds one to this key.
+pub(crate) fn is_pod_count(key: &str) -> bool {
+    matches!(key, "pods" | "replicas")
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Value")]
+pub(crate) struct QuotaSnapshot {
+    pub name: String,
+    pub uid: String,
+    pub version: u64,
+    pub generation: Option<i64>,
+    pub spec: QuotaSpec,
+    pub status: QuotaStatus,
+    /// Why it cannot be read. Its spec then selects all that the real one may.
+    pub fault: Option<String>,
+    /// Whether the stored spec has yet to get the `workloads` that this one has.
+    pub needs_migration: bool,
+}
+
+/// How much of a namespace a quota covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coverage {
+    Whole,
+    /// The families with the scope `all`, which is all that poolgate sees there.
+    GlobalFamilies,
+}
+
+impl From<Value> for QuotaSnapshot {
+    fn from(object: Value) -> Self {
+        let (mut spec, fault) = match serde_path_to_error::deserialize::<_, SandboxQuota>(&object) {
+            Ok(quota) => (quota.spec, None),
+            Err(fault) => (widest(&object["spec"]), Some(fault.to_string())),
+        };
+        let status = QuotaStatus::deserialize(&object["status"]).unwrap_or_default();
+        // Up to 0.2.0, whose counts had no ceiling, a quota with no list counted only SandboxPools.
+        let needs_migration =
+            spec.workloads.is_none() && status.observed_generation.is_some() && status.ceiling.is_none();
+        if needs_migration {
+            spec.workloads = Some(vec![SCITIX.into()]);
+        }
+        let metadata = &object["metadata"];
+        Self {
+            name: text(&metadata["name"]).to_owned(),
+            uid: text(&metadata["uid"]).to_owned(),
+            version: text(&metadata["resourceVersion"]).parse().unwrap_or(0),
+            generation: metadata["generation"].as_i64(),
+            spec,
+            status,
+            fault,
+            needs_migration,
+        }
+    }
+}
+
+fn widest(spec: &Value) -> QuotaSpec {
+    let selector = |field| Some(Selector::widest(JsonBuf::from(&spec[field]).view()));
+    let families: Vec<_> = items(&spec["workloads"]).iter().map(|family| text(family).to_owned()).collect();
+    QuotaSpec {
+        namespace_selector: selector("namespaceSelector"),
+        pool_selector: selector("poolSelector"),
+        workloads: Some(families).filter(|families| !families.is_empty()),
+        hard: [("pods", Quantity::ZERO)].into_iter().collect(),
+        surge: None,
+    }
+}
+
+impl QuotaSnapshot {
+    pub fn of(stored: &Stored) -> Arc<Self> {
+        let too_deep = |fault| Self { fault: Some(fault), name: stored.name().into(), ..Value::Null.into() };
+        stored.decode().unwrap_or_else(|fault| Arc::new(too_deep(fault)))
+    }
+
+    /// The object that replaces its status, unless someone else has written first.
+    pub fn with_status(&self, mut status: QuotaStatus) -> SandboxQuota {
+        status.summary = self.summary(&status);
+        let mut quota = SandboxQuota::new(&self.name, self.spec.clone());
+        quota.metadata.resource_version = Some(self.version.to_string());
+        quota.metadata.uid = Some(self.uid.clone());
+        quota.metadata.generation = self.generation;
+        quota.status = Some(status);
+        quota
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.spec.hard.iter().map(|(key, _)| key)
+    }
+
+    /// `amounts` under each of its keys, and no other.
+    pub fn under_keys(&self, amounts: &ResourceList) -> ResourceList {
+        self.keys().map(|key| (key, amounts.amount(key).storable())).collect()
+    }
+
+    pub fn has_spec_of(&self, other: &Self) -> bool {
+        self.uid == other.uid && self.generation == other.generation
+    }
+
+    /// Whether they count the same objects, whatever their limits.
+    pub fn selects_like(&self, other: &Self) -> bool {
+        self.namespace_selector() == other.namespace_selector()
+            && self.spec.pool_selector == other.spec.pool_selector
+            && self.spec.workloads == other.spec.workloads
+    }
+
+    pub fn counts_family(&self, family: &str) -> bool {
+        self.spec.workloads.as_ref().is_none_or(|families| families.iter().any(|own| own == family))
+    }
+
+    pub fn namespace_selector(&self) -> Option<&Selector> {
+        self.spec.namespace_selector.as_ref().filter(|selector| !selector.is_empty())
+    }
+
+    /// `labels` are `None` for a namespace that is not among the files.
+    pub fn coverage(&self, namespace: &str, labels: Option<&Labels>) -> Option<Coverage> {
+        let label = |key: &str| match key {
+            NAMESPACE_LABEL => Some(namespace),
+            _ => labels?.get(key).map(String::as_str),
+        };
+        match self.namespace_selector() {
+            Some(selector) => selector.matches_by(label).then_some(Coverage::Whole),
+            None if labels.is_none_or(|labels| Enforcement::of(labels).is_some()) => Some(Coverage::Whole),
+            None => Some(Coverage::GlobalFamilies),
+        }
+    }
+
+    /// Whether the status describes the spec as it is now.
+    pub fn is_counted(&self) -> bool {
+        self.status.observed_generation == self.generation
+    }
+
+    /// Whether its status was written by 0.2.0, or through a CRD of that version. It then has no ledger.
+    pub fn has_old_status(&self) -> bool {
+        self.status.observed_generation.is_some() && self.status.ceiling.is_none()
+    }
+
+    /// One that is later than the quota itself comes from the backup of another cluster, and reads as 0.
+    pub fn counted_version(&self, kind: &str) -> Option<u64> {
+        let version = self.status.counted_versions.get(kind)?.parse().ok();
+        Some(version.filter(|version| *version <= self.version).unwrap_or(0))
+    }
+
+    /// What the replicas hold, but for the one with this id.
+    pub fn reserved_beside(&self, id: &str) -> Amounts {
+        let others = self.status.reservations.iter().filter(|held| held.id != id);
+        others.fold(Amounts::default(), |sum, held| sum.plus(&held.into()))
+    }
+
+    pub fn reserved(&self) -> Amounts {
+        self.reserved_beside("")
+    }
+
+    /// What the count leaves free. Bookings may reach the limit, or with `to_grandfathered` what an admin left over it.
+    pub fn room(&self, to_grandfathered: bool) -> Amounts {
+        let QuotaStatus { used, excess, running, grandfathered, .. } = &self.status;
+        let mut room = Amounts::default();
+        for (key, hard) in self.spec.hard.iter() {
+            let limit = if to_grandfathered { hard.max(grandfathered.amount(key)) } else { hard };
+            let ceiling = self.ceiling(key);
+            room.booked.set(key, limit - used.amount(key));
+            room.committed.set(key, ceiling - (used.amount(key) + excess.amount(key)));
+            room.running.set(key, ceiling - running.amount(key));
+        }
+        room
+    }
+
+    /// Unlimited for a key that has none.
+    pub fn ceiling(&self, key: &str) -> Quantity {
+        self.status.ceiling.as_ref().and_then(|ceiling| ceiling.get(key)).unwrap_or(Quantity::UNLIMITED)
+    }
+
+    /// As with `maxSurge`, it is at least one replica, so that a small team can roll out too.
+    pub fn surge(&self, key: &str, dearest_replica: Quantity) -> Quantity {
+        let hard = self.spec.hard.amount(key);
+        let surge = match self.spec.surge.map_or(DEFAULT_SURGE, |percent| percent.0) {
+            0 => Quantity::ZERO,
+            percent => hard.percent(percent).max(dearest_replica).min(hard),
+        };
+        if is_pod_count(key) { surge.fits(1.into()).into() } else { surge }
+    }
+
+    fn summary(&self, status: &QuotaStatus) -> String {
+        if let Some(fault) = &self.fault {
+            return format!("invalid: {}", clip(fault, 512));
+        }
+        let limits = self.spec.hard.iter().map(|(key, hard)| {
+            let used = status.used.amount(key);
+            match status.reservations.iter().fold(Quantity::ZERO, |sum, held| sum + held.amount.amount(key)) {
+                Quantity::ZERO => format!("{key}: {used}/{hard}"),
+                reserved => format!("{key}: {used}/{hard} (+{reserved} reserved)"),
+            }
+        });
+        let summary = limits.collect::<Vec<_>>().join(", ");
+        match status.conditions.iter().find(|ready| ready.status == "False") {
+            Some(ready) => format!("not a hard limit ({}): {summary}", ready.reason),
+            None => summary,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The namespaces whose requests the API server must send for a quota's sake alone.
+//!
+//! They are named by the quotas' own selectors, so that a new namespace is covered from its first request. A request
+//! that was sent twice would reserve twice, so each term leaves out the known namespaces of the terms before it.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use tokio::sync::watch;
+
+use super::{
+    admission::NAME,
+    resource::QuotaSnapshot,
+    state::{Quotas, State},
+};
+use crate::{
+    engine::Manager,
+    objects::{
+        ENFORCE_LABEL, Enforcement, NAMESPACE_LABEL, is_label_key, is_label_value,
+        selector::{Operator, Requirement, Selector},
+    },
+    workloads::{Scope, Workloads},
+};
+
+/// The API server tries each term on every request. The namespaces of further selectors are listed by name.
+const MAX_TERMS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct NamespaceTerms {
+    pub terms: Vec<Selector>,
+    /// The selectors that they stand for.
+    sources: Vec<Selector>,
+}
+
+/// Whether it counts anything that is not sent from every namespace anyway.
+pub(super) fn needs_routes(quota: &QuotaSnapshot, workloads: &Workloads) -> bool {
+    workloads.families().any(|family| family.scope != Scope::All && quota.counts_family(family.name))
+}
+
+impl NamespaceTerms {
+    pub fn of(manager: &Manager) -> Self {
+        if !manager.modes().any(|(plugin, _)| plugin == NAME) {
+            return Self::default();
+        }
+        Self::of_state(&Quotas::of(manager.handle().cache()).lock(), &manager.chain.workloads)
+    }
+
+    /// Wakes when the spec of a quota changes.
+    pub fn changes(manager: &Manager) -> watch::Receiver<()> {
+        Quotas::of(manager.handle().cache()).lock().signals.specs.subscribe()
+    }
+
+    pub(super) fn covers(&self, quota: &QuotaSnapshot) -> bool {
+        self.sources.contains(&source(quota))
+    }
+
+    pub(super) fn of_state(state: &State, workloads: &Workloads) -> Self {
+        let quotas = state.directory.quotas().filter(|quota| needs_routes(quota, workloads));
+        let sources: Vec<_> = quotas.map(|quota| source(quota)).collect();
+        let merged = merge(sources.iter().map(requirements).collect());
+        let mut terms = Vec::new();
+        let mut sent = BTreeSet::new();
+        let mut by_name = Vec::new();
+        for term in merged {
+            let namespaces = state.directory.namespaces().filter(|(name, labels)| {
+                labels.is_some_and(|labels| term.matches(labels))
+                    && state.directory.enforcement(name) != Some(Enforcement::Enforce)
+            });
+            let (new, repeated): (Vec<_>, Vec<_>) =
+                namespaces.map(|(name, _)| name).partition(|name| sent.insert(*name));
+            match (terms.len() < MAX_TERMS, repeated.is_empty()) {
+                (true, true) => terms.push(term),
+                (true, false) => terms.push(term.and(NAMESPACE_LABEL, Operator::NotIn, &repeated)),
+                (false, _) => by_name.extend(new),
+            }
+        }
+        if !by_name.is_empty() {
+            terms.push(Selector::default().and(NAMESPACE_LABEL, Operator::In, &by_name));
+        }
+        Self { terms, sources }
+    }
+}
+
+/// A quota with no selector covers the namespaces that are in scope, and the pods of those on trial fail open.
+fn source(quota: &QuotaSnapshot) -> Selector {
+    let on_trial = || Selector::default().and(ENFORCE_LABEL, Operator::In, &[Enforcement::Warn.value()]);
+    quota.namespace_selector().cloned().unwrap_or_else(on_trial)
+}
+
+fn requirements(selector: &Selector) -> Vec<Requirement> {
+    let labels = selector.match_labels.iter();
+    let labels = labels.map(|(key, value)| Requirement {
+        key: key.clone(),
+        operator: Operator::In,
+        values: vec![value.clone()],
+    });
+    let mut all: Vec<_> = labels.chain(selector.match_expressions.iter().cloned()).collect();
+    all.sort_by(|a, b| a.key.cmp(&b.key));
+    all
+}
+
+/// Joins the selectors that differ only in the values of one `In`, such as the name of a team. One that the API server
+/// would refuse must not keep the configuration from being written.
+fn merge(selectors: Vec<Vec<Requirement>>) -> Vec<Selector> {
+    let mut merged = Vec::<(Vec<Requirement>, usize)>::new();
+    for selector in selectors.into_iter().filter_map(well_formed) {
+        if !merged.iter_mut().any(|(term, count)| absorb(term, &selector).then(|| *count += 1).is_some()) {
+            merged.push((selector, 1));
+        }
+    }
+    merged.sort_by_key(|(_, count)| Reverse(*count));
+    merged.into_iter().map(|(match_expressions, _)| Selector { match_expressions, ..Selector::default() }).collect()
+}
+
+fn absorb(term: &mut [Requirement], other: &[Requirement]) -> bool {
+    if term.len() != other.len() {
+        return false;
+    }
+    let mut different = term.iter_mut().zip(other).filter(|(ours, theirs)| **ours != **theirs);
+    match (different.next(), different.next()) {
+        (None, _) => true,
+        (Some((ours, theirs)), None)
+            if ours.key == theirs.key && [ours.operator, theirs.operator] == [Operator::In; 2] =>
+        {
+            ours.values.extend(theirs.values.iter().cloned());
+            ours.values.sort();
+            ours.values.dedup();
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Without the keys and values that no label can have. `None` if it then selects nothing.
+fn well_formed(selector: Vec<Requirement>) -> Option<Vec<Requirement>> {
+    let mut kept = Vec::new();
+    for mut requirement in selector {
+        requirement.values.retain(|value| is_label_value(value));
+        let needs_values = matches!(requirement.operator, Operator::In | Operator::NotIn);
+        if is_label_key(&requirement.key) && needs_values != requirement.values.is_empty() {
+            kept.push(requirement);
+        } else if !requirement.holds(None) {
+            return None;
+        }
+    }
+    Some(kept)
+}

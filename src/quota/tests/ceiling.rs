@@ -1,0 +1,99 @@
+//! What moves the ceiling of a quota of 10 CPUs: an admin does, and a tenant does not.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::*;
+use crate::{
+    objects::Stored,
+    quota::{
+        count::{Counter, History, Outlook},
+        resource::QuotaSnapshot,
+        state::{Quotas, Write},
+    },
+};
+
+struct Leader {
+    quotas: Quotas,
+    counter: Counter,
+    history: History,
+}
+
+impl Leader {
+    /// It has counted these objects.
+    fn of(objects: &[Value]) -> Self {
+        let mut leader =
+            Self { quotas: listed_replica("leader", 0), counter: Counter::default(), history: History::default() };
+        leader.edit_quota(1, "cpu: 10");
+        objects.iter().for_each(|object| leader.store(object));
+        // It looks again when its write has landed.
+        assert_eq!([leader.ceiling(), leader.ceiling()], ["12500m"; 2]);
+        leader
+    }
+
+    fn edit_quota(&self, generation: u32, hard: &str) {
+        let mut state = self.quotas.lock();
+        let edited = QuotaSnapshot::from(with(&quota(hard), &format!("metadata: {{generation: {generation}}}")));
+        let status = state.directory.quota("q").map(|old| old.status.clone()).unwrap_or_default();
+        state.set_quota("q", Some(Arc::new(QuotaSnapshot { status, ..edited })));
+    }
+
+    fn store(&self, object: &Value) {
+        let (id, node) = node_of(object);
+        self.quotas.lock().apply(Write { id, uid: "", version: 0, node: Some(node) }, Instant::now());
+    }
+
+    fn enforce(&self, namespace: &str) {
+        let metadata = json!({"name": namespace, "labels": {"poolgate.dev/enforce": "true"}});
+        self.quotas.lock().set_namespace(namespace, Some(&Stored::from_value(&json!({"metadata": metadata})).unwrap()));
+    }
+
+    /// Counts, and stores the status.
+    fn ceiling(&mut self) -> Value {
+        let mut state = self.quotas.lock();
+        self.counter.update(&mut state);
+        let quota = state.directory.quota("q").unwrap().clone();
+        let outlook =
+            Outlook { now: Instant::now(), reservation_ttl: Duration::MAX, is_watching: true, was_unenforced: false };
+        let status = self.history.next_status(&state, &quota, self.counter.get_mut("q").unwrap(), outlook).unwrap();
+        let ceiling = json!(status.ceiling)["cpu"].take();
+        state.set_quota("q", Some(Arc::new(QuotaSnapshot { status, ..(*quota).clone() })));
+        ceiling
+    }
+}
+
+#[test]
+fn resizing_a_pod_does_not_raise_it() {
+    let set = app("StatefulSet", "s", 10, 1);
+    let mut leader = Leader::of(std::slice::from_ref(&set));
+    leader.store(&owned_by(&set, bare_pod("p", 3)));
+    assert_eq!(leader.ceiling(), "12500m");
+    leader.enforce("empty");
+    assert_eq!(leader.ceiling(), "12500m");
+}
+
+/// A pod with one more container than its template sets the price of every vacant place.
+#[test]
+fn what_a_tenant_books_at_the_moment_of_an_admins_change_is_not_grandfathered() {
+    let set = app("StatefulSet", "s", 1000, 0);
+    let mut injected = owned_by(&set, bare_pod("p", 2));
+    injected["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "b", "image": "b:1"}));
+    let changes: [fn(&Leader); 2] =
+        [|leader| leader.enforce("new"), |leader| leader.edit_quota(2, "{cpu: 10, pods: 9}")];
+    for change in changes {
+        let mut leader = Leader::of(std::slice::from_ref(&set));
+        leader.store(&injected);
+        change(&leader);
+        assert_eq!(leader.ceiling(), "12500m");
+    }
+}
+
+#[test]
+fn what_an_added_namespace_has_booked_is_grandfathered() {
+    let elsewhere = with(&app("StatefulSet", "s", 20, 1), "metadata: {namespace: new}");
+    let mut leader = Leader::of(&[app("StatefulSet", "s", 10, 1), elsewhere]);
+    leader.enforce("new");
+    assert_eq!(leader.ceiling(), "32500m");
+}

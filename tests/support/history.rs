@@ -1,0 +1,71 @@
+//! Every write to some kinds, in the order in which etcd took them.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::{self, JoinHandle},
+};
+
+use serde_json::Value;
+
+use super::{Cluster, collection, text};
+
+/// Records until it is dropped.
+pub struct History {
+    events: Arc<Mutex<BTreeMap<u64, Value>>>,
+    is_over: Arc<AtomicBool>,
+    watches: Vec<JoinHandle<()>>,
+}
+
+impl History {
+    /// `kinds` has an example of each.
+    pub fn record(cluster: &Arc<Cluster>, kinds: &[Value]) -> Self {
+        let mut history = Self { events: Arc::default(), is_over: Arc::default(), watches: Vec::new() };
+        for path in kinds.iter().map(collection) {
+            let (cluster, events, is_over) = (cluster.clone(), history.events.clone(), history.is_over.clone());
+            let version_of = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
+            let mut version = version_of(&cluster.request("GET", &path, &Value::Null).unwrap());
+            history.watches.push(thread::spawn(move || {
+                while !is_over.load(Ordering::Relaxed) {
+                    let watch =
+                        format!("{path}?watch=1&allowWatchBookmarks=true&timeoutSeconds=3&resourceVersion={version}");
+                    for line in cluster.send("GET", &watch, &Value::Null).body.lines() {
+                        let event: Value = serde_json::from_str(line).unwrap();
+                        version = version_of(&event["object"]);
+                        if event["type"] != "BOOKMARK" {
+                            events.lock().unwrap().insert(version, event);
+                        }
+                    }
+                }
+            }));
+        }
+        history
+    }
+
+    /// What `measure` makes of the objects that exist after each write. They are by uid.
+    pub fn replay<T>(&self, mut measure: impl FnMut(&BTreeMap<String, Value>) -> T) -> Vec<T> {
+        assert!(!self.watches.iter().any(JoinHandle::is_finished), "a watch has failed");
+        let mut objects = BTreeMap::new();
+        let after = |event: &Value| {
+            let uid = text(&event["object"]["metadata"]["uid"]).to_owned();
+            if event["type"] == "DELETED" {
+                objects.remove(&uid);
+            } else {
+                objects.insert(uid, event["object"].clone());
+            }
+            measure(&objects)
+        };
+        let events = self.events.lock().unwrap().clone();
+        events.values().map(after).collect()
+    }
+}
+
+impl Drop for History {
+    fn drop(&mut self) {
+        self.is_over.store(true, Ordering::Relaxed);
+        self.watches.drain(..).for_each(|watch| drop(watch.join()));
+    }
+}
