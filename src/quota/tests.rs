@@ -5,6 +5,7 @@ mod pods;
 mod pricing;
 mod routing;
 mod rules;
+mod simulation;
 
 use std::sync::LazyLock;
 
