@@ -1,5 +1,8 @@
 //! A namespace with a quota of its own, and a tenant who has `edit` in it. Many can share a cluster.
 
+mod ceiling;
+mod fits;
+mod seeded_tenants;
 
 use std::{collections::BTreeMap, ops::Deref, sync::Arc, thread};
 
