@@ -94,15 +94,14 @@ fn an_upgrade_and_a_rollback_fail_no_call_and_lose_nothing() {
     assert_runs(&site, "0.2.0");
     let stored = furnish(&site);
     within(SLOW, || CALLS.iter().try_for_each(|call| call(&site)));
-    let before = snapshot(&site, &stored);
-    let privileged = deployment(TEAM, "builders", 1, privileged());
-    site.dry_run(&privileged).unwrap();
+    let mut before = snapshot(&site, &stored);
+    // The migration writes down what the quota meant.
+    before[0][1]["workloads"] = json!(["scitix"]);
 
     let traffic = Traffic::start(&site.0, 2 * PAUSE, &CALLS);
     follow_the_manual("## Upgrade", &values);
     site.await_rollout();
-    within(SLOW, || site.refusal(&privileged).is("InvalidSpec", "[privileged]"));
-    within(SLOW, || site.get(&object("poolgate.dev/v1alpha1", "SandboxQuotaView", TEAM, "team-a")));
+    within(SLOW, || equal(&site.get(&stored[0]).unwrap()["status"]["running"], &json!({"requests.cpu": "20m"})));
     println!("{} calls through the upgrade", traffic.assert_flawless(10));
     assert_runs(&site, env!("CARGO_PKG_VERSION"));
     assert_eq!(snapshot(&site, &stored), before);
@@ -110,10 +109,7 @@ fn an_upgrade_and_a_rollback_fail_no_call_and_lose_nothing() {
     let traffic = Traffic::start(&site.0, 2 * PAUSE, &CALLS);
     follow_the_manual("## Roll back", &values);
     site.await_rollout();
-    within(SLOW, || {
-        let rules = site.get(&Install::configuration("Validating")).unwrap()["webhooks"].to_string();
-        equal(rules.contains("deployments"), false)
-    });
+    within(SLOW, || equal(site.get(&stored[0]).unwrap()["status"]["running"].take(), Value::Null));
     println!("{} calls through the rollback", traffic.assert_flawless(10));
     assert_runs(&site, "0.2.0");
     assert_eq!(snapshot(&site, &stored), before);
