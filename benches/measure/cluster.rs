@@ -2,9 +2,26 @@
 
 use std::time::Instant;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{load::quantile, opa, sample, support::*};
+
+/// Has a server that runs on its own validate what is created in one namespace, of the kind of `example`.
+pub fn register(cluster: &Cluster, server: &Server, namespace: &str, example: &Value) {
+    let ca = STANDARD.encode(std::fs::read(server.file("certs/ca.crt")).unwrap());
+    let resource = collection(example).rsplit('/').next().map(String::from);
+    let hook = json!({
+        "name": "a.example.com",
+        "clientConfig": {"url": format!("https://{}/validate", server.address()), "caBundle": ca},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    });
+    let configuration = object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", namespace);
+    cluster.create(&with(configuration, json!({"webhooks": [hook]}))).unwrap();
+}
 
 /// A pod create with no check, a do-nothing webhook, poolgate, and a CEL policy, taking turns.
 pub fn latency() {
@@ -21,13 +38,7 @@ pub fn latency() {
     let idle = Server::start(&["--config", &cluster.file("plugins: []")]);
     let real = Server::start(&["--config", &cluster.file(json!({"plugins": [opa::images()]}))]);
     for (side, server) in [("idle", &idle), ("poolgate", &real)] {
-        let ca = base64::Engine::encode(
-            &base64::engine::general_purpose::STANDARD,
-            std::fs::read(server.file("certs/ca.crt")).unwrap(),
-        );
-        let client = json!({"url": format!("https://{}/validate", server.address()), "caBundle": ca});
-        let hook = json!({"name": "a.example.com", "clientConfig": client, "rules": rules, "namespaceSelector": only(side), "sideEffects": "None", "admissionReviewVersions": ["v1"]});
-        create("ValidatingWebhookConfiguration", side, json!({"webhooks": [hook]}));
+        register(&cluster, server, side, &pod("", "", json!({})));
     }
     let check =
         json!([{"expression": "object.spec.containers.all(c, c.image.startsWith('registry.example/agents/'))"}]);
@@ -83,12 +94,7 @@ pub fn pool_growth() {
 
 pub fn memory() {
     let mut site = Install::helm(Cluster::start(&[]), json!({"extraArgs": []}));
-    let path = Relay::start();
-    path.add(&site.address, None);
-    site.set_flag(
-        "--kubeconfig",
-        &site.file(site.kubeconfig_of(HOME, "poolgate", &format!("127.0.0.1:{}", path.port))),
-    );
+    let path = site.relay_api();
     let spec = json!({"containers": [with(sample::container("a", 6), json!({"volumeMounts": null}))]});
     let labels: Value =
         (0..12).map(|index| (format!("example.com/label-{index}"), json!("an-ordinary-value"))).collect();

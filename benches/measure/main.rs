@@ -14,13 +14,14 @@ mod stress;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 12] = [
     ("opa", opa::compare),
     ("document", document::weigh),
     ("scaling", scaling::tenfold),
     ("soak", stress::soak),
     ("latency", cluster::latency),
     ("ledger", quota::ledger),
+    ("quotas", quota::many_quotas),
     ("claims", quota::claims),
     ("preflight", preflight::burst),
     ("pool", cluster::pool_growth),

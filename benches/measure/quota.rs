@@ -1,10 +1,14 @@
 //! What a SandboxQuota costs, on a real API server.
 
-use std::time::Instant;
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 
 use crate::{
+    cluster::register,
     load::{cpu_seconds, quantile},
     sample,
     support::*,
@@ -13,13 +17,13 @@ use crate::{
 const EXTENSIONS: &str = "extensions.agents.x-k8s.io/v1beta1";
 const CLIENTS: usize = 64;
 const TURNS: usize = 5;
-const BURST: usize = 600;
+const BURST: usize = 1000;
 
 /// With no replica yet, and a warm pool of no Sandboxes to claim from.
 fn install() -> Install {
     let cluster = Cluster::start(&[]);
     install_crds(&cluster, &["v1beta1"]);
-    cluster.namespace("team", json!({"poolgate.dev/enforce": "true"}));
+    cluster.namespace("team", json!({"poolgate.dev/enforce": "true", "team": "q"}));
     let template = json!({"spec": {"podTemplate": {"spec": pod_spec(cpu("1"))}}});
     cluster.create(&with(object(EXTENSIONS, "SandboxTemplate", "team", "t"), template)).unwrap();
     let warm = json!({"spec": {"replicas": 0, "sandboxTemplateRef": {"name": "t"}}});
@@ -27,99 +31,127 @@ fn install() -> Install {
     Install::helm(cluster, json!({"extraArgs": []}))
 }
 
-fn quota() -> Value {
-    own("SandboxQuota", "", "q", json!({"workloads": ["scitix", "agent-sandbox"], "hard": {"replicas": "1M"}}))
+fn quota(team: &str) -> Value {
+    own("SandboxQuota", "", team, json!({"namespaceSelector": {"matchLabels": {"team": team}}, "hard": {"pods": "1M"}}))
 }
 
 fn claim(name: &str) -> Value {
     with(object(EXTENSIONS, "SandboxClaim", "team", name), json!({"spec": {"warmPoolRef": {"name": "warm"}}}))
 }
 
-fn small_pool(name: &str) -> Value {
-    pool("team", name, 1, cpu("1"))
+fn bare_pod(name: &str) -> Value {
+    with(object("v1", "Pod", "team", name), json!({"spec": pod_spec(cpu("1"))}))
 }
 
-fn await_used(site: &Install, replicas: usize) {
+fn await_used(site: &Install, pods: usize) {
     within(300, || {
-        let status = site.get(&quota()).unwrap()["status"].take();
-        let used = text(&status["used"]["replicas"]).replace('k', "000");
-        equal(used, replicas.to_string()).and(equal(&status["reservations"], &Value::Null))
+        let status = site.get(&quota("q")).unwrap()["status"].take();
+        let used = text(&status["used"]["pods"]).replace('k', "000");
+        equal(used, pods.to_string()).and(equal(&status["reservations"], &Value::Null))
     });
 }
 
-/// The median of what `measure` gives under no quota and under one, which take turns. It stores `count` objects.
-fn compare(site: &Install, stored: &mut usize, count: usize, measure: impl Fn(usize) -> f64) -> [f64; 2] {
-    let mut free = Vec::new();
-    let mut limited = Vec::new();
-    for _ in 0..TURNS {
-        free.push(measure(*stored));
-        *stored += count;
-        site.create(&quota()).unwrap();
-        await_used(site, *stored);
-        // This one waits until a replica has listed the quota's kinds.
-        for replica in 0..site.replicas.len() {
-            let review = with(creation(&claim("canary")), json!({"request": {"dryRun": true}}));
-            assert_eq!(site.validate(replica, &review)["allowed"], true);
-        }
-        limited.push(measure(*stored));
-        *stored += count;
-        await_used(site, *stored);
-        site.delete(&quota()).unwrap();
+/// Makes the quota, and waits until every replica has listed its kinds.
+fn add_quota(site: &Install, used: usize) {
+    site.create(&quota("q")).unwrap();
+    await_used(site, used);
+    for replica in 0..site.replicas.len() {
+        let review = with(creation(&claim("canary")), json!({"request": {"dryRun": true}}));
+        assert_eq!(site.validate(replica, &review)["allowed"], true);
     }
-    [free, limited].map(|mut figures| quantile(&mut figures, 0.5))
+}
+
+/// Creates a second.
+fn burst(site: &Install, namespace: &str, make: fn(&str) -> Value) -> f64 {
+    let started = Instant::now();
+    in_parallel(CLIENTS, 0..BURST, |_| {
+        let object = with(make(&format!("o{}", fastrand::u64(..))), json!({"metadata": {"namespace": namespace}}));
+        site.create(&object).unwrap();
+    });
+    BURST as f64 / started.elapsed().as_secs_f64()
 }
 
 pub fn ledger() {
     let site = install().with_replicas(3);
-    let mut stored = 0;
-    let writes = |code| site.metric("apiserver_request_total", &["resource=\"sandboxquotas\"", "verb=\"PUT\"", code]);
-    let ledger_writes = || ["code=\"200\"", "code=\"409\""].map(writes);
-    for (what, make) in [("pools", small_pool as fn(&str) -> Value), ("claims", claim)] {
-        let before = ledger_writes();
-        let [free, limited] = compare(&site, &mut stored, BURST, |first| {
-            let started = Instant::now();
-            in_parallel(CLIENTS, first..first + BURST, |index| drop(site.create(&make(&format!("w{index}"))).unwrap()));
-            BURST as f64 / started.elapsed().as_secs_f64()
-        });
-        let [written, lost] = [0, 1].map(|at| (ledger_writes()[at] - before[at]) * 100.0 / (TURNS * BURST) as f64);
-        println!(
-            "{what} stored a second: {limited:.0} under one quota, {free:.0} under none ({:.2} times)",
-            limited / free
-        );
-        println!("  for each 100 of them, {written:.1} writes of the ledger and {lost:.1} conflicts");
+    let idle = Server::start(&["--config", &site.file("plugins: []")]);
+    site.namespace("idle", json!({}));
+    register(&site, &idle, "idle", &claim(""));
+    site.enforced_namespace("native", json!({}));
+    let hard = json!({"pods": "1M"});
+    let native =
+        site.create(&with(object("v1", "ResourceQuota", "native", "q"), json!({"spec": {"hard": hard}}))).unwrap();
+    site.patch(&native, "/status", json!({"status": {"hard": hard, "used": {"pods": 0}}})).unwrap();
+    // To warm up.
+    for namespace in ["team", "idle"] {
+        burst(&site, namespace, claim);
     }
 
-    let [free, limited] = compare(&site, &mut stored, 20, |first| {
-        let time = |index| {
-            // Long enough for the one before it to have been counted.
-            std::thread::sleep(std::time::Duration::from_millis(150));
-            let started = Instant::now();
-            site.create(&claim(&format!("w{index}"))).unwrap();
-            started.elapsed().as_secs_f64() * 1e3
-        };
-        quantile(&mut (first..first + 20).map(time).collect::<Vec<_>>(), 0.5)
-    });
-    println!("a lone claim: {limited:.1} ms under one quota, {free:.1} ms under none ({:.2} times)", limited / free);
-
-    site.create(&quota()).unwrap();
-    await_used(&site, stored);
-    reserve_directly(&site);
+    let writes = |code| site.metric("apiserver_request_total", &["resource=\"sandboxquotas\"", "verb=\"PUT\"", code]);
+    let mut rates: [Vec<f64>; 6] = Default::default();
+    for turn in 0..TURNS {
+        let free = [burst(&site, "idle", claim), burst(&site, "team", claim), burst(&site, "team", bare_pod)];
+        let native = burst(&site, "native", bare_pod);
+        add_quota(&site, (4 * turn + 3) * BURST);
+        let limited = [claim, bare_pod].map(|make| burst(&site, "team", make));
+        await_used(&site, (4 * turn + 5) * BURST);
+        site.delete(&quota("q")).unwrap();
+        rates.iter_mut().zip(free.into_iter().chain([native]).chain(limited)).for_each(|(all, rate)| all.push(rate));
+    }
+    let [idle, free_claims, free_pods, native, claims, pods] = rates.map(|mut rates| quantile(&mut rates, 0.5));
+    println!("claims a second: {idle:.0} through a do-nothing webhook");
+    println!(
+        "  {free_claims:.0} under no quota ({:.2} times), {claims:.0} under one ({:.2} times)",
+        free_claims / idle,
+        claims / idle
+    );
+    println!("pods a second: {free_pods:.0} under no quota");
+    println!(
+        "  {pods:.0} under one ({:.2} times), {native:.0} under a ResourceQuota ({:.2} times)",
+        pods / free_pods,
+        native / free_pods
+    );
+    let [written, lost] =
+        ["code=\"200\"", "code=\"409\""].map(|code| writes(code) * 100.0 / (2 * TURNS * BURST) as f64);
+    println!("for each 100 creates under the quota, {written:.1} writes of its status and {lost:.1} conflicts");
 }
 
-/// Through the API server, its own work on each pool takes most of the machine. Here it has only the ledger's.
-fn reserve_directly(site: &Install) {
-    let http = Http::unverified();
-    let path = site.secret_path("Validating");
-    let started = Instant::now();
-    in_parallel(500, 0..1000, |index| {
-        let pool = with(small_pool(&format!("direct-{index}")), json!({"metadata": {"uid": format!("u{index}")}}));
-        let url = format!("https://{}{path}", site.replicas[index % 3].address());
-        let reply = http.send("POST", &url, &[], creation(&pool).to_string().as_bytes()).unwrap();
-        assert_eq!(reply.json()["response"]["allowed"], true);
+/// The CPU of one replica for each create, beside quotas of other teams.
+pub fn many_quotas() {
+    let site = install().with_replicas(1);
+    add_quota(&site, 0);
+    let server = &site.replicas[0];
+    let mut stored = 0;
+    let mut cost = || {
+        thread::sleep(Duration::from_secs(3));
+        let before = cpu_seconds([server.pid()]);
+        for _ in 0..3 {
+            burst(&site, "team", claim);
+        }
+        stored += 3 * BURST;
+        await_used(&site, stored);
+        (cpu_seconds([server.pid()]) - before) * 1e3 / (3 * BURST) as f64
+    };
+    let alone = cost();
+    in_parallel(8, 1..300, |index| {
+        let team = format!("t{index}");
+        site.enforced_namespace(&team, json!({"team": team}));
+        site.create(&quota(&team)).unwrap();
     });
-    let rate = 1000.0 / started.elapsed().as_secs_f64();
-    assert_eq!(items(&site.get(&quota()).unwrap()["status"]["reservations"]).len(), 1000);
-    println!("reservations a second in one quota, from 500 clients that call the replicas directly: {rate:.0}");
+    within(120, || equal(site.list(&own("SandboxQuotaView", "", "", json!({}))).len(), 300));
+    let among_many = cost();
+    println!(
+        "CPU for a claim: {alone:.2} ms with one quota, {among_many:.2} ms with 300 ({:.2} times)",
+        among_many / alone
+    );
+
+    let passes = || server.metric("poolgate_reconciles_total{controller=\"quota\"}");
+    thread::sleep(Duration::from_secs(2));
+    let before = passes();
+    for index in 0..100 {
+        site.create(&with(bare_pod(&format!("p{index}")), json!({"metadata": {"namespace": "default"}}))).unwrap();
+        thread::sleep(Duration::from_millis(100));
+    }
+    println!("passes of the counter in 10 s, while 100 pods are made outside any quota: {}", passes() - before);
 }
 
 /// A claim, its Sandbox and that one's pod.
@@ -133,14 +165,14 @@ fn store_served_claim(site: &Install, name: &str) {
     let claim = site.create(&claim(name)).unwrap();
     let sandbox = with(object("agents.x-k8s.io/v1beta1", "Sandbox", "team", name), owned_by(&claim));
     let sandbox = site.create(&with(sandbox, json!({"spec": {"podTemplate": {"spec": spec}}}))).unwrap();
-    site.create(&with(with(pod("team", name, json!({})), owned_by(&sandbox)), json!({"spec": spec}))).unwrap();
+    site.create(&with(with(bare_pod(name), owned_by(&sandbox)), json!({"spec": spec}))).unwrap();
 }
 
 /// One replica, started on 2,000 served claims and then on 20,000.
 pub fn claims() {
     const MORE: usize = 200;
     let mut site = install();
-    site.create(&quota()).unwrap();
+    site.create(&quota("q")).unwrap();
     let mut stored = 0;
     let [few, many] = [2000, 20_000].map(|count| {
         in_parallel(8, stored..count, |index| store_served_claim(&site, &format!("c{index}")));

@@ -122,6 +122,8 @@ fn flood() {
 
     let codes = beside_ordinary_reviews(&server, "/validate", &[sample::ordinary()], || {
         in_parallel(50, 0..50, |index| {
+            // These clients stand for other machines. Fifty threads at full priority would starve every process here.
+            rustix::process::nice(10).unwrap();
             let reply = server.post("/validate", if index % 2 == 0 { &text } else { &tiny });
             assert!(reply.code == 503 || reply.json()["response"]["allowed"] == false, "{reply:?}");
             reply.code
@@ -136,7 +138,8 @@ fn slow_neighbours() {
     let site = Install::start(json!({}));
     let children = ["a", "b"].map(|team| {
         site.enforced_namespace(team, json!({"team": team}));
-        let owner = site.create(&deployment(team, "web", 1, json!({}))).unwrap();
+        // A shortage waits for as long as an owner may take to make room.
+        let owner = site.create(&object("v1", "ConfigMap", team, "owner")).unwrap();
         let child = with(deployment(team, "child", 1, json!({})), json!({"kind": "ReplicaSet"}));
         let child = with(child, json!({"metadata": {"ownerReferences": owned_by(&owner)}}));
         site.create(&child).unwrap();
