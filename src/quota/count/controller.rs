@@ -52,7 +52,7 @@ const BATCH: Duration = Duration::from_millis(10);
 /// Between two writes of a quota. Each makes some replica's write of the ledger conflict.
 const PAUSE: Duration = Duration::from_millis(40);
 /// The same while the reservations leave plenty of room, so that no request is likely to wait for the count.
-const LONG_PAUSE: Duration = Duration::from_millis(200);
+const LONG_PAUSE: Duration = Duration::from_millis(700);
 /// For a quota that waits for a watch, for a timeout, or for the API server to take a write.
 const SOON: Duration = Duration::from_millis(500);
 /// How long the first count of a spec waits for the webhooks of its namespaces.

@@ -19,6 +19,8 @@ pub(crate) const SPARE_LIFE: Duration = Duration::from_secs(1);
 const LONGEST_WRITE: Duration = Duration::from_secs(6);
 /// A replica takes at most this part of the free room to spare, so near the limit it takes only what is asked.
 const SPARE_DIVISOR: u32 = 8;
+/// It takes room for this many times the requests of the last second, so that a burst that grows seldom runs dry.
+const SPARE_FACTOR: u32 = 6;
 /// Between two writes that only give room back.
 const RELEASE_PAUSE: Duration = Duration::from_millis(40);
 
@@ -137,7 +139,8 @@ impl Account {
 
         let is_fresh = now < self.spare_until;
         let is_short = is_anyone_served && !(is_fresh && self.spare.covers(&asked));
-        let is_running_low = now + SPARE_LIFE / 2 >= self.spare_until || !self.spare.times(3).covers(&extra);
+        let is_running_low =
+            now + SPARE_LIFE / 2 >= self.spare_until || !self.spare.times(2 * SPARE_FACTOR).covers(&extra);
         let is_due = if extra.is_zero() {
             self.stored(quota).unwrap_or_default() != reservation && now - self.last_write >= RELEASE_PAUSE
         } else {
@@ -198,7 +201,7 @@ impl Account {
         (asked, is_anyone_served)
     }
 
-    /// Room for twice as many requests as the last second had, unless that was only one.
+    /// Room for more requests like those of the last second, unless that had only one.
     fn extra(&mut self, quota: &QuotaSnapshot, asked: &Amounts, now: Instant) -> Amounts {
         let (times, largest) = &mut self.recent;
         while times.pop_front_if(|time| now - *time > SPARE_LIFE).is_some() {}
@@ -208,6 +211,6 @@ impl Account {
         let requests = u32::try_from(times.len() + self.waiting.len()).unwrap_or(u32::MAX);
         let each = self.waiting.values().fold(largest.clone(), |most, need| most.max(&need.amounts));
         let affordable = self.free(quota, false).minus(asked).fits(&each) / SPARE_DIVISOR;
-        each.times(affordable.min(requests.saturating_sub(1).saturating_mul(2))).plus(&Amounts::default())
+        each.times(affordable.min(requests.saturating_sub(1).saturating_mul(SPARE_FACTOR))).plus(&Amounts::default())
     }
 }
