@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 
 use crate::{load::quantile, opa, sample, support::*};
 
-/// Has a server that runs on its own validate what is created in one namespace, of the kind of `example`.
-pub fn register(cluster: &Cluster, server: &Server, namespace: &str, example: &Value) {
-    let ca = STANDARD.encode(std::fs::read(server.file("certs/ca.crt")).unwrap());
+/// Has a webhook validate what is created in one namespace, of the kind of `example`.
+pub fn register(cluster: &Cluster, client_config: Value, namespace: &str, example: &Value) {
     let resource = collection(example).rsplit('/').next().map(String::from);
     let hook = json!({
         "name": "a.example.com",
-        "clientConfig": {"url": format!("https://{}/validate", server.address()), "caBundle": ca},
+        "clientConfig": client_config,
         "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "sideEffects": "None",
@@ -38,7 +37,9 @@ pub fn latency() {
     let idle = Server::start(&["--config", &cluster.file("plugins: []")]);
     let real = Server::start(&["--config", &cluster.file(json!({"plugins": [opa::images()]}))]);
     for (side, server) in [("idle", &idle), ("poolgate", &real)] {
-        register(&cluster, server, side, &pod("", "", json!({})));
+        let ca = STANDARD.encode(std::fs::read(server.file("certs/ca.crt")).unwrap());
+        let client_config = json!({"url": format!("https://{}/validate", server.address()), "caBundle": ca});
+        register(&cluster, client_config, side, &pod("", "", json!({})));
     }
     let check =
         json!([{"expression": "object.spec.containers.all(c, c.image.startsWith('registry.example/agents/'))"}]);

@@ -1,10 +1,11 @@
 //! What a SandboxQuota costs, on a real API server.
 
 use std::{
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,19 +17,24 @@ use crate::{
 
 const EXTENSIONS: &str = "extensions.agents.x-k8s.io/v1beta1";
 const CLIENTS: usize = 64;
-const TURNS: usize = 5;
+const TURNS: usize = 9;
 const BURST: usize = 1000;
 
-/// With no replica yet, and a warm pool of no Sandboxes to claim from.
+/// With no replica yet.
 fn install() -> Install {
-    let cluster = Cluster::start(&[]);
+    let cluster = Cluster::start(&["--node"]);
     install_crds(&cluster, &["v1beta1"]);
-    cluster.namespace("team", json!({"poolgate.dev/enforce": "true", "team": "q"}));
-    let template = json!({"spec": {"podTemplate": {"spec": pod_spec(cpu("1"))}}});
-    cluster.create(&with(object(EXTENSIONS, "SandboxTemplate", "team", "t"), template)).unwrap();
-    let warm = json!({"spec": {"replicas": 0, "sandboxTemplateRef": {"name": "t"}}});
-    cluster.create(&with(object(EXTENSIONS, "SandboxWarmPool", "team", "warm"), warm)).unwrap();
+    add_namespace(&cluster, "team", json!({"team": "q"}));
     Install::helm(cluster, json!({"extraArgs": []}))
+}
+
+/// It is enforced, and has a warm pool of no Sandboxes to claim from.
+fn add_namespace(cluster: &Cluster, name: &str, labels: Value) {
+    cluster.enforced_namespace(name, labels);
+    let template = json!({"spec": {"podTemplate": {"spec": pod_spec(cpu("1"))}}});
+    cluster.create(&with(object(EXTENSIONS, "SandboxTemplate", name, "t"), template)).unwrap();
+    let warm = json!({"spec": {"replicas": 0, "sandboxTemplateRef": {"name": "t"}}});
+    cluster.create(&with(object(EXTENSIONS, "SandboxWarmPool", name, "warm"), warm)).unwrap();
 }
 
 fn quota(team: &str) -> Value {
@@ -37,6 +43,11 @@ fn quota(team: &str) -> Value {
 
 fn claim(name: &str) -> Value {
     with(object(EXTENSIONS, "SandboxClaim", "team", name), json!({"spec": {"warmPoolRef": {"name": "warm"}}}))
+}
+
+/// The same, of a kind that poolgate does not watch.
+fn foreign_claim(name: &str) -> Value {
+    with(claim(name), json!({"apiVersion": "example.com/v1"}))
 }
 
 fn bare_pod(name: &str) -> Value {
@@ -52,9 +63,9 @@ fn await_used(site: &Install, pods: usize) {
 }
 
 /// Makes the quota, and waits until every replica has listed its kinds.
-fn add_quota(site: &Install, used: usize) {
+fn add_quota(site: &Install) {
     site.create(&quota("q")).unwrap();
-    await_used(site, used);
+    await_used(site, 0);
     for replica in 0..site.replicas.len() {
         let review = with(creation(&claim("canary")), json!({"request": {"dryRun": true}}));
         assert_eq!(site.validate(replica, &review)["allowed"], true);
@@ -71,54 +82,84 @@ fn burst(site: &Install, namespace: &str, make: fn(&str) -> Value) -> f64 {
     BURST as f64 / started.elapsed().as_secs_f64()
 }
 
+/// Replicas with no plugins, for the claims of a new namespace. They are reached as the real ones are, through a
+/// Service and a relay: the API server would call a URL on loopback more cheaply, over HTTP/2.
+fn do_nothing_webhook(site: &Install, namespace: &str) -> ([Server; 3], Relay) {
+    let secret = site.get(&object("v1", "Secret", HOME, "poolgate-tls")).unwrap();
+    for name in ["tls.crt", "tls.key", "ca.crt"] {
+        fs::write(site.path(name), STANDARD.decode(text(&secret["data"][name])).unwrap()).unwrap();
+    }
+    let servers =
+        [(); 3].map(|()| Server::start(&["--config", &site.file("plugins: []"), "--cert-dir", &site.path("")]));
+    let relay = Relay::start();
+    servers.iter().for_each(|server| relay.add(server.address(), None));
+    let ours = site.get(&Install::configuration("Validating")).unwrap()["webhooks"][0]["clientConfig"].take();
+    site.namespace(namespace, json!({}));
+    site.create(&crd("example.com", "SandboxClaim", &["v1"], &[])).unwrap();
+    site.await_crds();
+    register(site, with(ours, json!({"service": {"port": relay.port, "path": "/validate"}})), namespace, &claim(""));
+    eventually(|| {
+        let _ = site.dry_run(&with(foreign_claim("canary"), json!({"metadata": {"namespace": namespace}})));
+        let calls = |server: &Server| server.try_metric("poolgate_requests_total{endpoint=\"validate\"").ok();
+        servers.iter().find_map(calls).ok_or("it has not been called")
+    });
+    (servers, relay)
+}
+
 pub fn ledger() {
     let site = install().with_replicas(3);
-    let idle = Server::start(&["--config", &site.file("plugins: []")]);
-    site.namespace("idle", json!({}));
-    register(&site, &idle, "idle", &claim(""));
+    let _idle = do_nothing_webhook(&site, "idle");
     site.enforced_namespace("native", json!({}));
     let hard = json!({"pods": "1M"});
     let native =
         site.create(&with(object("v1", "ResourceQuota", "native", "q"), json!({"spec": {"hard": hard}}))).unwrap();
     site.patch(&native, "/status", json!({"status": {"hard": hard, "used": {"pods": 0}}})).unwrap();
-    // To warm up.
-    for namespace in ["team", "idle"] {
-        burst(&site, namespace, claim);
-    }
+    add_namespace(&site, "free", json!({}));
+    add_quota(&site);
 
-    let writes = |code| site.metric("apiserver_request_total", &["resource=\"sandboxquotas\"", "verb=\"PUT\"", code]);
+    type Side = (&'static str, fn(&str) -> Value);
+    let sides: [Side; 6] = [
+        ("idle", foreign_claim),
+        ("free", claim),
+        ("team", claim),
+        ("free", bare_pod),
+        ("team", bare_pod),
+        ("native", bare_pod),
+    ];
+    // The machine's speed drifts, so the sides take short turns in a random order. The first turn warms up.
+    let mut order = [0, 1, 2, 3, 4, 5];
     let mut rates: [Vec<f64>; 6] = Default::default();
-    for turn in 0..TURNS {
-        let free = [burst(&site, "idle", claim), burst(&site, "team", claim), burst(&site, "team", bare_pod)];
-        let native = burst(&site, "native", bare_pod);
-        add_quota(&site, (4 * turn + 3) * BURST);
-        let limited = [claim, bare_pod].map(|make| burst(&site, "team", make));
-        await_used(&site, (4 * turn + 5) * BURST);
-        site.delete(&quota("q")).unwrap();
-        rates.iter_mut().zip(free.into_iter().chain([native]).chain(limited)).for_each(|(all, rate)| all.push(rate));
+    for turn in 0..=TURNS {
+        fastrand::shuffle(&mut order);
+        for side in order {
+            let (namespace, make) = sides[side];
+            rates[side].extend(Some(burst(&site, namespace, make)).filter(|_| turn > 0));
+        }
     }
-    let [idle, free_claims, free_pods, native, claims, pods] = rates.map(|mut rates| quantile(&mut rates, 0.5));
-    println!("claims a second: {idle:.0} through a do-nothing webhook");
-    println!(
-        "  {free_claims:.0} under no quota ({:.2} times), {claims:.0} under one ({:.2} times)",
-        free_claims / idle,
-        claims / idle
-    );
-    println!("pods a second: {free_pods:.0} under no quota");
-    println!(
-        "  {pods:.0} under one ({:.2} times), {native:.0} under a ResourceQuota ({:.2} times)",
-        pods / free_pods,
-        native / free_pods
-    );
-    let [written, lost] =
-        ["code=\"200\"", "code=\"409\""].map(|code| writes(code) * 100.0 / (2 * TURNS * BURST) as f64);
+    let created = 2 * (TURNS + 1) * BURST;
+    await_used(&site, created);
+
+    let report = |what: &str, side: usize, beside: usize| {
+        let mut ratios: Vec<_> = rates[side].iter().zip(&rates[beside]).map(|(own, other)| own / other).collect();
+        let [least, median, most] = [0.0, 0.5, 1.0].map(|share| quantile(&mut ratios, share));
+        let rate = quantile(&mut rates[side].clone(), 0.5);
+        println!("{what}: {rate:.0} a second, {median:.2} times (from {least:.2} to {most:.2})");
+    };
+    report("claims through a do-nothing webhook", 0, 0);
+    report("  under no quota", 1, 0);
+    report("  under one", 2, 0);
+    report("pods under no quota", 3, 3);
+    report("  under one", 4, 3);
+    report("  under a ResourceQuota", 5, 3);
+    let writes = |code| site.metric("apiserver_request_total", &["resource=\"sandboxquotas\"", "verb=\"PUT\"", code]);
+    let [written, lost] = ["code=\"200\"", "code=\"409\""].map(|code| writes(code) * 100.0 / created as f64);
     println!("for each 100 creates under the quota, {written:.1} writes of its status and {lost:.1} conflicts");
 }
 
 /// The CPU of one replica for each create, beside quotas of other teams.
 pub fn many_quotas() {
     let site = install().with_replicas(1);
-    add_quota(&site, 0);
+    add_quota(&site);
     let server = &site.replicas[0];
     let mut stored = 0;
     let mut cost = || {

@@ -36,7 +36,11 @@ fn beside_ordinary_reviews<T: Send>(
 ) -> T {
     let client = OrdinaryClient::start(server, path, ordinary);
     let result = thread::scope(|scope| {
-        let work = scope.spawn(work);
+        let work = scope.spawn(|| {
+            // The load stands for other machines. Its threads inherit this, and so leave the cores to the servers.
+            rustix::process::nice(10).unwrap();
+            work()
+        });
         while !work.is_finished() {
             if memory(&[server.pid()], "VmHWM") > MEMORY_CAP {
                 kill_process(Pid::from_raw(server.pid() as i32).unwrap(), Signal::KILL).unwrap();
@@ -122,8 +126,6 @@ fn flood() {
 
     let codes = beside_ordinary_reviews(&server, "/validate", &[sample::ordinary()], || {
         in_parallel(50, 0..50, |index| {
-            // These clients stand for other machines. Fifty threads at full priority would starve every process here.
-            rustix::process::nice(10).unwrap();
             let reply = server.post("/validate", if index % 2 == 0 { &text } else { &tiny });
             assert!(reply.code == 503 || reply.json()["response"]["allowed"] == false, "{reply:?}");
             reply.code
@@ -161,6 +163,8 @@ fn slow_neighbours() {
     let padding = json!({"spec": {"template": {"spec": pod_spec(json!({"args": ["x".repeat(1_400_000)]}))}}});
     let end = Instant::now() + Duration::from_secs(20);
     let path = site.secret_path("Validating");
+    // The first dry run of all has to fetch a token.
+    assert_eq!(site.validate(0, &scale_up)["allowed"], true);
     let requests = beside_ordinary_reviews(&site.replicas[0], &path, &[scale_up], || {
         in_parallel(8, 0..8, |index| {
             let child = &children[index % 2];
