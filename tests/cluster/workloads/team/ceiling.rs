@@ -117,7 +117,8 @@ fn replica_sets_by_hand(team: &Team) {
             with(team.app("ReplicaSet", &format!("s{index}"), 20, "1"), json!({"metadata": metadata, "spec": spec}));
         team.create(&set).unwrap();
     }
-    team.await_event(&deployment, "the pods beyond them hold 12 of the ceiling of 12500m");
+    team.await_event(&deployment, "bookings and the pods beyond them hold");
+    team.await_status("excess", 4000);
     assert_eq!(team.status("used"), 8000);
 }
 
