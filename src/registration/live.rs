@@ -149,8 +149,12 @@ impl Registration {
     async fn mark_exposed_keys(&self, client: &Client) {
         loop {
             self.exposures.notified().await;
-            let current = self.watched.borrow().clone();
-            for (phase, keys) in PHASES.into_iter().zip(current) {
+            // The watch may have yet to bring the key that the call has used.
+            let current = self.read_after(Instant::now()).await;
+            if current.is_none() {
+                self.report_exposure();
+            }
+            for (phase, keys) in PHASES.into_iter().zip(current.unwrap_or_default()) {
                 let Some(exposure) = keys.and_then(|keys| keys.exposure()) else { continue };
                 let patch = Patch::Merge(json!({"metadata": {"annotations": {EXPOSED_ANNOTATION: exposure}}}));
                 let api = cluster::api(client, &kind(phase).resource(), "");
