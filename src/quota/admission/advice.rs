@@ -10,7 +10,8 @@ use crate::{
 /// Why a new pod of the workload would have to wait for terminating ones.
 pub(super) fn wait_for_terminating(assessment: &Assessment, request: &QuotaRequest) -> Option<String> {
     let Assessment { quota, need, delta, .. } = assessment;
-    let free = assessment.free().running;
+    // Not less the reservations, which may come to nothing.
+    let free = &assessment.room.running;
     let least = u32::from(request.rollout.is_some() && request.replicas() > 0);
     let must_wait = |key: &&str| {
         let wanted = need.amounts.booked.amount(key).max(delta.after.each.amount(key) * least);

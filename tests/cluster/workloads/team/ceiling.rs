@@ -173,7 +173,8 @@ fn long_grace_period(team: &Team) {
         .unwrap();
     team.request("DELETE", &url(&team.pods()[0]), &json!({"gracePeriodSeconds": 1})).unwrap();
     team.await_status("running", 10_000);
-    team.admin.create(&team.own(claim("c", "cold"))).unwrap();
+    // The replica that is asked may have yet to see that count.
+    within(10, || team.admin.create(&team.own(claim("c", "cold"))));
     team.request("DELETE", &collection(&team.pods()[0]), &json!({"gracePeriodSeconds": 0})).unwrap();
 }
 
