@@ -165,6 +165,11 @@ fn long_grace_period(team: &Team) {
     let template = team.admin.create(&team.own(sandbox_template("t", 1))).unwrap();
     team.admin.create(&team.own(warm_pool("cold", 0, name_of(&template)))).unwrap();
     team.scale(&deployment, 0).unwrap();
+    // Until then, a pod that a ReplicaSet is still trying to create would take the room that is freed below.
+    let is_at_rest = |set: &Value| {
+        set["spec"]["replicas"] == 0 && set["status"]["observedGeneration"] == set["metadata"]["generation"]
+    };
+    eventually(|| equal(team.all("apps/v1", "ReplicaSet").iter().all(is_at_rest), true));
     team.await_status("terminating", 12_000);
     team.admin
         .create(&team.own(claim("c", "cold")))
