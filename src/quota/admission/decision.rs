@@ -59,6 +59,10 @@ pub(crate) struct Decision<'a> {
     ticket: u64,
     /// A shortage is the answer from here on, whatever is still unsettled.
     wait_until: Instant,
+    /// The latest that `wait_until` may become.
+    last_wait: Instant,
+    /// Of the quota that was last found short.
+    version: Option<u64>,
     /// By quota, the write that its count should have before the request is refused.
     awaited: HashMap<String, Option<LastChange>>,
     /// The quotas in which it waits for a write.
@@ -102,9 +106,13 @@ pub(super) async fn decide(
 impl<'a> Decision<'a> {
     pub fn new(request: &'a QuotaRequest, goal: Goal, deadline: Instant) -> Self {
         let began = request.attempt.admitted_at;
-        let wait_until = began + FOR_RESERVATIONS.min(deadline.saturating_duration_since(began) / 2);
+        let time_left = deadline.saturating_duration_since(began);
+        let wait_until = began + FOR_RESERVATIONS.min(time_left / 2);
+        // A controller tries again by itself, and other tenants need its workers.
+        let last_wait = if request.has_owner() { wait_until } else { began + time_left * 3 / 4 };
         let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
-        Self { request, goal, ticket, wait_until, awaited: HashMap::new(), queued: Vec::new() }
+        let (awaited, queued) = Default::default();
+        Self { request, goal, ticket, wait_until, last_wait, version: None, awaited, queued }
     }
 
     pub fn step(&mut self, state: &mut State, now: Instant) -> Step {
@@ -126,6 +134,10 @@ impl<'a> Decision<'a> {
             return Step::Wait(format!("SandboxQuota {} has not been counted yet", own.quota.name));
         }
         if let Some(short) = assessments.iter().find(|own| !own.fits()) {
+            // On a slow API server the ledger takes longer to settle, so wait for as long as it keeps changing.
+            if self.version.replace(short.quota.version) != Some(short.quota.version) {
+                self.wait_until = (now + FOR_RESERVATIONS).clamp(self.wait_until, self.last_wait);
+            }
             let may_change = now < self.wait_until && self.may_change(state, short, now);
             return if may_change { Step::Wait(unwritten(short)) } else { Step::Done(assessments) };
         }

@@ -26,6 +26,7 @@ use crate::{
 const LIMIT: u32 = 40;
 const TICK: Duration = Duration::from_millis(10);
 const TTL: Duration = Duration::from_secs(4);
+const REVIEW_TIME: Duration = Duration::from_secs(9);
 const SET_KEY: &str = "StatefulSet.apps";
 const KINDS: [&str; 2] = [POD_KEY, SET_KEY];
 
@@ -166,7 +167,7 @@ impl World {
     fn send(&mut self, item: Item) {
         let request =
             Box::leak(Box::new(QuotaRequest::new(item.id.clone(), None, item.node.clone(), Role::Pods, self.now)));
-        let decision = Decision::new(request, Goal::Reserve, self.now + TTL);
+        let decision = Decision::new(request, Goal::Reserve, self.now + REVIEW_TIME);
         self.replicas[self.rng.usize(..3)].deciding.push((decision, item));
     }
 
@@ -329,4 +330,21 @@ fn in_a_burst_with_room_to_spare_few_requests_wait_for_a_write() {
         }
     }
     assert!(waited < 75, "{waited} waits");
+}
+
+#[test]
+fn a_slow_api_server_gets_no_request_refused_that_fits() {
+    for seed in 0..20 {
+        let mut world = World::new(seed, false);
+        world.has_faults = false;
+        (0..100).for_each(|_| world.tick());
+        for step in 0..100 {
+            if step < 8 {
+                (0..5).for_each(|index| world.send(Item::new(&format!("o{step}-{index}"), 1, false)));
+            }
+            world.now += TICK * 12;
+            world.tick();
+        }
+        assert_eq!(world.api.cpus(SET_KEY), LIMIT, "seed {seed}");
+    }
 }

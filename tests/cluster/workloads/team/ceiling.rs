@@ -72,7 +72,8 @@ fn replication_controller_and_bare_pods(team: &Team) {
     let refusal = team.create(&team.pod("large", "60")).unwrap_err();
     assert_eq!((refusal.code, refusal.is(FULL, EXCEEDED)), (403, Ok(())));
     let results = in_parallel(12, 0..12, |index| team.create(&team.pod(&format!("p{index}"), "1")));
-    assert_eq!(results.iter().flatten().count(), 6);
+    let refusals: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
+    assert_eq!(refusals.len(), 6, "{refusals:?}");
     let resize = json!({"spec": pod_spec(cpu("2"))});
     team.admin
         .patch(results.iter().flatten().next().unwrap(), "/resize", resize)
