@@ -93,13 +93,16 @@ impl Elector {
 
     /// Returns when the lead is lost.
     async fn keep(&mut self, mut renewed: Instant) {
+        let time_allowed = self.duration * 2 / 3;
+        let mut asked = renewed;
         loop {
-            let deadline = renewed + self.duration * 2 / 3;
-            sleep_until(deadline.min(Instant::now() + self.period())).await;
-            let asked = Instant::now();
-            match timeout_at(deadline, self.try_hold()).await {
+            let deadline = renewed + time_allowed;
+            sleep_until(deadline.min(asked + self.period())).await;
+            asked = Instant::now();
+            // A request that hangs must leave time for another.
+            match timeout_at(deadline.min(asked + time_allowed / 2), self.try_hold()).await {
                 Ok(Some(true)) => renewed = asked,
-                Ok(None) if Instant::now() < deadline => {}
+                Ok(None) | Err(_) if Instant::now() < deadline => {}
                 _ => return,
             }
         }
@@ -181,5 +184,45 @@ pub(crate) async fn set_paused(client: &Client, namespace: &str, paused: bool) -
             Err(error) if code(&error) == Some(409) => {}
             result => return result.map(|_| existed),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        convert::Infallible,
+        future::pending,
+        sync::atomic::{AtomicU32, Ordering},
+    };
+
+    use hyper::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    const DURATION: Duration = Duration::from_secs(15);
+
+    /// How long it leads, up to a minute, if these requests are never answered.
+    async fn term(hung: std::ops::Range<u32>) -> Duration {
+        let count = AtomicU32::new(0);
+        let server = tower::service_fn(move |_: Request<Body>| {
+            let hangs = hung.contains(&count.fetch_add(1, Ordering::Relaxed));
+            async move {
+                if hangs {
+                    pending::<()>().await;
+                }
+                Ok::<_, Infallible>(Response::new(Body::from(serde_json::to_vec(&blank()).unwrap())))
+            }
+        });
+        let mut elector = Elector::new(&Client::new(server, "ns"), "ns", DURATION);
+        let began = Instant::now();
+        let _ = timeout(4 * DURATION, elector.keep(began)).await;
+        began.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_hung_renewal_does_not_cost_the_lead_and_an_outage_does_in_time() {
+        assert_eq!(term(0..1).await, 4 * DURATION);
+        assert_eq!(term(0..u32::MAX).await, DURATION * 2 / 3);
     }
 }
