@@ -7,7 +7,10 @@ use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{Api, Client, api::WatchParams, runtime::watcher};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::{
     delays::Delays,
@@ -49,6 +52,28 @@ pub(crate) enum Recovery {
     Relist,
 }
 
+/// Spaces out the listings of a watch that keeps failing, since each is costly for the API server.
+struct Relists {
+    delays: Delays,
+    last: Instant,
+}
+
+impl Relists {
+    /// After so long without one, the watch counts as healthy again.
+    const CALM: Duration = Duration::from_secs(120);
+
+    fn new() -> Self {
+        Self { delays: Delays::new(Duration::from_millis(200), Duration::from_secs(30)), last: Instant::now() }
+    }
+
+    async fn wait(&mut self) {
+        if std::mem::replace(&mut self.last, Instant::now()).elapsed() > Self::CALM {
+            self.delays.reset();
+        }
+        sleep(self.delays.next()).await;
+    }
+}
+
 /// Hands every change of the selected objects to `on`, until it is dropped.
 pub(crate) async fn follow(
     api: Api<Stored>,
@@ -58,15 +83,19 @@ pub(crate) async fn follow(
 ) {
     let config = selection.page_size(PAGE).timeout(WATCH_SECONDS);
     let mut delays = Delays::new(Duration::from_millis(200), Duration::from_secs(3));
+    let mut relists = Relists::new();
     loop {
         let mut events = pin!(watcher(api.clone(), config.clone()));
         let mut latest = 0;
+        // A list that is turned away at the door costs nothing, and is soon tried again.
+        let mut was_costly = false;
         while let Some(event) = events.next().await {
             let error = match event {
                 Ok(event) => {
                     if matches!(event, watcher::Event::Apply(_)) {
                         delays.reset();
                     }
+                    was_costly |= !matches!(event, watcher::Event::Init);
                     let update = update_of(event);
                     if let Update::Put(object) | Update::Delete(object) = &update {
                         latest = object.version().max(latest);
@@ -75,7 +104,10 @@ pub(crate) async fn follow(
                     continue;
                 }
                 // Our place in the history has expired, and the watcher lists again by itself.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => {
+                    relists.wait().await;
+                    continue;
+                }
                 Err(watcher::Error::InitialListFailed(error)) if code(&error) == Some(404) => {
                     on(Event::Missing);
                     on(Event::Update(Update::Listed));
@@ -89,6 +121,7 @@ pub(crate) async fn follow(
                 Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => error,
                 Err(watcher::Error::WatchError(status)) if status.code == 429 => kube::Error::Api(status),
                 Err(error) => {
+                    was_costly |= matches!(&error, watcher::Error::InitialListFailed(own) if matches!(code(own), Some(429 | 500 | 504)));
                     on(Event::Failed(describe(&error)));
                     break;
                 }
@@ -112,7 +145,11 @@ pub(crate) async fn follow(
             }
             on(Event::Resumed);
         }
-        sleep(delays.next()).await;
+        if was_costly {
+            relists.wait().await;
+        } else {
+            sleep(delays.next()).await;
+        }
     }
 }
 

@@ -105,3 +105,14 @@ async fn a_watch_whose_place_has_expired_lists_again() {
     let (_, events) = follow_for(30, vec![page("a", ""), Reply::Stalled(format!("{gone}\n")), page("b", "")]).await;
     assert_eq!(events, ["Listing", "a", "Listed", "Listing", "b", "Listed"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn listings_that_keep_coming_to_nothing_back_off_to_half_a_minute() {
+    for code in [410, 500] {
+        let failure = json!({"type": "ERROR", "object": {"kind": "Status", "status": "Failure", "code": code}});
+        let round = [page("a", ""), Reply::Stalled(format!("{failure}\n"))];
+        let (requests, _) = follow_for(600, round.iter().cycle().take(2000).cloned().collect()).await;
+        let listings = requests.iter().filter(|request| request.ends_with("list")).count();
+        assert!((20..50).contains(&listings), "{code}: {listings}");
+    }
+}
