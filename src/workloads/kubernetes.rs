@@ -9,7 +9,7 @@ use super::{
     planned::PlannedPod,
     reader::Reader,
     rollback::{History, REPLICA_SET},
-    workload::{Controller, Workload},
+    workload::{Controller, Workload, same_fields},
 };
 use crate::{
     framework::{Accounts, Violation},
@@ -44,6 +44,10 @@ impl Controller for Templated {
         let Some(mut planned) = PlannedPod::of(pool, namespace) else { return Vec::new() };
         (self.add)(&mut planned, pool);
         vec![planned]
+    }
+
+    fn same_pods(&self, pool: &Pool, other: &Pool) -> bool {
+        pool.template_view() == other.template_view() && same_fields(pool, other, &["volumeClaimTemplates"])
     }
 
     async fn excuse(

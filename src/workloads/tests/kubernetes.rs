@@ -228,3 +228,13 @@ fn a_plugin_is_given_other_kinds_only_if_it_says_so_and_never_edits_their_templa
     assert_eq!(declared.warnings, "witness: batch CronJob of 2 times \"a:1\"\nwitness: a pod of Some(\"CronJob\")\n");
     assert_eq!(declared.patch, [yaml("{op: add, path: /metadata/labels, value: {seen: 'yes'}}")]);
 }
+
+#[test]
+fn an_update_that_takes_a_claim_template_away_answers_for_the_volume_that_it_hid() {
+    let spec = "{volumes: [{name: d, hostPath: {path: /}}], containers: [{name: c, image: 'a:1'}]}";
+    let bare = object("apps.kruise.io/v1alpha1", "CloneSet", "a", &format!("template: {{spec: {spec}}}"));
+    let covered = with(&bare, "spec: {volumeClaimTemplates: [{metadata: {name: d}}]}");
+    let gate = Gate::new(BASELINE);
+    gate.create(&covered).admitted();
+    gate.update(&covered, &bare).invalid("spec.template.spec.volumes[0].hostPath");
+}
