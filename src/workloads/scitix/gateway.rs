@@ -6,7 +6,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    json::{JsonBuf, Path},
+    framework::Violation,
+    json::{Json, JsonBuf, Path},
     objects::{Elsewhere, Pool, limits},
     workloads::{additions::append, planned::PlannedPod},
 };
@@ -14,6 +15,7 @@ use crate::{
 const INIT: &str = "egress-init";
 const PROXY: &str = "egress-proxy";
 const VOLUME: &str = "egress-policy";
+const PROXY_UID: u64 = 1337;
 
 /// The field that turns the gateway on.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +42,7 @@ pub(super) fn add(planned: &mut PlannedPod, pool: &Pool, idle_image: Option<&str
     let spec = pool.template_view().get("spec");
     let image = idle_image.unwrap_or(spec.get("containers").item(0).get("image").text());
     let init = json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]}});
-    let proxy = json!({"runAsUser": 1337, "runAsNonRoot": true, "capabilities": {"drop": ["ALL"]}});
+    let proxy = json!({"runAsUser": PROXY_UID, "runAsNonRoot": true, "capabilities": {"drop": ["ALL"]}});
     let mut proxy = container(PROXY, image, proxy);
     proxy["restartPolicy"] = "Always".into();
 
@@ -63,6 +65,36 @@ pub(super) fn add(planned: &mut PlannedPod, pool: &Pool, idle_image: Option<&str
     if switch == Switch::Gateway {
         strip_net_admin(planned, pool);
     }
+}
+
+/// What would let the sandbox past the proxy, or at its secrets. The operator makes no pod of such a template.
+pub(super) fn faults(pool: &Pool) -> Vec<Violation> {
+    let spec = pool.template_view().get("spec");
+    let at = pool.layout().template.clone().key("spec");
+    let containers = |list: &'static str| {
+        let list_at = at.clone().key(list);
+        spec.get(list).items().enumerate().map(move |(index, own)| (own, list_at.clone().index(index)))
+    };
+    let all = || containers("initContainers").chain(containers("containers"));
+    // The operator leaves a pod alone that has a proxy already.
+    if switch(pool) != Some(Switch::Gateway) || all().any(|(own, _)| own.get("name") == PROXY) {
+        return Vec::new();
+    }
+    let mut faults = Vec::new();
+    let has_proxy_uid = |owner: Json<'_>| owner.get("securityContext").get("runAsUser").as_u64() == Some(PROXY_UID);
+    for (_, path) in
+        [(spec, at.clone())].into_iter().chain(containers("containers")).filter(|(own, _)| has_proxy_uid(*own))
+    {
+        let message = format!("must not be {PROXY_UID}, which the operator keeps for the gateway's proxy");
+        faults.push(Violation::new("gateway", path.join("securityContext.runAsUser"), message));
+    }
+    for (own, path) in all() {
+        for (index, _) in own.get("volumeMounts").items().enumerate().filter(|(_, mount)| mount.get("name") == VOLUME) {
+            let message = format!("must not be {VOLUME:?}, which holds the gateway's credentials");
+            faults.push(Violation::new("gateway", path.clone().key("volumeMounts").index(index).key("name"), message));
+        }
+    }
+    faults
 }
 
 fn container(name: &str, image: &str, mut security: Value) -> Value {

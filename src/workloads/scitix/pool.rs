@@ -49,14 +49,19 @@ impl Controller for Operator {
         !is_ours(pool)
     }
 
-    /// The operator lets a pool's labels overwrite the one that ties its pods to it.
     fn faults(&self, pool: &Pool) -> Vec<Violation> {
-        let Some(other) = pool.label(POOL_LABEL).filter(|other| Some(*other) != pool.name() && !is_ours(pool)) else {
+        if is_ours(pool) {
             return Vec::new();
-        };
-        let message = format!("must not be {}: the pods would count as that pool's", quote(other));
-        vec![Violation::new("pool-label", Path::from("metadata.labels").key(POOL_LABEL), message)]
+        }
+        foreign_pool_label(pool).into_iter().chain(gateway::faults(pool)).collect()
     }
+}
+
+/// The operator lets a pool's labels overwrite the one that ties its pods to it.
+fn foreign_pool_label(pool: &Pool) -> Option<Violation> {
+    let other = pool.label(POOL_LABEL).filter(|other| Some(*other) != pool.name())?;
+    let message = format!("must not be {}: the pods would count as that pool's", quote(other));
+    Some(Violation::new("pool-label", Path::from("metadata.labels").key(POOL_LABEL), message))
 }
 
 /// Whether poolgate's own pool controller makes its pods.

@@ -198,3 +198,25 @@ fn an_env_is_told_of_a_template_that_it_needs_and_lacks() {
     let own = with(&env(&format!("[{{name: m, spec: {{template: {GOOD}}}}}]")), "spec: {templateRef: null}");
     assert_eq!(Gate::new(BASELINE).create(&own).warnings, "");
 }
+
+#[test]
+fn what_the_operator_refuses_beside_its_gateway_is_refused() {
+    let gate = Gate::new("[{name: pool-spec}]");
+    let uid = "securityContext: {runAsUser: 1337}";
+    let mount = "volumeMounts: [{name: egress-policy, mountPath: /p}]";
+    let container = |fields: &str| format!("[{{name: c, image: 'a:1', {fields}}}]");
+    let init =
+        |fields: &str| format!("initContainers: [{{name: i, image: 'a:1', {fields}}}], containers: {}", container(""));
+    let with_gateway =
+        |spec: &str| with(&crate::testing::pool(1, &format!("{{{spec}}}")), "spec: {gateway: {enabled: true}}");
+    for (spec, fault) in [
+        (format!("{uid}, containers: {}", container("")), "spec.securityContext.runAsUser: must not be 1337"),
+        (format!("containers: {}", container(uid)), "spec.containers[0].securityContext.runAsUser: must not be 1337"),
+        (format!("containers: {}", container(mount)), "spec.containers[0].volumeMounts[0].name: must not be"),
+        (init(mount), "spec.initContainers[0].volumeMounts[0].name: must not be"),
+    ] {
+        gate.create(&with_gateway(&spec)).invalid(&format!("spec.template.{fault}"));
+    }
+    gate.create(&with_gateway(&init(uid))).admitted();
+    gate.create(&crate::testing::pool(1, &format!("containers: {}", container(uid)))).admitted();
+}
