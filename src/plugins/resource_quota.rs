@@ -21,7 +21,7 @@ use crate::{
 pub(crate) struct ResourceQuota;
 
 impl ResourceQuota {
-    fn check(cx: &mut Context<'_>, pool: &Pool, is_stored: bool) -> Result<(), Error> {
+    fn check(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
         let Some((sizing, replica)) = cx.sizing().and_then(|sizing| Some((sizing, sizing.new.as_ref()?))) else {
             return Ok(());
         };
@@ -29,7 +29,7 @@ impl ResourceQuota {
         if cache.reach(Kind::RESOURCE_QUOTA) == Reach::Nothing {
             cx.cannot_tell_room(Kind::RESOURCE_QUOTA);
         }
-        let own = if is_stored { cache.pods().of_workload(cx.namespace(), pool) } else { Vec::new() };
+        let own = if old.is_some() { cache.pods().of_workload(cx.namespace(), pool) } else { Vec::new() };
         let mut violations = Vec::new();
         for stored in cache.list(Kind::RESOURCE_QUOTA, Some(cx.namespace())) {
             let limit = format!("ResourceQuota {}", stored.name());
@@ -52,12 +52,21 @@ impl ResourceQuota {
             let was_covered = sizing.old.as_ref().is_some_and(|old| quota.spec.covers(&old.pod));
             let own = if was_covered { own.as_slice() } else { &[] };
             let expected = ExpectedPods::beside(cache, &stored, pool);
+            let kept = old.filter(|_| was_covered).map_or(0, |old| {
+                pods_kept_in_rollout(pool, old, if cache.is_offline() { old.replicas() } else { own.len() as u32 })
+            });
+            let old_price = sizing.old_price();
+            let mut stuck = None;
             let rows = quota.spec.hard.iter().map(|(key, hard)| {
                 let counted = quota.status.used.amount(key);
                 let used = counted + expected.of_others.amount(key);
                 let each = charge(&replica.cost, key);
                 let held = own.iter().fold(Quantity::ZERO, |sum, pod| sum + charge(&pod.cost, key));
                 let held = if own.is_empty() { expected.counted.amount(key).min(counted) } else { held };
+                let room = (hard - used) + held;
+                if kept > 0 && !each.is_zero() && charge(&old_price, key) * kept + each > room {
+                    stuck.get_or_insert(key);
+                }
                 Headroom {
                     limit: limit.clone(),
                     resource: key.to_owned(),
@@ -65,7 +74,7 @@ impl ResourceQuota {
                     reserved: Quantity::ZERO,
                     hard,
                     each,
-                    fit: ((hard - used) + held).fits(each),
+                    fit: room.fits(each),
                 }
             });
             let rows: Vec<_> = rows.filter(|row| !row.each.is_zero()).collect();
@@ -74,10 +83,22 @@ impl ResourceQuota {
             {
                 cx.cap(tightest.fit, tightest.to_string());
             }
+            if let Some(key) = stuck.filter(|_| rows.iter().all(|row| row.fit >= pool.replicas())) {
+                cx.warn(format!(
+                    "its rollout cannot move: it must add a pod while {kept} of the old ones run, and {limit} has no \
+                     room for that under {key}. Raise maxUnavailable, or the quota"
+                ));
+            }
             cx.report(rows);
         }
         Error::violations(violations)
     }
+}
+
+/// How many of its `pods` the update must leave running until a new one is ready.
+fn pods_kept_in_rollout(pool: &Pool, old: &Pool, pods: u32) -> u32 {
+    let is_rollout = pool.template_view() != old.template_view();
+    if is_rollout { (pool.layout().min_available)(pool.view(), pool.replicas()).min(pods) } else { 0 }
 }
 
 #[async_trait]
@@ -101,10 +122,10 @@ impl Plugin for ResourceQuota {
     }
 
     async fn pre_create_pool(&self, cx: &mut Context<'_>, pool: &mut Pool) -> Result<(), Error> {
-        Self::check(cx, pool, false)
+        Self::check(cx, pool, None)
     }
 
-    async fn pre_update_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, _: &Pool) -> Result<(), Error> {
-        Self::check(cx, pool, true)
+    async fn pre_update_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, old: &Pool) -> Result<(), Error> {
+        Self::check(cx, pool, Some(old))
     }
 }

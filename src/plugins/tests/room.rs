@@ -185,3 +185,31 @@ fn a_pod_level_request_is_charged_as_a_limit_too() {
         .create(&pool(1, spec))
         .short("each replica needs 8");
 }
+
+#[test]
+fn resource_quota_says_when_a_rollout_has_no_room_for_its_first_pod() {
+    let warnings = |hard: &str, old: &str, new: &str| {
+        let quota = format!(
+            "{{apiVersion: v1, kind: ResourceQuota, metadata: {{name: r, namespace: ns}}, spec: {{hard: {hard}}}}}"
+        );
+        let web = with(
+            &asking(1, "1"),
+            "{apiVersion: apps/v1, kind: Deployment, spec: {template: {spec: {initContainers: null}}}}",
+        );
+        let old = with(&web, old);
+        Gate::over("[{name: resource-quota}]", [yaml(&quota)]).update(&old, &with(&old, new)).warnings
+    };
+    let restart = "spec: {template: {metadata: {annotations: {round: '2'}}}}";
+    let stuck =
+        "its rollout cannot move: it must add a pod while 1 of the old ones run, and ResourceQuota r has no room";
+    assert!(warnings("{pods: 1}", "{}", restart).contains(stuck));
+    assert!(warnings("{pods: 9, cpu: 1500m}", "{}", restart).contains("under cpu"));
+    for (hard, old, new) in [
+        ("{pods: 2}", "{}", restart),
+        ("{pods: 4}", "spec: {replicas: 4}", restart),
+        ("{pods: 1}", "spec: {strategy: {type: Recreate}}", restart),
+        ("{pods: 1}", "spec: {replicas: 0}", "spec: {replicas: 1}"),
+    ] {
+        assert_eq!(warnings(hard, old, new), "", "{hard} {old}");
+    }
+}
