@@ -23,7 +23,7 @@ pub(crate) use members::{Member, Members};
 pub(crate) use planned::PlannedPod;
 pub(crate) use reader::Reader;
 pub(crate) use set::{Workloads, is_sandbox};
-pub(crate) use workload::Workload;
+pub(crate) use workload::{Findings, Workload};
 
 #[cfg(test)]
 mod tests;

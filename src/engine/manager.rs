@@ -169,10 +169,15 @@ impl Manager {
     pub(crate) async fn probe_manifest(&self, pool: &mut Pool, old: Option<&Pool>) -> Probe {
         // Room is for the probe to find, so the edits are made as if the pool needed none.
         let call = Call::new(Purpose::Audit, pool.namespace(), DEFAULT_TIMEOUT);
-        let (resolved, warning) = match workload::resolve(&self.chain, &call, pool).await {
+        let (resolved, findings) = match workload::resolve(&self.chain, &call, pool).await {
             Ok(resolved) => resolved,
             Err(refusal) => return Probe::refused(0, refusal, Report::default()),
         };
+        let dry_run = Call { purpose: Purpose::DryRun, ..call.clone() };
+        let mut report = Report::default();
+        if let Err(refusal) = workload::answer_for(&self.chain, &dry_run, findings, pool, old, &mut report).await {
+            return Probe::refused(0, refusal, report);
+        }
         *pool = resolved;
         let old = match old {
             Some(old) => workload::resolve(&self.chain, &call, old).await.ok().map(|(old, _)| old),
@@ -183,8 +188,8 @@ impl Manager {
         {
             return Probe::refused(0, refusal, Report::default());
         }
-        let mut probe = self.probe_change(&Call { purpose: Purpose::DryRun, ..call }, pool, old.as_ref()).await;
-        probe.report.warnings.extend(warning);
+        let mut probe = self.probe_change(&dry_run, pool, old.as_ref()).await;
+        probe.report.warnings.extend(report.warnings);
         probe
     }
 

@@ -1,13 +1,24 @@
 //! Judges a workload of any kind: reads what it refers to, and then judges it as a pool, and its members too.
 
-use super::{chain::Chain, decode, members, pool, refusal::Refusal, replica, report::Report};
+use super::{
+    chain::Chain,
+    decode,
+    inherited::Inherited,
+    members,
+    pass::{Change, Pass},
+    pool,
+    refusal::Refusal,
+    replica,
+    report::Report,
+    trial,
+};
 use crate::{
     crds::policy::Mode,
     framework::{Call, Phase, Purpose},
     json::Edit,
     objects::{Pool, limits},
     scheduling,
-    workloads::Reader,
+    workloads::{Findings, Reader},
 };
 
 pub(super) async fn admit(
@@ -60,15 +71,35 @@ async fn judge(
     old: Option<&Pool>,
     report: &mut Report,
 ) -> Result<Vec<Edit>, Refusal> {
-    let (mut pool, warning) = resolve(chain, call, pool).await?;
-    if let Some(warning) = warning
-        && phase == Phase::Validate
-    {
-        report.warn(warning);
+    let (mut resolved, findings) = resolve(chain, call, pool).await?;
+    if phase == Phase::Validate {
+        answer_for(chain, call, findings, pool, old, report).await?;
     }
     let old = resolve_stored(chain, call, old).await;
-    pool::admit(chain, call, phase, &mut pool, old.as_ref(), report).await?;
-    Ok(edits_of(&mut pool))
+    pool::admit(chain, call, phase, &mut resolved, old.as_ref(), report).await?;
+    Ok(edits_of(&mut resolved))
+}
+
+/// Refuses what its controller would never serve, unless the fault is an old one.
+pub(super) async fn answer_for(
+    chain: &Chain,
+    call: &Call,
+    findings: Findings,
+    pool: &Pool,
+    old: Option<&Pool>,
+    report: &mut Report,
+) -> Result<(), Refusal> {
+    let Findings { mut faults, warnings } = findings;
+    warnings.into_iter().for_each(|warning| report.warn(warning));
+    if let Some(old) = old.filter(|_| !faults.is_empty() && call.purpose != Purpose::Audit)
+        && let Ok((_, before)) = resolve(chain, call, old).await
+    {
+        Inherited::new(&before.faults, old, None).excuse(&mut faults, pool, None);
+    }
+    let Err(refusal) = Refusal::unless_none(faults) else { return Ok(()) };
+    let pass = Pass::new(call, Phase::Validate, Change::Create);
+    let only_warns = call.only_limits || trial::is_trial(&chain.handle, &chain.workloads, &pass, pool).await;
+    chain.apply_mode(refusal, if only_warns { Mode::Warn } else { Mode::Enforce }, report)
 }
 
 /// No excuse takes an object past a hard limit, since anyone can name an owner.
@@ -92,27 +123,34 @@ async fn resolve_stored(chain: &Chain, call: &Call, pool: Option<&Pool>) -> Opti
 }
 
 /// The pool with the template that it refers to, or as it is, with a warning that its pods are not judged.
-pub(super) async fn resolve(chain: &Chain, call: &Call, pool: &Pool) -> Result<(Pool, Option<String>), Refusal> {
+pub(super) async fn resolve(chain: &Chain, call: &Call, pool: &Pool) -> Result<(Pool, Findings), Refusal> {
     let workload = chain.workloads.of(pool);
+    let mut findings = Findings::default();
     if !workload.controller.has_references() {
-        let path = &pool.layout().template;
-        let warning = format!("{path} is not set, so the pods are neither judged nor priced until they are created");
-        return Ok((pool.clone(), pool.template_view().is_null().then_some(warning)));
+        if pool.template_view().is_null() {
+            let path = &pool.layout().template;
+            findings
+                .warnings
+                .push(format!("{path} is not set, so the pods are neither judged nor priced until they are created"));
+        }
+        return Ok((pool.clone(), findings));
     }
-    match workload.controller.resolve(Reader { handle: &chain.handle, namespace: &call.namespace }, pool).await {
+    let reader = Reader { handle: &chain.handle, namespace: &call.namespace };
+    match workload.controller.resolve(reader, pool, &mut findings).await {
         Ok(resolved) => {
             if limits::has_many_parts(resolved.template_view()) {
                 scheduling::mark_costly().await;
             }
             decode::check_stored(workload, &resolved)?;
-            Ok((resolved, None))
+            Ok((resolved, findings))
         }
         Err(unresolved) => {
             // A template that it gives itself is one that its controller would ignore.
             let mut bare = pool.clone();
             bare.remove(pool.layout().template.clone());
             bare.take_edits();
-            Ok((bare, Some(unresolved.to_string())))
+            findings.warnings.push(unresolved.to_string());
+            Ok((bare, findings))
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A SandboxWarmPool or a SandboxClaim owns a Sandbox, which is made from a SandboxTemplate and owns one pod.
 
 mod claim;
+mod claim_additions;
 mod kinds;
 mod template;
 
@@ -11,13 +12,13 @@ use async_trait::async_trait;
 use self::{
     claim::Claim,
     kinds::{CLAIMS, SANDBOXES, TEMPLATES, WARM_POOLS},
-    template::{NAME_LABEL, POD_TEMPLATE, TEMPLATE_LABEL},
+    template::{NAME_LABEL, POD_TEMPLATE, SAFE_TO_EVICT, TEMPLATE_LABEL},
 };
 use super::{
     family::{Family, Scope},
     planned::PlannedPod,
     reader::{Reader, Unresolved},
-    workload::{Controller, Workload, same_fields},
+    workload::{Controller, Findings, Workload, same_fields},
 };
 use crate::{
     json::{Json, Path},
@@ -77,7 +78,6 @@ impl Controller for Sandbox {
                 planned.label(key, value);
             }
         }
-        planned.add_claim_volumes(sandbox);
         vec![planned]
     }
 
@@ -93,12 +93,13 @@ impl Controller for Template {
         let Some(mut planned) = template::sandbox_pod(template, namespace) else { return Vec::new() };
         planned.label(TEMPLATE_LABEL, &name_hash(template.own_name()));
         template::add_defaults(&mut planned.pod, &"spec".into(), template.spec_view());
-        planned.add_claim_volumes(template);
         vec![planned]
     }
 
     fn same_pods(&self, template: &Pool, other: &Pool) -> bool {
         same_fields(template, other, &["podTemplate", "volumeClaimTemplates"])
+            && template::has_default_network_policy(template.spec_view())
+                == template::has_default_network_policy(other.spec_view())
     }
 }
 
@@ -109,6 +110,7 @@ impl Controller for WarmPool {
     fn pods(&self, pool: &Pool, namespace: &str) -> Vec<PlannedPod> {
         let Some(mut planned) = template::sandbox_pod(pool, namespace) else { return Vec::new() };
         planned.label(WARM_POOL_LABEL, &name_hash(pool.own_name()));
+        planned.label("agents.x-k8s.io/created-by", "controller");
         planned.label(TEMPLATE_LABEL, &name_hash(pool.at(&template::REFERENCE.into()).text()));
         vec![planned]
     }
@@ -121,11 +123,15 @@ impl Controller for WarmPool {
         true
     }
 
-    async fn resolve(&self, reader: Reader<'_>, pool: &Pool) -> Result<Pool, Unresolved> {
+    async fn resolve(&self, reader: Reader<'_>, pool: &Pool, _: &mut Findings) -> Result<Pool, Unresolved> {
         let field = Path::from(template::REFERENCE);
         let versions = kinds::own_version_first(TEMPLATES, pool);
         let found = reader.follow(&field, &versions, pool.at(&field).text()).await?;
-        let (object, sources) = template::adopt(pool, &found, field)?;
+        let (mut object, sources) = template::adopt(pool, &found, field)?;
+        // The controller's default. A flag of it can turn this off.
+        if pool.replicas() > 0 {
+            object.fill(Path::from(POD_TEMPLATE).join("metadata.annotations").key(SAFE_TO_EVICT), "true");
+        }
         Ok(Pool::derived(object, pool.layout().clone(), sources))
     }
 }

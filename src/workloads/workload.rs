@@ -30,6 +30,14 @@ pub(crate) struct Workload {
     pub controller: Box<dyn Controller>,
 }
 
+/// What its controller will make of an object, whatever the policy.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// For each of these, it never makes a pod.
+    pub faults: Vec<Violation>,
+    pub warnings: Vec<String>,
+}
+
 /// What the controller of a kind does with an object.
 #[async_trait]
 pub(crate) trait Controller: Send + Sync {
@@ -57,7 +65,7 @@ pub(crate) trait Controller: Send + Sync {
     }
 
     /// The object, with the template that it refers to in the place of its own.
-    async fn resolve(&self, _reader: Reader<'_>, pool: &Pool) -> Result<Pool, Unresolved> {
+    async fn resolve(&self, _reader: Reader<'_>, pool: &Pool, _: &mut Findings) -> Result<Pool, Unresolved> {
         Ok(pool.clone())
     }
 

@@ -1,9 +1,9 @@
 //! A SandboxClaim adopts a warm Sandbox, or else starts one from the template, with additions of its own.
 
 use async_trait::async_trait;
-use serde_json::json;
 
 use super::{
+    claim_additions::{ADDED_METADATA, Additions, check_metadata},
     kinds::{TEMPLATES, WARM_POOLS, own_version_first},
     template,
     template::{POD_TEMPLATE, TEMPLATE_LABEL},
@@ -11,19 +11,17 @@ use super::{
 use crate::{
     framework::Violation,
     json::{Json, Object, Path},
-    objects::{Kind, Pool, Sources, name_hash},
+    objects::{Kind, Pool, name_hash},
     workloads::{
-        additions::{add_claim_volumes, append, overlay, positions_by_name},
         planned::PlannedPod,
-        reader::{Reader, Unresolved},
-        workload::{Controller, same_fields},
+        reader::{Reader, Unresolved, title},
+        workload::{Controller, Findings, same_fields},
     },
 };
 
 pub(super) const UID_LABEL: &str = "agents.x-k8s.io/claim-uid";
-const ADDED_METADATA: &str = "spec.additionalPodMetadata";
 const POOL_REFERENCE: &str = "spec.warmPoolRef.name";
-/// A v1alpha1 claim that names no pool is stored as naming this one, which need not exist.
+/// A v1alpha1 claim that names no pool is stored as naming this one, with its template's name for an ending.
 const SHADOW_POOL: &str = "shadow-pool-";
 
 pub(super) struct Claim;
@@ -46,23 +44,14 @@ impl Controller for Claim {
         true
     }
 
-    async fn resolve(&self, reader: Reader<'_>, claim: &Pool) -> Result<Pool, Unresolved> {
-        let (field, name) = template_name(reader, claim).await?;
+    async fn resolve(&self, reader: Reader<'_>, claim: &Pool, findings: &mut Findings) -> Result<Pool, Unresolved> {
+        check_metadata(claim, findings);
+        let (field, name) = template_name(reader, claim, findings).await?;
         let found = reader.follow(&field, &own_version_first(TEMPLATES, claim), &name).await?;
         let (mut object, mut sources) = template::adopt(claim, &found, field)?;
-        add_metadata(&mut object, &mut sources, claim);
+        let faults = &mut findings.faults;
+        Additions { claim, template: &found, object: &mut object, sources: &mut sources, faults }.add();
         object.set(Path::from(POD_TEMPLATE).join("metadata.labels").key(TEMPLATE_LABEL), name_hash(&name));
-        let allows = |policy| matches!(found.view().get("spec").get(policy).text(), "Allowed" | "Overrides");
-        if allows("envVarsInjectionPolicy") {
-            add_env(&mut object, &mut sources, claim.spec_view().get("env"));
-        }
-        if allows("volumeClaimTemplatesPolicy") {
-            let volumes = Path::from(POD_TEMPLATE).join("spec.volumes");
-            let claims = claim.spec_view().get("volumeClaimTemplates");
-            for (volume, index) in add_claim_volumes(&mut object, &volumes, claims, claim.own_name()) {
-                sources.add(volume, Path::from("spec.volumeClaimTemplates").index(index));
-            }
-        }
         Ok(Pool::derived(object, claim.layout().clone(), sources))
     }
 
@@ -118,42 +107,30 @@ pub(super) fn references(claim: Json<'_>) -> Vec<(Kind, &str)> {
 }
 
 /// The claim's field that leads to its template, and the template's name.
-async fn template_name(reader: Reader<'_>, claim: &Pool) -> Result<(Path, String), Unresolved> {
+async fn template_name(
+    reader: Reader<'_>,
+    claim: &Pool,
+    findings: &mut Findings,
+) -> Result<(Path, String), Unresolved> {
     let reference = Path::from(template::REFERENCE);
-    if let Some(name) = claim.at(&reference).as_str() {
-        return Ok((reference, name.to_owned()));
+    let named_template = claim.at(&reference).as_str();
+    let (field, pool) = match (named_template, claim.spec_view().get("warmpool").text()) {
+        (None, _) => (Path::from(POOL_REFERENCE), claim.at(&POOL_REFERENCE.into()).text().to_owned()),
+        (Some(template), "" | "default" | "none") => (reference.clone(), format!("{SHADOW_POOL}{template}")),
+        (Some(_), pool) => ("spec.warmpool".into(), pool.to_owned()),
+    };
+    let found = reader.follow(&field, &own_version_first(WARM_POOLS, claim), &pool).await;
+    let is_missing = matches!(found, Err(Unresolved::Missing { .. }));
+    let shadowed = pool.strip_prefix(SHADOW_POOL).filter(|_| is_missing);
+    if is_missing && named_template.or(shadowed).is_some() {
+        let pool = title(WARM_POOLS[0], &pool);
+        findings
+            .warnings
+            .push(format!("{field}: since agent-sandbox 0.5, the claim waits for {pool}, which does not exist"));
     }
-    let field = Path::from(POOL_REFERENCE);
-    let pool = claim.at(&field).text();
-    match (reader.follow(&field, &own_version_first(WARM_POOLS, claim), pool).await, pool.strip_prefix(SHADOW_POOL)) {
-        (Ok(pool), _) => Ok((field, pool.at(&reference).text().to_owned())),
-        (Err(Unresolved::Missing { .. }), Some(template)) => Ok((field, template.to_owned())),
-        (Err(unresolved), _) => Err(unresolved),
-    }
-}
-
-fn add_metadata(object: &mut Object, sources: &mut Sources, claim: &Pool) {
-    for map in ["labels", "annotations"] {
-        let written_at = Path::from(ADDED_METADATA).key(map);
-        overlay(
-            object,
-            sources,
-            &Path::from(POD_TEMPLATE).key("metadata").key(map),
-            claim.at(&written_at),
-            &written_at,
-        );
-    }
-}
-
-/// An entry goes to the container that it names, or else to the first.
-fn add_env(object: &mut Object, sources: &mut Sources, entries: Json<'_>) {
-    let containers = Path::from(POD_TEMPLATE).join("spec.containers");
-    let given = object.at(&containers).to_buf();
-    let positions = positions_by_name(given.view());
-    for (index, entry) in entries.items().enumerate() {
-        let position = positions.get(entry.get("containerName").text()).copied().unwrap_or(0);
-        let variable = json!({"name": entry.get("name").text(), "value": entry.get("value").text()});
-        let path = append(object, &containers.clone().index(position).key("env"), &variable);
-        sources.add(path, Path::from("spec.env").index(index));
+    match (named_template, shadowed) {
+        (Some(template), _) => Ok((reference, template.to_owned())),
+        (None, Some(template)) => Ok((field, template.to_owned())),
+        (None, None) => Ok((field, found?.at(&reference).text().to_owned())),
     }
 }

@@ -7,7 +7,6 @@ use crate::{
     json::{Json, JsonBuf, Object, Path},
     objects::{Elsewhere, Kind, Pool, SURCHARGE_ANNOTATION, Sources, name_hash},
     workloads::{
-        additions::add_claim_volumes,
         planned::PlannedPod,
         reader::{Unresolved, title},
     },
@@ -19,7 +18,10 @@ pub(super) const REFERENCE: &str = "spec.sandboxTemplateRef.name";
 /// Every pod has this one.
 pub(super) const NAME_LABEL: &str = "agents.x-k8s.io/sandbox-name-hash";
 pub(super) const TEMPLATE_LABEL: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
-const RESERVED: &str = "agents.x-k8s.io/";
+pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub(super) const VOLUMES: &str = "spec.volumeClaimTemplates";
+/// The controller drops a template's labels and annotations under these.
+const RESERVED: [&str; 2] = ["agents.x-k8s.io/", "extensions.agents.x-k8s.io/"];
 
 /// The template that a pool or a claim names.
 pub(super) fn references(object: Json<'_>) -> Vec<(Kind, &str)> {
@@ -32,10 +34,16 @@ pub(super) fn sandbox_pod(pool: &Pool, namespace: &str) -> Option<PlannedPod> {
     if !SANDBOXES.contains(&pool.kind()) {
         planned.owned_by(SANDBOXES[0], pool.own_name());
     }
-    let given = pool.template_view().get("metadata").get("labels").entries();
-    let labels = given.filter(|(key, _)| !key.starts_with(RESERVED)).map(|(key, value)| (key, value.to_buf()));
-    planned.pod.set_json("metadata.labels".into(), JsonBuf::object(labels));
+    let is_reserved = |key: &str| RESERVED.iter().any(|prefix| key.starts_with(prefix));
+    for map in ["labels", "annotations"] {
+        let given = pool.template_view().get("metadata").get(map).entries();
+        if given.clone().any(|(key, _)| is_reserved(key)) {
+            let kept = given.filter(|(key, _)| !is_reserved(key)).map(|(key, value)| (key, value.to_buf()));
+            planned.pod.set_json(Path::from("metadata").key(map), JsonBuf::object(kept));
+        }
+    }
     planned.label(NAME_LABEL, &name_hash(pool.own_name()));
+    planned.add_claim_volumes(pool);
     Some(planned)
 }
 
@@ -43,14 +51,17 @@ pub(super) fn sandbox_pod(pool: &Pool, namespace: &str) -> Option<PlannedPod> {
 pub(super) fn add_defaults(object: &mut Object, pod_spec: &Path, template_spec: Json<'_>) {
     let field = |name| pod_spec.clone().key(name);
     object.fill(field("automountServiceAccountToken"), false);
-    let has_default_policy =
-        template_spec.get("networkPolicy").is_null() && template_spec.get("networkPolicyManagement") != "Unmanaged";
-    if has_default_policy && object.fill(field("dnsPolicy"), "None") {
-        object.fill(field("dnsConfig"), json!({"nameservers": ["8.8.8.8", "1.1.1.1"]}));
+    if has_default_network_policy(template_spec) && object.at(&field("dnsPolicy")).text().is_empty() {
+        object.set(field("dnsPolicy"), "None");
+        object.set(field("dnsConfig"), json!({"nameservers": ["8.8.8.8", "1.1.1.1"]}));
     }
 }
 
-/// `pool`, with the pod template that its Sandboxes get from `template`, to which its `field` leads.
+pub(super) fn has_default_network_policy(template_spec: Json<'_>) -> bool {
+    template_spec.get("networkPolicy").is_null() && template_spec.get("networkPolicyManagement") != "Unmanaged"
+}
+
+/// `pool`, with the pod template and the claim templates that its Sandboxes get from `template`, to which its `field` leads.
 pub(super) fn adopt(pool: &Pool, template: &Object, field: Path) -> Result<(Object, Sources), Unresolved> {
     let spec = template.view().get("spec");
     let title = title(TEMPLATES[0], template.meta("name"));
@@ -61,15 +72,13 @@ pub(super) fn adopt(pool: &Pool, template: &Object, field: Path) -> Result<(Obje
     object.set_json(POD_TEMPLATE.into(), spec.get("podTemplate").to_buf());
     let surcharge = Path::from("metadata.annotations").key(SURCHARGE_ANNOTATION);
     object.set_json(surcharge.clone(), template.at(&surcharge).to_buf());
-    let pod_spec = Path::from(POD_TEMPLATE).key("spec");
-    add_defaults(&mut object, &pod_spec, spec);
+    object.set_json(VOLUMES.into(), spec.get("volumeClaimTemplates").to_buf());
+    add_defaults(&mut object, &Path::from(POD_TEMPLATE).key("spec"), spec);
 
     let elsewhere = Elsewhere { field, title };
     let mut sources = Sources::default();
-    sources.add_in(Some(&elsewhere), POD_TEMPLATE, POD_TEMPLATE);
-    let claims = spec.get("volumeClaimTemplates");
-    for (volume, claim) in add_claim_volumes(&mut object, &pod_spec.key("volumes"), claims, pool.own_name()) {
-        sources.add_in(Some(&elsewhere), volume, Path::from("spec.volumeClaimTemplates").index(claim));
+    for path in [POD_TEMPLATE, VOLUMES] {
+        sources.add_in(Some(&elsewhere), path, path);
     }
     Ok((object, sources))
 }

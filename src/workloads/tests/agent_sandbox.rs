@@ -1,3 +1,5 @@
+mod claims;
+
 use serde_json::Value;
 
 use super::{BAD, BASELINE, FAULT, GOOD, object, warns};
@@ -60,7 +62,7 @@ fn a_reference_to_what_does_not_exist_is_a_warning() {
 #[test]
 fn a_claim_may_adopt_a_running_pod_and_answers_for_what_it_adds() {
     let stocked = with(&warm_pool(1), "status: {readyReplicas: 1}");
-    let gate = Gate::over(BASELINE, [template(BAD), stocked.clone()]);
+    let gate = Gate::over(BASELINE, [with(&template(BAD), "spec: {envVarsInjectionPolicy: Allowed}"), stocked.clone()]);
     gate.create(&claim("warm")).admitted();
     gate.create(&with(&claim("warm"), "spec: {env: [{name: A, value: b}]}")).invalid(FAULT);
 
@@ -105,4 +107,14 @@ fn a_template_with_no_pod_is_a_warning_at_what_refers_to_it() {
     for object in [warm_pool(1), claim("warm")] {
         warns(&gate.create(&object).warnings, "the SandboxTemplate \"t\" has no pod template");
     }
+}
+
+#[test]
+fn the_controller_overwrites_the_dns_config_of_a_template_with_no_dns_policy() {
+    let options = with(&template(GOOD), "spec: {podTemplate: {spec: {dnsConfig: {options: [{name: ndots}]}}}}");
+    let servers = "{spec: {dnsConfig: {nameservers: [8.8.8.8, 1.1.1.1]}}}";
+    let workloads = crate::workloads::Workloads::default();
+    let kind = workloads.by_type(V1BETA1, "SandboxTemplate").unwrap();
+    let pod = kind.pods(&kind.pool(crate::json::Object::new(options)), "ns").remove(0).pod;
+    assert_eq!(pod.spec()["dnsConfig"], crate::testing::yaml(servers)["spec"]["dnsConfig"]);
 }
