@@ -14,6 +14,14 @@ const MAX_WORDS: usize = 2048;
 const MAX_FAULTS: usize = 100;
 /// Stands for a name that was made up for the dry run.
 const SOME_POD: &str = "<pod>";
+/// How the API server's own plugins begin a refusal that is about their state, and not about the object.
+const PASSING: [&str; 5] = [
+    "not yet ready to handle request",
+    "caches not synchronized",
+    "error looking up service account ",
+    "error resolving resource",
+    "unable to create pods at this time",
+];
 /// All that a price, a quota's scope or a placement depends on, beside the containers.
 const KEPT: [&str; 9] = [
     "activeDeadlineSeconds",
@@ -35,6 +43,7 @@ pub(super) enum Answer {
     QuotaIsFull(String),
     /// A pod of this name exists.
     NameIsTaken,
+    NoNamespace,
     NamespaceIsGoing,
     NotAllowed(String),
     Failed(String),
@@ -79,8 +88,14 @@ impl Answer {
         match (code, forbidden) {
             (403, Some(why)) => Self::of_admission_plugin(why, words),
             (403, None) if message.starts_with("pods is forbidden: User ") => Self::NotAllowed(words.of(message)),
+            (404, _) if body.get("details").get("kind") == "namespaces" => Self::NoNamespace,
             (409, _) if body.get("reason") == "AlreadyExists" => Self::NameIsTaken,
-            (422, Some(why)) => Self::Refused(vec![Violation::of_whole(CHECK, words.of(why))]),
+            (422, Some(why)) => Self::of_admission_plugin(why, words),
+            // The cluster wants a ResourceQuota for such pods, and the namespace has none.
+            (500, None) if message.starts_with("insufficient quota to ") => {
+                Self::Refused(vec![Violation::of_whole(CHECK, words.of(message))])
+            }
+            (408 | 409 | 429, _) => Self::Failed(format!("HTTP {code}: {}", words.of(message))),
             (422, None) if message.starts_with("Pod ") => Self::Refused(field_faults(body, words)),
             (400..500, _) if message.starts_with("admission webhook ") || matches!(code, 400 | 403 | 413 | 422) => {
                 Self::Refused(vec![Violation::of_whole(CHECK, words.of(message))])
@@ -101,6 +116,8 @@ impl Answer {
             Self::QuotaIsFull(words.of(why))
         } else if is("unable to create new content in namespace ") {
             Self::NamespaceIsGoing
+        } else if PASSING.into_iter().any(is) || is_unsynced_policy(why) {
+            Self::Failed(words.of(why))
         } else if is("violates PodSecurity ") {
             Self::Refused(pod_security_faults(&words.of(why)))
         } else {
@@ -126,6 +143,11 @@ impl Reference {
             Self::PriorityClass => &["priorityClassName", "priority", "preemptionPolicy"],
         }
     }
+}
+
+fn is_unsynced_policy(why: &str) -> bool {
+    let said = why.strip_prefix("ValidatingAdmissionPolicy ").and_then(|rest| rest.split_once("denied request: "));
+    said.is_some_and(|(_, said)| said.starts_with("failed to configure ") && said.contains("not yet synced"))
 }
 
 fn field_faults(status: Json<'_>, words: &Words<'_>) -> Vec<Violation> {
@@ -209,6 +231,26 @@ mod tests {
     fn throttling_and_a_failed_webhook_are_no_refusal() {
         assert_eq!(refusal(429, "Too many requests"), None);
         assert_eq!(refusal(500, r#"admission webhook "w" denied the request: it broke"#), None);
+    }
+
+    #[test]
+    fn what_lasts_is_a_refusal_and_what_passes_is_none_whatever_the_code() {
+        assert!(refusal(500, "insufficient quota to match these scopes: [{PriorityClass In [a]}]").is_some());
+        let policy = "ValidatingAdmissionPolicy 'p' with binding 'b' denied request";
+        for (code, why) in [
+            (403, "not yet ready to handle request".to_owned()),
+            (403, "error looking up service account ns/a: connection refused".to_owned()),
+            (
+                422,
+                format!(
+                    "{policy}: failed to configure binding: paramKind kind `K` not yet synced to use for admission"
+                ),
+            ),
+        ] {
+            assert_eq!(refusal(code, &format!(r#"pods "a-8s2b4" is forbidden: {why}"#)), None, "{why}");
+        }
+        assert_eq!(refusal(429, r#"admission webhook "w" denied the request: slow down"#), None);
+        assert!(refusal(422, &format!(r#"pods "a-8s2b4" is forbidden: {policy}: not yet synced"#)).is_some());
     }
 
     #[test]

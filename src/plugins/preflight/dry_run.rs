@@ -74,9 +74,7 @@ impl DryRun<'_> {
         let mut is_name_generated = self.pod.name().is_none();
         for _ in 0..TRIES {
             if self.lacks_default_account().await {
-                let why = "the namespace has no ServiceAccount \"default\" yet, so the cluster has not judged the pods";
-                self.warnings.push(Violation::of_whole(CHECK, why));
-                return Verdict::Unjudged;
+                return self.unjudged("the namespace has no ServiceAccount \"default\" yet");
             }
             if is_name_generated {
                 generate_name(&mut self.pod);
@@ -97,12 +95,18 @@ impl DryRun<'_> {
                 }
                 Answer::NameIsTaken => is_name_generated = true,
                 Answer::QuotaIsFull(why) => return Verdict::Unpriced(why),
+                Answer::NoNamespace => return self.unjudged("the namespace does not exist yet"),
                 Answer::NamespaceIsGoing => return Verdict::Unjudged,
                 Answer::NotAllowed(why) => return Verdict::NotAllowed(why),
                 Answer::Failed(why) => return Verdict::Failed(why),
             }
         }
         Verdict::Failed("the API server's answer keeps changing".into())
+    }
+
+    fn unjudged(&mut self, why: &str) -> Verdict {
+        self.warnings.push(Violation::of_whole(CHECK, format!("{why}, so the cluster has not judged the pods")));
+        Verdict::Unjudged
     }
 
     /// The API server would wait 1.5 s for it. A namespace that does not exist yet has none either.
