@@ -190,13 +190,14 @@ fn cron_job_pod(planned: &mut PlannedPod, cron_job: &Pool) {
     add_job_metadata(planned, &name, cron_job.spec_view().get("jobTemplate").get("spec"));
 }
 
-/// The API server puts the labels in a Job's template. A file, or a CronJob, does not have them yet.
+/// The API server puts the labels in a Job's template, after the mutating webhooks.
 fn add_job_metadata(planned: &mut PlannedPod, name: &str, spec: Json<'_>) {
     if spec.get("manualSelector") != true {
-        for prefix in ["", "batch.kubernetes.io/"] {
-            let label = |key| Path::from("metadata.labels").key(format!("{prefix}{key}"));
-            planned.pod.fill(label("job-name"), name);
-            planned.pod.fill(label("controller-uid"), HASH);
+        for key in ["job-name", "batch.kubernetes.io/job-name"] {
+            planned.label(key, name);
+        }
+        for key in ["controller-uid", "batch.kubernetes.io/controller-uid"] {
+            planned.label(key, HASH);
         }
     }
     if spec.get("completionMode") == "Indexed" {
