@@ -1455,6 +1455,18 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  - apiGroups: [agents.x-k8s.io]
+    resources: [sandboxes]
+    verbs: [create]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [create]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create]
+  - apiGroups: [agents.navix.sh]
+    resources: [sandboxpools]
+    verbs: [create]
   # The API server waits 1.5 s for this account before it says that a namespace has none.
   - apiGroups: [""]
     resources: [serviceaccounts]
@@ -1787,8 +1799,8 @@ spec:
           verbs: [get]
           namespaces: ["*"]
           clusterScope: true
-        - apiGroups: [""]
-          resources: [pods]
+        - apiGroups: ["", apps, batch, agents.x-k8s.io, agents.navix.sh]
+          resources: [pods, replicasets, jobs, sandboxes, sandboxpools]
           verbs: [create]
           namespaces: ["*"]
         - apiGroups: [poolgate.dev]
@@ -1829,6 +1841,22 @@ spec:
         apiVersions: [v1]
         operations: [CREATE]
         resources: [pods]
+      - apiGroups: [agents.x-k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [sandboxes]
+      - apiGroups: [apps]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [replicasets]
+      - apiGroups: [batch]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [jobs]
+      - apiGroups: [agents.navix.sh]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [sandboxpools]
   matchConditions:
     - name: by-poolgate
       # kustomize can move the account to another namespace, and cannot edit this text.
@@ -1838,7 +1866,7 @@ spec:
         authorizer.group('').resource('pods').check('create').allowed())
   validations:
     - expression: request.dryRun
-      message: poolgate may create a pod only as a dry run
+      message: poolgate may create a pod only as a dry run, and a workload likewise
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -3,6 +3,7 @@
 //! `serve`, `check`, `probe` and `scan` all come through here. They differ only in what backs the
 //! [`Handle`](crate::Handle): watches, or files. Start reading at `judge`.
 
+mod as_stored;
 mod chain;
 mod decode;
 mod defaulting;

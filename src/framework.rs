@@ -2,6 +2,7 @@
 
 mod call;
 mod context;
+mod dry_run;
 mod error;
 mod handle;
 mod headroom;
@@ -15,10 +16,11 @@ mod violation;
 pub(crate) use call::{Accounts, Attempt, Call, DEFAULT_TIMEOUT, Purpose};
 pub use context::Context;
 pub(crate) use context::{Output, Planned};
+pub(crate) use dry_run::{DryRunFor, DryRunReply, DryRunner, PREFLIGHT_MANAGER};
 pub(crate) use error::Cause;
 pub use error::{Error, ErrorKind};
+pub(crate) use handle::Backend;
 pub use handle::Handle;
-pub(crate) use handle::{Backend, DryRunReply, DryRunner, PREFLIGHT_MANAGER};
 pub(crate) use headroom::{Cap, Headroom};
 pub use hooks::{Hook, Hooks, Phase};
 pub use plugin::Plugin;

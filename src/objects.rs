@@ -3,6 +3,7 @@
 pub(crate) mod api_defaults;
 pub(crate) mod duration;
 pub(crate) mod image;
+mod intermediate;
 mod kind;
 mod labels;
 mod layout;
@@ -21,6 +22,7 @@ mod sources;
 mod stored;
 pub(crate) mod typed;
 
+pub(crate) use intermediate::Intermediate;
 pub use kind::Kind;
 pub(crate) use kind::{API_VERSION, group_of, is_cluster_scoped};
 pub(crate) use labels::{

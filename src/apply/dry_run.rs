@@ -10,6 +10,7 @@ use crate::{
     cluster::NAME,
     framework::{Cause, DryRunReply, DryRunner, Handle, Phase},
     jsonnet::Admissions,
+    objects::Kind,
     replay,
     replay::{Outcome, call_admissions},
     workloads::Workloads,
@@ -23,13 +24,15 @@ pub(super) struct AdmissionsOnly {
 
 #[async_trait]
 impl DryRunner for AdmissionsOnly {
-    async fn dry_run_pod(&self, _: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause> {
-        let mut pod: Value = serde_json::from_slice(&pod)?;
-        drop_unset(&mut pod);
-        wire::fill_pod(&mut pod);
-        wire::write_quantities(&mut pod);
+    async fn dry_run(&self, kind: Kind, _: &str, object: Vec<u8>) -> Result<DryRunReply, Cause> {
+        let mut object: Value = serde_json::from_slice(&object)?;
+        if kind == Kind::POD {
+            drop_unset(&mut object);
+            wire::fill_pod(&mut object);
+            wire::write_quantities(&mut object);
+        }
         let account = format!("system:serviceaccount:{}:{NAME}", self.admissions.home());
-        let mut review = replay::review(pod, None, &replay::requester(Some(&account), &[]), &self.workloads);
+        let mut review = replay::review(object, None, &replay::requester(Some(&account), &[]), &self.workloads);
         review["request"]["dryRun"] = true.into();
 
         let mut outcome = Outcome::default();

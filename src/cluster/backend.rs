@@ -3,7 +3,10 @@
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use hyper::{Request, header};
-use kube::{Client, api::ListParams};
+use kube::{
+    Client, Resource,
+    api::{DynamicObject, ListParams},
+};
 
 use super::{
     error::{describe, found},
@@ -42,14 +45,15 @@ impl Backend for Live {
 #[async_trait]
 impl DryRunner for Live {
     /// kube's own `create` drops the warnings.
-    async fn dry_run_pod(&self, namespace: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause> {
+    async fn dry_run(&self, kind: Kind, namespace: &str, object: Vec<u8>) -> Result<DryRunReply, Cause> {
         if !is_dns_label(namespace) {
             return Err("no namespace can have this name".into());
         }
         let options = format!("dryRun=All&fieldValidation=Warn&fieldManager={PREFLIGHT_MANAGER}&timeout=9s");
-        let request = Request::post(format!("/api/v1/namespaces/{namespace}/pods?{options}"))
+        let collection = DynamicObject::url_path(&kind.resource(), Some(namespace));
+        let request = Request::post(format!("{collection}?{options}"))
             .header(header::CONTENT_TYPE, "application/json")
-            .body(pod.into())?;
+            .body(object.into())?;
         let (head, body) = self.client.send(request).await.map_err(|error| describe(&error))?.into_parts();
         let body = body.collect_bytes().await.map_err(|error| describe(&error))?;
         // The API server writes each as a quoted string with no control character, which is JSON too.

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    doubt,
+    as_stored, doubt,
     entry::Entry,
     exemption::Exemption,
     inherited::Inherited,
@@ -41,9 +41,9 @@ pub(crate) struct Chain {
 }
 
 /// One plugin's answer.
-struct Answer {
-    result: Result<(), Error>,
-    output: Output,
+pub(super) struct Answer {
+    pub result: Result<(), Error>,
+    pub output: Output,
 }
 
 impl Chain {
@@ -105,8 +105,8 @@ impl Chain {
             if !entry.is_in_scope(pass, subject) {
                 continue;
             }
-            if lookups::are_due(entry, pass)
-                && let Err(error) = Box::pin(lookups::read(&self.handle, &self.workloads, entry, pass, subject)).await
+            if lookups::are_due(self, entry, pass)
+                && let Err(error) = Box::pin(lookups::read(self, entry, pass, subject)).await
             {
                 let mode = if is_pricing { Mode::Audit } else { entry.mode_in(pass) };
                 self.apply_mode(Refusal::by(entry.name, error), mode, report)?;
@@ -198,6 +198,9 @@ impl Chain {
     /// One plugin's answer, less the faults that the old object had, with paths as the user wrote them.
     async fn run_plugin<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
         let mut answer = self.call_hook(entry, pass, subject).await;
+        if pass.planned.is_some() && answer.result.is_err() {
+            Box::pin(as_stored::drop_mended_faults(self, entry, pass, subject, &mut answer.result)).await;
+        }
         let Output { advice, warnings, .. } = &mut answer.output;
         pass.trace(advice, subject);
         warnings.extend(advice.drain(..).map(|advice| format!("{}: {}", advice.path, advice.message)));
@@ -236,7 +239,8 @@ impl Chain {
     /// What the plugin says of an update that leaves `old` as it is.
     async fn faults_of<S: Subject>(&self, old: &S, entry: &Entry, pass: &Pass<'_, S>) -> Inherited {
         let sizing = pass.sizing.map(Sizing::before);
-        let pass = Pass { call: &pass.call.again(), sizing: sizing.as_ref(), ..*pass };
+        let pool = pass.old_pool.or(pass.pool);
+        let pass = Pass { call: &pass.call.again(), sizing: sizing.as_ref(), pool, ..*pass };
         if !entry.applies(&pass, old) {
             return Inherited::default();
         }
@@ -247,7 +251,7 @@ impl Chain {
     }
 
     /// Calls one hook within the deadline, drops what is exempt, and undoes the edits that may not stay.
-    async fn call_hook<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
+    pub(super) async fn call_hook<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
         let edits = subject.edits().len();
         let injected = self.injected(pass, subject);
         let mut cx = Context {
@@ -255,10 +259,12 @@ impl Chain {
             handle: &self.handle,
             phase: pass.phase,
             sizing: pass.sizing,
-            planned: pass
-                .planned
-                .zip(pass.pool)
-                .map(|(planned, pool)| Planned { pool, controller_labels: &planned.origin.labels }),
+            planned: pass.planned.zip(pass.pool).map(|(planned, pool)| Planned {
+                pool,
+                controller_labels: &planned.origin.labels,
+                is_tried: planned.origin.is_tried,
+                is_at_fault: pass.is_at_fault,
+            }),
             is_enforced: entry.mode_for(pass, subject) == Mode::Enforce,
             injected: &injected,
             output: Output::default(),

@@ -42,9 +42,9 @@ pub(super) fn dispatch<'a>(
     }
 }
 
-/// Whether it is the dry run of a pod that a plugin has sent, while the review of its workload waits.
+/// Whether it is a dry run that a plugin has sent, while the review of its workload waits.
 pub(crate) fn is_preflight<O>(request: &Request<'_, O>) -> bool {
-    request.dry_run && request.options.field_manager == PREFLIGHT_MANAGER && request.resource.resource == "pods"
+    request.dry_run && request.options.field_manager == PREFLIGHT_MANAGER && request.operation == Operation::Create
 }
 
 fn by_kind<'a>(workloads: &'a Workloads, group: &str, version: &str, kind: &str) -> Option<Target<'a>> {

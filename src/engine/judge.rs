@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Accounts, Call, ENGINE, Error, Hook, Phase, Purpose},
+    framework::{Accounts, Call, DryRunFor, ENGINE, Error, Hook, Phase, Purpose},
     json::{Edit, Object},
     objects::Kind,
     review::{Operation, Parsed, Request, Response, Review},
@@ -59,7 +59,12 @@ pub(super) async fn judge(
         Selection::Limits => call.only_limits = true,
         Selection::Without(left_out) => call.left_out.extend(left_out),
     }
-    if is_preflight(request) {
+    if is_preflight(request) && !matches!(target, Target::Pod) {
+        // It stands for a part of the workload that is being judged, and must not be judged and charged again.
+        if request.object.iter().flatten().any(|object| DryRunFor::of(&Object::of(object.clone())).is_some()) {
+            return (respond(Ok(Vec::new()), &mut report), report);
+        }
+    } else if is_preflight(request) {
         call = Call { purpose: Purpose::Preflight, ..call.by_controller(&Accounts::ANY_SERVICE_ACCOUNT) };
     }
     if matches!(target, Target::Pod) && phase == Phase::Mutate {

@@ -3,27 +3,28 @@
 use tokio::time::{Instant, timeout_at};
 
 use super::{
+    chain::Chain,
     entry::Entry,
     pass::{Pass, Subject},
 };
 use crate::{
-    framework::{Call, Error, Handle},
-    workloads::{Reader, Workloads, lineage},
+    framework::Error,
+    workloads::{Reader, lineage},
 };
 
-pub(super) fn are_due<S: Subject>(entry: &Entry, pass: &Pass<'_, S>) -> bool {
+pub(super) fn are_due<S: Subject>(chain: &Chain, entry: &Entry, pass: &Pass<'_, S>) -> bool {
     let known = &pass.call.lookups;
     (entry.scope.namespace_selector.is_some() && !known.namespace_labels.initialized())
-        || (needs_names(entry, pass.call) && !known.workload_names.initialized())
+        || (!known.workload_names.initialized() && needs_names(chain, entry, pass))
 }
 
 pub(super) async fn read<S: Subject>(
-    handle: &Handle,
-    workloads: &Workloads,
+    chain: &Chain,
     entry: &Entry,
     pass: &Pass<'_, S>,
     subject: &S,
 ) -> Result<(), Error> {
+    let Chain { handle, workloads, .. } = chain;
     let known = &pass.call.lookups;
     let namespace = &pass.call.namespace;
     // The entry may be one that is not enforced, and so must leave the others their time.
@@ -34,7 +35,7 @@ pub(super) async fn read<S: Subject>(
             .await
             .map_err(|_| Error::internal("cannot read the namespace in time; try again"))??;
     }
-    if needs_names(entry, pass.call) {
+    if needs_names(chain, entry, pass) {
         let reader = Reader { handle, namespace };
         let names = || async {
             match (subject.pool().or(pass.pool), subject.pod()) {
@@ -48,6 +49,8 @@ pub(super) async fn read<S: Subject>(
     Ok(())
 }
 
-fn needs_names(entry: &Entry, call: &Call) -> bool {
-    entry.exemptions.iter().any(|exemption| exemption.goes_by_name_in(&call.namespace))
+/// A dry run comes back to every plugin of the chain, and has to bring the names along.
+fn needs_names<S>(chain: &Chain, entry: &Entry, pass: &Pass<'_, S>) -> bool {
+    let entries = if entry.hooks.sets_price() { &chain.entries[..] } else { std::slice::from_ref(entry) };
+    entries.iter().flat_map(|own| &own.exemptions).any(|exemption| exemption.goes_by_name_in(&pass.call.namespace))
 }

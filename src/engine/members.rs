@@ -33,6 +33,7 @@ pub(super) async fn admit(chain: &Chain, call: &Call, members: Members, report: 
         }
         let call = Call {
             namespace: member.pool.namespace().to_owned(),
+            is_member: true,
             planned: planned.get(&member.cluster).cloned(),
             lookups: Arc::default(),
             ..call.as_dry_run().by_controller(&Accounts::ANY_SERVICE_ACCOUNT)

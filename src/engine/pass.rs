@@ -57,10 +57,14 @@ pub(super) struct Pass<'a, S> {
     pub change: Change<'a, S>,
     /// For a pod, the pool that it belongs to.
     pub pool: Option<&'a Pool>,
+    /// For a pod that a pool would make, the pool as it is stored.
+    pub old_pool: Option<&'a Pool>,
     /// For a pool, its priced pods.
     pub sizing: Option<&'a Sizing>,
     /// For a pod that a pool would make, that pod before any hook, and where its fields were written.
     pub planned: Option<&'a PlannedPod>,
+    /// Whether a plugin has objected to that pod, so that a dry run is asked only for how it would be stored.
+    pub is_at_fault: bool,
     /// Takes it that the controller is exempt from each editing plugin that it may be exempt from.
     pub is_controller_exempt: bool,
     /// Leaves out every plugin that is no hard limit.
@@ -78,8 +82,10 @@ impl<'a, S: Subject> Pass<'a, S> {
             phase,
             change,
             pool: None,
+            old_pool: None,
             sizing: None,
             planned: None,
+            is_at_fault: false,
             is_controller_exempt: false,
             only_limits: call.only_limits,
             is_mirror: false,

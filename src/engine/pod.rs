@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Call, Error, Hook, Phase, ReserveError, Violation},
+    framework::{Call, DryRunFor, Error, Hook, Phase, Purpose, ReserveError, Violation},
     json::{Edit, Path},
     objects::{Pod, Pool, managed_fields},
     review::{Parsed, Request, Review},
@@ -23,6 +23,9 @@ pub(super) async fn admit(
     report: &mut Report,
 ) -> Result<Vec<Edit>, Refusal> {
     let mut pod = Pod::from(objects.new);
+    if call.purpose == Purpose::Preflight {
+        restore_owner(call, &mut pod);
+    }
     let old = objects.old.map(Pod::from);
     let change = match &old {
         None => Change::Create,
@@ -54,6 +57,16 @@ pub(super) async fn admit(
     }
     reserve(chain, call, report).await?;
     Ok(pod.take_edits())
+}
+
+/// Lets matches and exemptions find the workload whose pod is being dry-run. It is part of no patch.
+fn restore_owner(call: &Call, pod: &mut Pod) {
+    let Some(DryRunFor { owner, names }) = DryRunFor::of(pod) else { return };
+    pod.set("metadata.ownerReferences", vec![owner]);
+    pod.take_edits();
+    if let Some(names) = names {
+        drop(call.lookups.workload_names.set(names));
+    }
 }
 
 /// The last stage, so that a pod which any plugin refuses holds no room.

@@ -51,7 +51,8 @@ pub(super) async fn check_and_price(
             Some(before) if inherits => Change::Replace(&before.pod),
             _ => Change::Create,
         };
-        let pass = Pass { pool: Some(pool), planned: Some(&planned), ..Pass::new(call, Phase::Mutate, change) };
+        let pass =
+            Pass { pool: Some(pool), old_pool: old, planned: Some(&planned), ..Pass::new(call, Phase::Mutate, change) };
         after.push(admit_for_any_account(chain, &pass, &planned.pod, report).await?);
     }
 

@@ -25,6 +25,8 @@ pub(crate) struct Call {
     pub deadline: Instant,
     /// What the plugins that are not enforced may take of the time, all together.
     pub unenforced_share: Duration,
+    /// Whether it is about a pool that the controller of another workload will write.
+    pub is_member: bool,
     /// For a member of an object, what the members before it will take.
     pub planned: Option<Arc<Tally>>,
     /// For a pod that comes back to `/mutate`, the containers that our plugins put there the first time.
@@ -100,6 +102,7 @@ impl Call {
             attempt: Attempt::First,
             deadline: Instant::now() + timeout,
             unenforced_share: timeout / 4,
+            is_member: false,
             planned: None,
             injected_earlier: Vec::new(),
             left_out: Vec::new(),

@@ -36,6 +36,10 @@ pub(crate) struct Planned<'a> {
     pub pool: &'a Pool,
     /// The keys of the labels that its controller adds.
     pub controller_labels: &'a [&'static str],
+    /// Whether the same pod was dry-run when its template was written.
+    pub is_tried: bool,
+    /// Whether a plugin has objected to it, and only how the cluster would store it is wanted.
+    pub is_at_fault: bool,
 }
 
 /// The request that a hook is called for.

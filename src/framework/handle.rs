@@ -7,7 +7,10 @@ use hyper::http::Extensions;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::error::{Cause, Error};
+use super::{
+    dry_run::DryRunner,
+    error::{Cause, Error},
+};
 use crate::{
     json::{Object, text},
     objects::{
@@ -19,27 +22,11 @@ use crate::{
 
 const LIVE_READ: Duration = Duration::from_secs(3);
 
-/// The `fieldManager` by which our own webhooks know our dry runs. Anyone may give it, so it grants nothing else.
-pub(crate) const PREFLIGHT_MANAGER: &str = "poolgate-preflight";
-
 /// The API server, for what the cache cannot answer.
 #[async_trait]
 pub(crate) trait Backend: DryRunner {
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Stored>, Cause>;
     async fn list(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Cause>;
-}
-
-/// The API server, or a service that plays its part over files.
-#[async_trait]
-pub(crate) trait DryRunner: Send + Sync {
-    /// Creates a pod with `dryRun=All`, as [`PREFLIGHT_MANAGER`]. A refusal is a reply too.
-    async fn dry_run_pod(&self, namespace: &str, pod: Vec<u8>) -> Result<DryRunReply, Cause>;
-}
-
-pub(crate) struct DryRunReply {
-    pub code: u16,
-    pub body: String,
-    pub warnings: Vec<String>,
 }
 
 /// Read access to the cluster, or to the files that stand in for it. Cloning is cheap.

@@ -36,7 +36,7 @@ impl Replica {
         self.returned = Some((returned.clone(), surcharge));
     }
 
-    /// As the scheduler and ResourceQuota would see it, if a dry run has shown that. It has only what they read.
+    /// As the scheduler and ResourceQuota would see it, if a dry run has shown that.
     pub fn returned(&self) -> Option<&Pod> {
         self.returned.as_ref().map(|(pod, _)| &**pod)
     }

@@ -13,12 +13,15 @@ use crate::{
 /// What the pool controller makes is a tenant's, so it is not hidden with the rest of poolgate's own
 /// requests.
 const TENANTS: [&str; 2] = ["pods", "persistentvolumeclaims"];
+/// So is what `preflight` dry-runs in a controller's place.
+const DRY_RUN: [&str; 4] = ["replicasets", "jobs", "sandboxes", "sandboxpools"];
 
 /// The matchCondition that is forced onto every admission. [`is_hidden`] says the same in Rust.
 pub(crate) fn forced_condition(namespace: &str, home: &str) -> String {
     format!(
         "!(request.resource.group == '{}' && request.resource.resource in {:?}) && \
-         !(request.userInfo.username.startsWith('system:serviceaccount:{home}:') && !(request.resource.resource in {TENANTS:?}))",
+         !(request.userInfo.username.startsWith('system:serviceaccount:{home}:') && !(request.resource.resource in {TENANTS:?}) && \
+         !(request.dryRun && request.resource.resource in {DRY_RUN:?}))",
         Kind::ADMISSION.group(),
         hidden_resources(namespace),
     )
@@ -29,8 +32,10 @@ pub(super) fn is_hidden(request: &Request<'_>, namespace: &str, home: &str) -> b
     let resource = &request.resource;
     let account =
         request.user_info.username.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
-    (resource.group == Kind::ADMISSION.group() && hidden_resources(namespace).contains(&&*resource.resource))
-        || (account.is_some_and(|(namespace, _)| namespace == home) && !TENANTS.contains(&&*resource.resource))
+    let name = &*resource.resource;
+    let is_tenants = TENANTS.contains(&name) || (request.dry_run && DRY_RUN.contains(&name));
+    (resource.group == Kind::ADMISSION.group() && hidden_resources(namespace).contains(&name))
+        || (account.is_some_and(|(namespace, _)| namespace == home) && !is_tenants)
         || excluded_namespaces(home).contains(&request.namespace.as_str())
 }
 

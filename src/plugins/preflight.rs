@@ -1,12 +1,15 @@
 //! `preflight`: has the API server dry-run a workload's pod, so that every pod policy of the cluster answers at once.
 //!
-//! Invariant: it is called only for the pod that a workload would make. A dry run brings the review of a real pod,
-//! so one never leads to another.
+//! Invariant: it is called only for the pod that a workload would make. A dry run brings the review of a real pod, or
+//! of an object that we let pass, so one never leads to another.
 
 mod answer;
 mod cache;
+mod carry;
 mod dry_run;
+mod owners;
 mod request;
+mod words;
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +18,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use self::{answer::CHECK, cache::DryRuns, dry_run::Verdict, request::Request};
+use self::{cache::DryRuns, dry_run::Verdict, request::Request, words::CHECK};
 use crate::{
     framework::{Context, Error, Hooks, Planned, Plugin},
     objects::{Pod, Pool, Role},
@@ -64,19 +67,27 @@ impl Plugin for Preflight {
         let Some(planned) = cx.planned.filter(|planned| is_worth_a_call(cx, planned)) else { return Ok(()) };
         let handle = cx.handle();
         if handle.dry_runner().is_none() {
-            return self.cannot_ask(cx, "there is no cluster");
+            return if planned.is_at_fault { Ok(()) } else { self.cannot_ask(cx, "there is no cluster") };
         }
-        let request = Request::new(cx.namespace(), pod, planned);
+        let request = Request::new(cx, pod, planned);
         let outcome = if handle.backend().is_some() {
             self.dry_runs.get(handle, &request).await
         } else {
             // Nothing is cached over files, where the next document may change a policy.
-            self.has_said_why_not.call_once(|| tracing::warn!("{ONLY_ADMISSIONS}"));
-            Arc::new(dry_run::run(handle.clone(), request.namespace.to_owned(), request.pod(), String::new()).await)
+            Arc::new(dry_run::run(handle.clone(), request.plan()).await)
         };
+        if planned.is_at_fault {
+            if let Verdict::Admitted { pod, is_whole: true } = &outcome.verdict {
+                cx.set_returned_pod(pod.clone());
+            }
+            return Ok(());
+        }
+        if handle.backend().is_none() {
+            self.has_said_why_not.call_once(|| tracing::warn!("{ONLY_ADMISSIONS}"));
+        }
         cx.advise(outcome.warnings.clone());
         match &outcome.verdict {
-            Verdict::Admitted(returned) => {
+            Verdict::Admitted { pod: returned, .. } => {
                 if !cx.is_enforced {
                     warn_of_price(cx, pod, returned);
                 }
@@ -100,9 +111,10 @@ fn is_worth_a_call(cx: &Context<'_>, planned: &Planned<'_>) -> bool {
         return false;
     }
     match planned.pool.layout().role {
-        // Its template was tried when it was written, and carries the price.
-        Role::Claim { .. } => false,
-        // No one reads the warnings that a controller gets.
+        _ if planned.is_at_fault => true,
+        _ if planned.is_tried => false,
+        // They come in bursts, from programs that read no warnings.
+        Role::Claim { .. } => cx.is_enforced,
         Role::Child if planned.pool.has_controller() => cx.is_enforced,
         _ => true,
     }

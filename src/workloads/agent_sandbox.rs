@@ -8,6 +8,7 @@ mod kinds;
 mod template;
 
 use async_trait::async_trait;
+use serde_json::json;
 
 use self::{
     claim::Claim,
@@ -22,10 +23,11 @@ use super::{
 };
 use crate::{
     json::{Json, Path},
-    objects::{Count, Layout, Membership, Pool, Role, WARM_POOL_LABEL, name_hash, selector::Selector},
+    objects::{Count, Intermediate, Layout, Membership, Pool, Role, WARM_POOL_LABEL, name_hash, selector::Selector},
 };
 
 const FAMILY: &str = "agent-sandbox";
+const CREATED_BY_LABEL: &str = "agents.x-k8s.io/created-by";
 
 pub(super) fn family() -> Family {
     let [sandbox, first_sandbox] = SANDBOXES;
@@ -40,7 +42,7 @@ pub(super) fn family() -> Family {
         sandbox_of(first_sandbox, Count::at("spec.replicas")),
     ];
     workloads.extend(TEMPLATES.map(|kind| {
-        let layout = layout(kind, Role::Template, Count::fixed(0));
+        let layout = Layout { intermediate: sandbox_of_template, ..layout(kind, Role::Template, Count::fixed(0)) };
         Workload { is_referable: true, ..Workload::new(layout, Template) }
     }));
     workloads.extend(WARM_POOLS.map(|kind| {
@@ -48,6 +50,7 @@ pub(super) fn family() -> Family {
         let layout = Layout {
             membership: Membership::WarmPoolLabel,
             references: template::references,
+            intermediate: sandbox_of_warm_pool,
             adopts: warm_sandboxes,
             is_pool: true,
             ..layout(kind, role, Count::at("spec.replicas"))
@@ -56,7 +59,11 @@ pub(super) fn family() -> Family {
     }));
     workloads.extend(CLAIMS.map(|kind| {
         let count = Count { most: claim::limit, expiry: Some("spec.lifecycle.shutdownTime".into()), ..Count::fixed(1) };
-        let layout = Layout { references: claim::references, ..layout(kind, Role::Claim { child: sandbox }, count) };
+        let layout = Layout {
+            references: claim::references,
+            intermediate: sandbox_of_claim,
+            ..layout(kind, Role::Claim { child: sandbox }, count)
+        };
         Workload::new(layout, Claim)
     }));
     Family { name: FAMILY, scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
@@ -65,6 +72,26 @@ pub(super) fn family() -> Family {
 fn warm_sandboxes(pool: Json<'_>) -> Option<Selector> {
     let label = (WARM_POOL_LABEL.into(), name_hash(pool.get("metadata").get("name").text()));
     Some(Selector { match_labels: [label].into(), ..Selector::default() })
+}
+
+fn sandbox_of_template(template: &Pool) -> Option<Intermediate> {
+    let mut sandbox = template::sandbox(template, json!({TEMPLATE_LABEL: name_hash(template.own_name())}));
+    template::add_defaults(&mut sandbox.object, &Path::from(POD_TEMPLATE).key("spec"), template.spec_view());
+    Some(sandbox)
+}
+
+fn sandbox_of_warm_pool(pool: &Pool) -> Option<Intermediate> {
+    let labels = json!({
+        WARM_POOL_LABEL: name_hash(pool.own_name()),
+        TEMPLATE_LABEL: name_hash(pool.at(&template::REFERENCE.into()).text()),
+        CREATED_BY_LABEL: "controller",
+    });
+    Some(template::sandbox(pool, labels))
+}
+
+fn sandbox_of_claim(claim: &Pool) -> Option<Intermediate> {
+    let template = claim.template_view().get("metadata").get("labels").get(TEMPLATE_LABEL);
+    Some(template::sandbox(claim, json!({claim::UID_LABEL: claim.meta("uid"), TEMPLATE_LABEL: template})))
 }
 
 struct Sandbox;
@@ -110,7 +137,7 @@ impl Controller for WarmPool {
     fn pods(&self, pool: &Pool, namespace: &str) -> Vec<PlannedPod> {
         let Some(mut planned) = template::sandbox_pod(pool, namespace) else { return Vec::new() };
         planned.label(WARM_POOL_LABEL, &name_hash(pool.own_name()));
-        planned.label("agents.x-k8s.io/created-by", "controller");
+        planned.label(CREATED_BY_LABEL, "controller");
         planned.label(TEMPLATE_LABEL, &name_hash(pool.at(&template::REFERENCE.into()).text()));
         vec![planned]
     }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     framework::{Accounts, Violation},
     json::{Json, Path},
-    objects::{Count, KUBERNETES, Kind, Layout, Pool, Role, selector::Selector},
+    objects::{Count, Intermediate, KUBERNETES, Kind, Layout, Pool, Role, selector::Selector},
 };
 
 const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
@@ -47,7 +47,9 @@ impl Controller for Templated {
     }
 
     fn same_pods(&self, pool: &Pool, other: &Pool) -> bool {
-        pool.template_view() == other.template_view() && same_fields(pool, other, &["volumeClaimTemplates"])
+        pool.template_view() == other.template_view()
+            && same_fields(pool, other, &["volumeClaimTemplates"])
+            && job_but_for_count(pool).eq(job_but_for_count(other))
     }
 
     async fn excuse(
@@ -68,7 +70,11 @@ pub(super) fn family() -> Family {
     };
     let layout = |kind, role, count| Layout { role, ..Layout::new(KUBERNETES, kind, "spec.template", count) };
     let replicated = |kind, role| layout(kind, role, Count::at("spec.replicas"));
-    let deployment = Layout { min_available, ..replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET }) };
+    let deployment = Layout {
+        min_available,
+        intermediate: replica_set_of,
+        ..replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET })
+    };
     let replication_controller = Layout { adopts: plain_selector, ..replicated(REPLICATION_CONTROLLER, Role::Pods) };
     // One pod is judged. A quota books one for each node that would take it.
     let daemon_set = layout(DAEMON_SET, Role::Daemon, Count::fixed(1));
@@ -83,6 +89,7 @@ pub(super) fn family() -> Family {
     let cron_count = Count { most: cron_job_limit, ..Count::at("spec.jobTemplate.spec.parallelism") };
     let cron_job = Layout {
         role: Role::Schedule { child: JOB },
+        intermediate: job_of,
         is_pool: false,
         ..Layout::new(KUBERNETES, CRON_JOB, "spec.jobTemplate.spec.template", cron_count)
     };
@@ -96,6 +103,38 @@ pub(super) fn family() -> Family {
         Workload { has_scale: false, ..workload(cron_job, cron_job_pod, None) },
     ];
     Family { name: KUBERNETES, scope: Scope::Enforced, pod_label: None, workloads }
+}
+
+fn replica_set_of(deployment: &Pool) -> Option<Intermediate> {
+    let spec = deployment.spec_view();
+    let mut own = json!({
+        "replicas": deployment.replicas(),
+        "minReadySeconds": spec.get("minReadySeconds"),
+        "selector": spec.get("selector"),
+        "template": spec.get("template"),
+    });
+    let hash = json!({"pod-template-hash": HASH});
+    json_patch::merge(
+        &mut own,
+        &json!({"selector": {"matchLabels": hash}, "template": {"metadata": {"labels": hash}}}),
+    );
+    let labels = &own["template"]["metadata"]["labels"];
+    let metadata = json!({"labels": labels, "annotations": deployment.metadata().get("annotations")});
+    Some(Intermediate::new(REPLICA_SET, "spec.template", metadata, own))
+}
+
+fn job_of(cron_job: &Pool) -> Option<Intermediate> {
+    let job = cron_job.spec_view().get("jobTemplate");
+    let given = |map| job.get("metadata").get(map);
+    let metadata = json!({"labels": given("labels"), "annotations": given("annotations")});
+    Some(Intermediate::new(JOB, "spec.template", metadata, json!(job.get("spec"))))
+}
+
+/// What a CronJob says of its Jobs, which a policy may go by. Any other kind says nothing.
+fn job_but_for_count(cron_job: &Pool) -> impl Iterator<Item = (&str, Json<'_>)> {
+    let job = cron_job.spec_view().get("jobTemplate");
+    let spec = job.get("spec").entries().filter(|(field, _)| *field != "parallelism");
+    spec.chain([("metadata", job.get("metadata"))])
 }
 
 fn min_available(deployment: Json<'_>, replicas: u32) -> u32 {

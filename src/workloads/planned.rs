@@ -26,6 +26,8 @@ pub(crate) struct Origin {
     pub is_guess: bool,
     /// The keys of the labels that the controller adds.
     pub labels: Vec<&'static str>,
+    /// Whether the same pod was judged when its template was written.
+    pub is_tried: bool,
 }
 
 impl PlannedPod {
@@ -56,7 +58,7 @@ impl PlannedPod {
         sources.add(Path::default(), pool.layout().template.clone());
         Some(Self {
             pod: Object::of(pod).into(),
-            origin: Origin { sources, assumed: &[], is_guess: false, labels: Vec::new() },
+            origin: Origin { sources, assumed: &[], is_guess: false, labels: Vec::new(), is_tried: false },
         })
     }
 

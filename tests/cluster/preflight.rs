@@ -1,5 +1,6 @@
 //! `preflight`: what the cluster says of a workload's pod, at the workload.
 
+mod controllers;
 mod oracle;
 mod price;
 
@@ -214,11 +215,23 @@ fn the_charts_account_can_only_dry_run_a_pod_unless_it_is_a_pools() {
         holds(create(pod, "").failed(1), "poolgate may create a pod only as a dry run").unwrap();
     }
     assert_no_pods(&site);
+    let set = with(deployment(TEAM, "web", 1, json!({})), json!({"kind": "ReplicaSet"}));
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"selector": null, "replicas": null, "template": {"spec": {"restartPolicy": "Never"}}}});
+    for workload in [with(set.clone(), job), set, pool(TEAM, "p", 1, json!({}))] {
+        create(&workload, " --dry-run=server").ok();
+        holds(create(&workload, "").failed(1), "only as a dry run").unwrap();
+    }
 
     let pools = Install::start(json!({"controllers": {"pools": {"enabled": true}}}));
     let create =
         format!("create -f {} --as system:serviceaccount:{HOME}:poolgate", pools.file(pod("default", "p", json!({}))));
     holds(pools.kubectl(&create).failed(1), "only as a dry run, or for a SandboxPool").unwrap();
+    let forged = with(
+        pool("default", "p", 1, json!({})),
+        json!({"metadata": {"ownerReferences": owned["metadata"]["ownerReferences"]}}),
+    );
+    let create = format!("create -f {} --as system:serviceaccount:{HOME}:poolgate", pools.file(forged));
+    holds(pools.kubectl(&create).failed(1), "a workload only as a dry run").unwrap();
 }
 
 #[test]
@@ -259,4 +272,28 @@ fn probe_and_scan_ask_with_the_callers_rights() {
         .ok();
     let reader = cluster.file(cluster.kubeconfig_of(TEAM, "default", &cluster.address));
     eventually(|| holds(run(&["probe", &file], &reader), r#"cannot create resource "pods""#));
+}
+
+#[test]
+fn a_refusal_that_lasts_is_invalid_though_it_comes_as_a_server_error() {
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]});
+    let api_version = "apiserver.config.k8s.io/v1";
+    let limited = json!([{"resource": "pods", "matchScopes": [scope]}]);
+    let quota = json!({"apiVersion": api_version, "kind": "ResourceQuotaConfiguration", "limitedResources": limited});
+    let plugins = json!([{"name": "ResourceQuota", "configuration": quota}]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &file,
+        json!({"apiVersion": api_version, "kind": "AdmissionConfiguration", "plugins": plugins}).to_string(),
+    )
+    .unwrap();
+    let cluster = Cluster::start(&[&format!("--admission-control-config-file={}", file.path().display())]);
+    cluster.namespace(TEAM, json!({}));
+
+    let critical =
+        with_spec(deployment(TEAM, "agent", 1, json!({})), json!({"priorityClassName": "system-node-critical"}));
+    let [subject, config] = [critical, json!({"plugins": enforced()})].map(|own| cluster.file(own));
+    let probe = || poolgate(&["probe", &subject, "--config", &config, "--kubeconfig", &cluster.kubeconfig()]).out;
+    holds(eventually(|| Some(probe()).filter(|said| said.contains("insufficient quota")).ok_or_else(probe)), INVALID)
+        .unwrap();
 }

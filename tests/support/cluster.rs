@@ -113,24 +113,12 @@ impl Cluster {
     }
 
     /// Policies are the last thing that the API server takes in. Once a new one is in force, the old ones are not.
-    fn await_policies(&self) {
+    pub fn await_policies(&self) {
         let name = format!("marker-{}", fastrand::u64(..));
-        let rule =
-            json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["podtemplates"]});
-        let validation = json!({"expression": "false", "message": name});
-        for (kind, spec) in [
-            (
-                "ValidatingAdmissionPolicy",
-                json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
-            ),
-            ("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
-        ] {
-            self.create(&with(object("admissionregistration.k8s.io/v1", kind, "", &name), json!({"spec": spec})))
-                .unwrap();
-        }
+        self.create_all(&super::cel_policy(&name, "podtemplates", &format!("object.metadata.name != '{name}'"), &name));
         let template = json!({"template": {"spec": super::pod_spec(json!({}))}});
         eventually(|| {
-            self.refusal(&with(object("v1", "PodTemplate", "default", "t"), template.clone())).is("Invalid", &name)
+            self.refusal(&with(object("v1", "PodTemplate", "default", &name), template.clone())).is("Invalid", &name)
         });
     }
 
@@ -208,6 +196,13 @@ impl Cluster {
 
     pub fn create(&self, object: &Value) -> Result<Value, Refusal> {
         self.request("POST", &collection(object), object)
+    }
+
+    #[track_caller]
+    pub fn create_all(&self, objects: &[Value]) {
+        for object in objects {
+            self.create(object).unwrap();
+        }
     }
 
     pub fn dry_run(&self, object: &Value) -> Result<Value, Refusal> {

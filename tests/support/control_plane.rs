@@ -34,12 +34,16 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// `options` are those of `scripts/cluster up`.
+    /// `options` are those of `scripts/cluster up`. One with a value, as in `--a=b`, is a flag of kube-apiserver.
     pub fn start(options: &[&str]) -> Self {
         share_the_machine();
         let folder = tempfile::tempdir().unwrap();
         let mut up = Command::new(repo("scripts/cluster"));
-        up.arg("up").arg(folder.path()).args(options).env("CLUSTER_OWNER_PID", std::process::id().to_string());
+        let (flags, switches): (Vec<&str>, Vec<&str>) = options.iter().partition(|option| option.contains('='));
+        if !flags.is_empty() {
+            up.env("APISERVER_FLAGS", flags.join(" "));
+        }
+        up.arg("up").arg(folder.path()).args(switches).env("CLUSTER_OWNER_PID", std::process::id().to_string());
         Ran::of(&mut up).ok();
         Self { folder, options: options.join(" "), snapshot: None }
     }

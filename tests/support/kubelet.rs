@@ -56,7 +56,7 @@ fn next_status(pod: &Value) -> Option<Value> {
     let conditions: Vec<_> =
         conditions.iter().filter(|condition| condition["type"] != "Ready").chain([&ready]).collect();
     Some(
-        json!({"phase": "Running", "conditions": conditions, "containerStatuses": items(&pod["spec"]["containers"]).iter().map(running).collect::<Vec<_>>()}),
+        json!({"phase": "Running", "podIP": "192.0.2.1", "conditions": conditions, "containerStatuses": items(&pod["spec"]["containers"]).iter().map(running).collect::<Vec<_>>()}),
     )
 }
 

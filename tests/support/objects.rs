@@ -93,6 +93,21 @@ pub fn pod_webhook(name: &str, mutating: bool, body: &str) -> Value {
     webhook
 }
 
+/// A ValidatingAdmissionPolicy and its binding. `resource` is such as `pods` or `jobs.batch`.
+pub fn cel_policy(name: &str, resource: &str, expression: &str, message: &str) -> [Value; 2] {
+    let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+    let rule = json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [plural]});
+    let validation = json!({"expression": expression, "message": message});
+    [
+        (
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+        ),
+        ("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
+    ]
+    .map(|(kind, spec)| with(object("admissionregistration.k8s.io/v1", kind, "", name), json!({"spec": spec})))
+}
+
 pub fn pick(rng: &mut fastrand::Rng, options: Value) -> Value {
     rng.choice(items(&options)).unwrap().clone()
 }

@@ -1,6 +1,13 @@
 {{- /* An upgrade with --reuse-values brings no default for a new value. */}}
 {{- if (.Values.preflight | default (dict "enabled" true)).enabled }}
 {{- $account := printf "system:serviceaccount:%s:poolgate" .Release.Namespace }}
+{{- /* By family, what its controllers make before they make a pod. */}}
+{{- $granted := dict "kubernetes" (dict "apps" "replicasets" "batch" "jobs") "agent-sandbox" (dict "agents.x-k8s.io" "sandboxes") "scitix" (dict "agents.navix.sh" "sandboxpools") }}
+{{- range (.Values.config | default dict).workloads }}
+{{- if eq (.scope | default "") "none" }}
+{{- $_ := unset $granted .name }}
+{{- end }}
+{{- end }}
 # RBAC cannot tell a dry run from a real create, so this policy does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -16,6 +23,14 @@ spec:
         apiVersions: [v1]
         operations: [CREATE]
         resources: [pods]
+      {{- range $granted }}
+      {{- range $group, $resource := . }}
+      - apiGroups: [{{ $group }}]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [{{ $resource }}]
+      {{- end }}
+      {{- end }}
   matchConditions:
     - name: by-poolgate
       # kustomize can move the account to another namespace, and cannot edit this text.
@@ -26,12 +41,12 @@ spec:
   validations:
     {{- if .Values.controllers.pools.enabled }}
     - expression: >-
-        request.dryRun || object.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.kind == 'SandboxPool' && owner.apiVersion.startsWith('agents.navix.sh/'))
-      message: poolgate may create a pod only as a dry run, or for a SandboxPool
+        request.dryRun || (request.resource.resource == 'pods' && object.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.kind == 'SandboxPool' && owner.apiVersion.startsWith('agents.navix.sh/')))
+      message: poolgate may create a pod only as a dry run, or for a SandboxPool, and a workload only as a dry run
     {{- else }}
     - expression: request.dryRun
-      message: poolgate may create a pod only as a dry run
+      message: poolgate may create a pod only as a dry run, and a workload likewise
     {{- end }}
       reason: Forbidden
 ---
@@ -50,6 +65,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  {{- range $granted }}
+  {{- range $group, $resource := . }}
+  - apiGroups: [{{ $group }}]
+    resources: [{{ $resource }}]
+    verbs: [create]
+  {{- end }}
+  {{- end }}
   # The API server waits 1.5 s for this account before it says that a namespace has none.
   - apiGroups: [""]
     resources: [serviceaccounts]
@@ -97,8 +119,8 @@ spec:
           verbs: [get]
           namespaces: ["*"]
           clusterScope: true
-        - apiGroups: [""]
-          resources: [pods]
+        - apiGroups: ["", apps, batch, agents.x-k8s.io, agents.navix.sh]
+          resources: [pods, replicasets, jobs, sandboxes, sandboxpools]
           verbs: [create]
           namespaces: ["*"]
         - apiGroups: [poolgate.dev]

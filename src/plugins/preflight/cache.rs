@@ -23,7 +23,7 @@ use crate::{framework::Handle, scheduling::NamespaceSemaphore};
 const TTL: Duration = Duration::from_secs(10);
 const MAX_ENTRIES: usize = 512;
 /// A larger outcome goes to those that wait for it, and is not kept.
-const MAX_BYTES: usize = 16 << 10;
+const MAX_BYTES: usize = 32 << 10;
 /// For each namespace. A limit for all would let a few whose dry runs are slow hold up the rest.
 const IN_FLIGHT: usize = 8;
 
@@ -76,8 +76,7 @@ impl DryRuns {
 
     async fn begin(&self, key: Key, handle: &Handle, request: &Request<'_>) -> (Instant, Flight) {
         let permit = self.in_flight.acquire(request.namespace).await;
-        let asker = request.workload_name().to_owned();
-        let dry_run = dry_run::run(handle.clone(), request.namespace.to_owned(), request.pod(), asker);
+        let dry_run = dry_run::run(handle.clone(), request.plan());
         let entries = self.entries.clone();
         let task = tokio::spawn(async move {
             let outcome = dry_run.await;
@@ -95,7 +94,7 @@ impl DryRuns {
 fn is_worth_keeping(outcome: &Outcome) -> bool {
     let pod = match &outcome.verdict {
         Verdict::Failed(_) | Verdict::Unjudged => return false,
-        Verdict::Admitted(pod) => serde_json::to_string(&pod.view()).unwrap_or_default(),
+        Verdict::Admitted { pod, .. } => serde_json::to_string(&pod.view()).unwrap_or_default(),
         _ => String::new(),
     };
     pod.len() + outcome.messages().map(str::len).sum::<usize>() <= MAX_BYTES

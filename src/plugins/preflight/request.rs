@@ -1,32 +1,43 @@
-//! The pod that is sent, and what makes two of them the same.
+//! What is sent for a workload, and what makes that the same for two workloads.
 
 use ring::digest;
+use serde_json::{Value, json};
 
+use super::owners::Owner;
 use crate::{
-    framework::{Handle, Planned},
-    json::{Object, Path, clip},
-    objects::{Kind, Pod, SURCHARGE_ANNOTATION},
+    framework::{Context, DryRunFor, Handle, Planned},
+    json::{Json, Object, Path},
+    objects::{Intermediate, Kind, Pod, SURCHARGE_ANNOTATION},
 };
 
 pub(super) type Key = [u8; digest::SHA256_OUTPUT_LEN];
 
-/// The operator copies a pool's annotations to its pods. These two say nothing that the template does not.
+/// Some controllers pass a workload's annotations on. These two say nothing that the template does not.
 const DERIVED: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", SURCHARGE_ANNOTATION];
-/// A workload has none until it is stored, and the API server takes no owner without one.
-const UNKNOWN_UID: &str = "00000000-0000-0000-0000-000000000000";
-/// As the API server's own, which has no vowels.
-const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-const MAX_PREFIX: usize = 58;
 
 pub(super) struct Request<'a> {
     pub namespace: &'a str,
     pod: &'a Pod,
     planned: Planned<'a>,
+    intermediate: Option<Intermediate>,
+    /// Only if an exemption goes by them.
+    names: Option<&'a Vec<String>>,
+}
+
+/// The objects to dry-run, each with the owner that it would have and does not name.
+pub(super) struct Plan {
+    pub namespace: String,
+    pub workload_name: String,
+    pub intermediate: Option<(Intermediate, Owner)>,
+    pub pod: (Object, Owner),
 }
 
 impl<'a> Request<'a> {
-    pub fn new(namespace: &'a str, pod: &'a Pod, planned: Planned<'a>) -> Self {
-        Self { namespace, pod, planned }
+    pub fn new(cx: &Context<'a>, pod: &'a Pod, planned: Planned<'a>) -> Self {
+        let pool = planned.pool;
+        let intermediate =
+            if cx.call.is_member { Some(Intermediate::copy_of(pool)) } else { (pool.layout().intermediate)(pool) };
+        Self { namespace: cx.namespace(), pod, planned, intermediate, names: cx.call.lookups.workload_names.get() }
     }
 
     pub fn workload_name(&self) -> &'a str {
@@ -41,37 +52,52 @@ impl<'a> Request<'a> {
         policies.extend(cache.get(Kind::NAMESPACE, "", self.namespace));
         let versions: Vec<_> = policies.iter().map(|policy| policy.version()).collect();
 
-        let metadata = self.pod.metadata();
-        let is_written = |key: &str| !self.planned.controller_labels.contains(&key);
-        let labels: Vec<_> = metadata.get("labels").entries().filter(|(key, _)| is_written(key)).collect();
-        let annotations: Vec<_> =
-            metadata.get("annotations").entries().filter(|(key, _)| !DERIVED.contains(key)).collect();
-        let kind = self.planned.pool.kind().name;
-        let finalizers = metadata.get("finalizers");
-        let parts = (self.namespace, name, versions, kind, labels, annotations, finalizers, self.pod.spec_view());
+        let workload = (self.planned.pool.kind().name, name, self.names);
+        let intermediate = self.intermediate.as_ref().map(|own| self.written(own.object.view()));
+        let parts = (self.namespace, versions, workload, intermediate, self.written(self.pod.view()));
 
         let mut key = Key::default();
         key.copy_from_slice(digest::digest(&digest::SHA256, &serde_json::to_vec(&parts).unwrap_or_default()).as_ref());
         key
     }
 
-    pub fn pod(&self) -> Pod {
-        let mut pod = Pod::from(Object::of(self.pod.view().to_buf()));
-        let owner = Path::from("metadata.ownerReferences").index(0);
-        if pod.at(&owner).is_object() {
-            if pod.at(&owner).get("uid").text().is_empty() {
-                pod.set(owner.clone().key("uid"), UNKNOWN_UID);
-            }
-            // Some clusters ask for a right on the owner to set this.
-            pod.set(owner.key("blockOwnerDeletion"), false);
-        }
-        pod
+    /// What the author of the workload has a say in.
+    fn written<'j>(&self, object: Json<'j>) -> impl serde::Serialize + 'j {
+        let without = |map, keys: &[&str]| -> Vec<_> {
+            object.get("metadata").get(map).entries().filter(|(key, _)| !keys.contains(key)).collect()
+        };
+        let finalizers = object.get("metadata").get("finalizers");
+        (
+            without("labels", self.planned.controller_labels),
+            without("annotations", &DERIVED),
+            finalizers,
+            object.get("spec"),
+        )
     }
-}
 
-/// Names the pod as the API server would, so that the name can be left out of what a policy says.
-pub(super) fn generate_name(pod: &mut Pod) {
-    let suffix = (0..5).filter_map(|_| fastrand::choice(ALPHABET)).map(|&letter| char::from(letter));
-    let name: String = clip(pod.meta("generateName"), MAX_PREFIX).chars().chain(suffix).collect();
-    pod.set("metadata.name", name);
+    pub fn plan(&self) -> Plan {
+        let intermediate = self.intermediate.clone().map(|mut own| {
+            own.object.set("metadata.generateName", format!("{}-", self.workload_name()));
+            own.object.set("metadata.namespace", self.namespace);
+            let owner = self.disown(&mut own.object, self.planned.pool.owner_reference());
+            (own, owner)
+        });
+        let mut pod = Object::of(self.pod.view().to_buf());
+        let owner = self.disown(&mut pod, json!(self.pod.controller()));
+        Plan {
+            namespace: self.namespace.to_owned(),
+            workload_name: self.workload_name().to_owned(),
+            intermediate,
+            pod: (pod, owner),
+        }
+    }
+
+    /// Moves its owner to where only our own webhooks look.
+    fn disown(&self, object: &mut Object, reference: Value) -> Owner {
+        let owner = Owner::new(&reference, self.planned.pool);
+        let mark = DryRunFor { owner: reference, names: self.names.cloned() };
+        object.remove("metadata.ownerReferences");
+        object.set(Path::from("metadata.annotations").key(DryRunFor::ANNOTATION), json!(mark).to_string());
+        owner
+    }
 }

@@ -30,6 +30,9 @@ pub(super) struct Claim;
 impl Controller for Claim {
     fn pods(&self, claim: &Pool, namespace: &str) -> Vec<PlannedPod> {
         let Some(mut planned) = template::sandbox_pod(claim, namespace) else { return Vec::new() };
+        let added = claim.at(&ADDED_METADATA.into());
+        let adds_metadata = added.entries().any(|(_, map)| map.entries().len() > 0);
+        planned.origin.is_tried = !adds_metadata && claim.spec_view().get("env").is_empty();
         planned.label(UID_LABEL, claim.meta("uid"));
         planned.label(TEMPLATE_LABEL, claim.template_view().get("metadata").get("labels").get(TEMPLATE_LABEL).text());
         vec![planned]

@@ -1,11 +1,11 @@
 //! From a SandboxTemplate to a Sandbox, and from a Sandbox to its pod.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::kinds::{SANDBOXES, TEMPLATES};
+use super::kinds::{SANDBOXES, TEMPLATES, own_version_first};
 use crate::{
     json::{Json, JsonBuf, Object, Path},
-    objects::{Elsewhere, Kind, Pool, SURCHARGE_ANNOTATION, Sources, name_hash},
+    objects::{Elsewhere, Intermediate, Kind, Pool, SURCHARGE_ANNOTATION, Sources, name_hash},
     workloads::{
         planned::PlannedPod,
         reader::{Unresolved, title},
@@ -26,6 +26,12 @@ const RESERVED: [&str; 2] = ["agents.x-k8s.io/", "extensions.agents.x-k8s.io/"];
 /// The template that a pool or a claim names.
 pub(super) fn references(object: Json<'_>) -> Vec<(Kind, &str)> {
     object.at(&REFERENCE.into()).as_str().map(|name| (TEMPLATES[0], name)).into_iter().collect()
+}
+
+/// The Sandbox that has the template of `pool`.
+pub(super) fn sandbox(pool: &Pool, labels: Value) -> Intermediate {
+    let spec = json!({"podTemplate": pool.template_view(), "volumeClaimTemplates": pool.at(&VOLUMES.into())});
+    Intermediate::new(own_version_first(SANDBOXES, pool)[0], POD_TEMPLATE, json!({"labels": labels}), spec)
 }
 
 /// The pod of a Sandbox that has the template of `pool`.
