@@ -1,5 +1,6 @@
 //! Every kind that tenants write: at kubectl, under the real controller manager, and under stand-in controllers.
 
+mod beside;
 mod controller_manager;
 mod kinds;
 mod mixed_run;

@@ -33,11 +33,12 @@ fn a_warm_pool_is_filled_claimed_from_refilled_and_deleted() {
     assert_eq!([labelled(WARM), labelled(CLAIM)], [2, 0]);
 
     // Two adopt, and the third finds the pool empty.
-    let spec = json!({"warmPoolRef": {"name": "warm"}, "additionalPodMetadata": {"labels": {"user": "ada"}}});
+    let spec =
+        json!({"warmPoolRef": {"name": "warm"}, "additionalPodMetadata": {"labels": {"sandbox.users.io/user": "ada"}}});
     let claims =
         ["a", "b", "c"].map(|name| site.create(&workload(EXTENSIONS, "SandboxClaim", name, spec.clone())).unwrap());
     reconcile(&site);
-    assert_eq!([labelled(WARM), labelled(CLAIM), labelled("user")], [2, 3, 2]);
+    assert_eq!([labelled(WARM), labelled(CLAIM), labelled("sandbox.users.io/user")], [2, 3, 3]);
 
     // The pool's own pods are among the replicas that fit, and those that it has lost to claims are not.
     let quota = with(object("v1", "ResourceQuota", TEAM, "q"), json!({"spec": {"hard": {"requests.cpu": 6}}}));

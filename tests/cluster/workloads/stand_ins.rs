@@ -1,5 +1,7 @@
 //! What the controllers of agent-sandbox and of scitix's SandboxEnv write, one pass at a time.
 
+mod claims;
+
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -9,6 +11,7 @@ pub const SANDBOXES: &str = "agents.x-k8s.io/v1beta1";
 pub const EXTENSIONS: &str = "extensions.agents.x-k8s.io/v1beta1";
 pub const WARM: &str = "agents.x-k8s.io/warm-pool-sandbox";
 pub const CLAIM: &str = "agents.x-k8s.io/claim-uid";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 /// One pass. Any write that fails also fails the test.
 #[track_caller]
@@ -51,6 +54,10 @@ pub fn is_owned_by(object: &Value, owner: &Value) -> bool {
     object["metadata"]["ownerReferences"][0]["uid"] == owner["metadata"]["uid"]
 }
 
+fn is_past(time: &Value) -> bool {
+    text(time).parse().is_ok_and(|time: Timestamp| time <= Timestamp::now())
+}
+
 struct Pass<'a> {
     cluster: &'a Cluster,
     failures: Vec<Refusal>,
@@ -81,9 +88,17 @@ impl Pass<'_> {
 
     fn create_sandbox(&mut self, template: &Value, owner: &Value, metadata: Value) {
         let dns = json!({"nameservers": ["8.8.8.8", "1.1.1.1"]});
-        let defaults = json!({"spec": {"automountServiceAccountToken": false, "dnsPolicy": "None", "dnsConfig": dns}});
+        let mut pod =
+            with(json!({"spec": {"automountServiceAccountToken": false}}), template["spec"]["podTemplate"].clone());
+        if pod["spec"]["dnsPolicy"].is_null() {
+            pod["spec"]["dnsPolicy"] = "None".into();
+            pod["spec"]["dnsConfig"] = dns;
+        }
+        if owner["kind"] == "SandboxWarmPool" {
+            pod = with(json!({"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}), pod);
+        }
         let spec = json!({
-            "podTemplate": with(defaults, template["spec"]["podTemplate"].clone()),
+            "podTemplate": pod,
             "volumeClaimTemplates": template["spec"]["volumeClaimTemplates"],
         });
         let labels = json!({"agents.x-k8s.io/sandbox-template-ref-hash": hash(name(template))});
@@ -96,17 +111,33 @@ impl Pass<'_> {
     fn bind(&mut self, claim: &Value, pools: &[Value]) {
         let Some(pool) = pools.iter().find(|pool| claim["spec"]["warmPoolRef"]["name"] == name(pool)) else { return };
         let sandboxes = self.all(SANDBOXES, "Sandbox");
-        if sandboxes.iter().any(|sandbox| is_owned_by(sandbox, claim)) {
-            return;
+        let own = sandboxes.iter().find(|sandbox| is_owned_by(sandbox, claim));
+        if is_past(&claim["spec"]["lifecycle"]["shutdownTime"]) {
+            own.inspect(|sandbox| self.delete(sandbox));
+            return self.give_up(claim, "ClaimExpired");
         }
+        let Some(template) = self.template_of(pool).filter(|_| own.is_none()) else { return };
+        let Some(template) = claims::apply(claim, template) else { return self.give_up(claim, "ReconcilerError") };
         let uid = &claim["metadata"]["uid"];
-        if let Some(warm) = sandboxes.iter().find(|sandbox| is_owned_by(sandbox, pool)) {
+        let may_adopt = claim["spec"]["env"].is_null() && claim["spec"]["volumeClaimTemplates"].is_null();
+        if let Some(warm) = sandboxes.iter().find(|sandbox| may_adopt && is_owned_by(sandbox, pool)) {
             let metadata = json!({"ownerReferences": owned_by(claim), "labels": {WARM: null, CLAIM: uid}});
-            let pod_metadata = with(json!({"labels": {CLAIM: uid}}), claim["spec"]["additionalPodMetadata"].clone());
+            let mut pod_metadata =
+                with(json!({"labels": {CLAIM: uid}}), template["spec"]["podTemplate"]["metadata"].clone());
+            pod_metadata["annotations"][SAFE_TO_EVICT] = Value::Null;
             let adoption = json!({"metadata": metadata, "spec": {"podTemplate": {"metadata": pod_metadata}}});
             self.write(self.cluster.patch(warm, "", adoption));
-        } else if let Some(template) = self.template_of(pool) {
+        } else {
             self.create_sandbox(&template, claim, json!({"name": name(claim), "labels": {CLAIM: uid}}));
+        }
+    }
+
+    fn give_up(&mut self, claim: &Value, reason: &str) {
+        let generation = &claim["metadata"]["generation"];
+        let conditions =
+            json!([{"type": "Ready", "status": "False", "reason": reason, "observedGeneration": generation}]);
+        if claim["status"]["conditions"] != conditions {
+            self.write(self.cluster.patch(claim, "/status", json!({"status": {"conditions": conditions}})));
         }
     }
 
@@ -132,8 +163,7 @@ impl Pass<'_> {
         let spec = &sandbox["spec"];
         let mut pod = workload("v1", "Pod", name(sandbox), spec["podTemplate"]["spec"].clone());
         let live = self.cluster.get(&pod).ok();
-        let has_expired = text(&spec["shutdownTime"]).parse().is_ok_and(|time: Timestamp| time <= Timestamp::now());
-        if has_expired || spec["operatingMode"] == "Suspended" {
+        if is_past(&spec["shutdownTime"]) || spec["operatingMode"] == "Suspended" {
             return live.iter().for_each(|pod| self.delete(pod));
         }
         let own = json!({"agents.x-k8s.io/sandbox-name-hash": hash(name(sandbox))});
@@ -147,7 +177,9 @@ impl Pass<'_> {
         }
         let volume = |claim: &Value| json!({"name": name(claim), "persistentVolumeClaim": {"claimName": name(claim)}});
         pod["spec"]["volumes"] = items(&spec["volumeClaimTemplates"]).iter().map(volume).collect();
-        let pod = with(pod, json!({"metadata": {"labels": labels, "ownerReferences": owned_by(sandbox)}}));
+        let annotations = &spec["podTemplate"]["metadata"]["annotations"];
+        let metadata = json!({"labels": labels, "annotations": annotations, "ownerReferences": owned_by(sandbox)});
+        let pod = with(pod, json!({"metadata": metadata}));
         self.write(self.cluster.create(&pod));
     }
 
