@@ -89,6 +89,7 @@ pub(crate) async fn follow(
         let mut latest = 0;
         // A list that is turned away at the door costs nothing, and is soon tried again.
         let mut was_costly = false;
+        let mut has_expired = false;
         while let Some(event) = events.next().await {
             let error = match event {
                 Ok(event) => {
@@ -101,11 +102,15 @@ pub(crate) async fn follow(
                         latest = object.version().max(latest);
                     }
                     on(Event::Update(update));
+                    // Only now has it said that a listing is to come, so that no one takes the wait for calm.
+                    if std::mem::take(&mut has_expired) {
+                        relists.wait().await;
+                    }
                     continue;
                 }
                 // Our place in the history has expired, and the watcher lists again by itself.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {
-                    relists.wait().await;
+                    has_expired = true;
                     continue;
                 }
                 Err(watcher::Error::InitialListFailed(error)) if code(&error) == Some(404) => {
