@@ -4,6 +4,7 @@
 //! [`Handle`](crate::Handle): watches, or files. Start reading at `judge`.
 
 mod as_stored;
+mod caller;
 mod chain;
 mod decode;
 mod defaulting;

@@ -26,8 +26,8 @@ pub(super) struct AdmissionsOnly {
 impl DryRunner for AdmissionsOnly {
     async fn dry_run(&self, kind: Kind, _: &str, object: Vec<u8>) -> Result<DryRunReply, Cause> {
         let mut object: Value = serde_json::from_slice(&object)?;
+        drop_unset(&mut object);
         if kind == Kind::POD {
-            drop_unset(&mut object);
             wire::fill_pod(&mut object);
             wire::write_quantities(&mut object);
         }

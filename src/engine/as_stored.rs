@@ -5,7 +5,7 @@
 use tokio::time::Instant;
 
 use super::{
-    chain::Chain,
+    caller::Caller,
     entry::Entry,
     lookups,
     pass::{Pass, Subject},
@@ -18,7 +18,7 @@ use crate::{
 
 /// `result` is that of `entry`, for a pod that a workload would make.
 pub(super) async fn drop_mended_faults<S: Subject>(
-    chain: &Chain,
+    caller: Caller<'_>,
     entry: &Entry,
     pass: &Pass<'_, S>,
     pod: &S,
@@ -28,10 +28,10 @@ pub(super) async fn drop_mended_faults<S: Subject>(
     if pass.phase != Phase::Validate || error.kind() != ErrorKind::InvalidSpec || entry.hooks.sets_price() {
         return;
     }
-    let Some(mut stored) = stored_pod(chain, pass, pod).await else { return };
+    let Some(mut stored) = stored_pod(caller, pass, pod).await else { return };
     let pass = Pass { call: &pass.call.again(), ..*pass };
     let again =
-        if entry.applies(&pass, &stored) { chain.call_hook(entry, &pass, &mut stored).await.result } else { Ok(()) };
+        if entry.applies(&pass, &stored) { caller.call_hook(entry, &pass, &mut stored).await.result } else { Ok(()) };
     let Err(left) = again else { return *result = Ok(()) };
     // By check alone, since a webhook may have moved or renamed what is at fault.
     if !left.violations.is_empty() && !error.violations.is_empty() {
@@ -43,9 +43,9 @@ pub(super) async fn drop_mended_faults<S: Subject>(
 }
 
 /// `None` unless a dry run admits it.
-async fn stored_pod<S: Subject>(chain: &Chain, pass: &Pass<'_, S>, pod: &S) -> Option<S> {
-    let dry_runs = chain.entries.iter().find(|entry| entry.hooks.sets_price() && entry.is_in_scope(pass, pod))?;
-    lookups::read(chain, dry_runs, pass, pod).await.ok()?;
+async fn stored_pod<S: Subject>(caller: Caller<'_>, pass: &Pass<'_, S>, pod: &S) -> Option<S> {
+    let dry_runs = caller.entries.iter().find(|entry| entry.hooks.sets_price() && entry.is_in_scope(pass, pod))?;
+    lookups::read(caller, dry_runs, pass, pod).await.ok()?;
     if !dry_runs.applies(pass, pod) {
         return None;
     }
@@ -54,7 +54,7 @@ async fn stored_pod<S: Subject>(chain: &Chain, pass: &Pass<'_, S>, pod: &S) -> O
     let allowed = pass.call.unenforced_share.min(pass.call.deadline.saturating_duration_since(now)) / 2;
     let call = Call { deadline: now + allowed, ..pass.call.clone() };
     let asking = Pass { call: &call, is_at_fault: true, ..*pass };
-    let returned = chain.call_hook(dry_runs, &asking, &mut pod.clone()).await.output.returned_pod?;
+    let returned = caller.call_hook(dry_runs, &asking, &mut pod.clone()).await.output.returned_pod?;
     limits::check(returned.view()).ok()?;
 
     // The dry run may have been that of another workload with the same template.

@@ -3,13 +3,12 @@
 //! Invariant: a plugin's edits stay only if it is enforced, it succeeded, and this is the mutating
 //! phase. In every other case they are undone before the next plugin runs.
 
-use std::panic::AssertUnwindSafe;
-
-use futures::FutureExt;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::{
-    as_stored, doubt,
+    as_stored,
+    caller::{Answer, Caller},
+    doubt,
     entry::Entry,
     exemption::Exemption,
     inherited::Inherited,
@@ -21,10 +20,7 @@ use super::{
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
-    framework::{
-        Attempt, Call, Cap, Context, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Planned, Purpose, Sizing,
-        Violation,
-    },
+    framework::{Attempt, Call, Cap, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, Sizing, Violation},
     json::{Path, Segment},
     objects::{ContainerKind, Pod, Pool},
     workloads::Workloads,
@@ -38,12 +34,6 @@ pub(crate) struct Chain {
     pub failure_policy: FailurePolicy,
     pub workloads: Workloads,
     pub handle: Handle,
-}
-
-/// One plugin's answer.
-pub(super) struct Answer {
-    pub result: Result<(), Error>,
-    pub output: Output,
 }
 
 impl Chain {
@@ -70,6 +60,10 @@ impl Chain {
     /// Whether a workload's price is that of its pod as the API server would store it.
     pub fn prices_by_dry_run(&self) -> bool {
         self.entries.iter().any(|entry| entry.hooks.sets_price() && entry.mode == Mode::Enforce)
+    }
+
+    fn caller(&self) -> Caller<'_> {
+        Caller { entries: &self.entries, handle: &self.handle, workloads: &self.workloads }
     }
 
     /// Runs a pod through the chain, and once more if a container was added or replaced, so that
@@ -105,8 +99,8 @@ impl Chain {
             if !entry.is_in_scope(pass, subject) {
                 continue;
             }
-            if lookups::are_due(self, entry, pass)
-                && let Err(error) = Box::pin(lookups::read(self, entry, pass, subject)).await
+            if lookups::are_due(&self.entries, entry, pass)
+                && let Err(error) = Box::pin(lookups::read(self.caller(), entry, pass, subject)).await
             {
                 let mode = if is_pricing { Mode::Audit } else { entry.mode_in(pass) };
                 self.apply_mode(Refusal::by(entry.name, error), mode, report)?;
@@ -197,9 +191,9 @@ impl Chain {
 
     /// One plugin's answer, less the faults that the old object had, with paths as the user wrote them.
     async fn run_plugin<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
-        let mut answer = self.call_hook(entry, pass, subject).await;
+        let mut answer = self.caller().call_hook(entry, pass, subject).await;
         if pass.planned.is_some() && answer.result.is_err() {
-            Box::pin(as_stored::drop_mended_faults(self, entry, pass, subject, &mut answer.result)).await;
+            Box::pin(as_stored::drop_mended_faults(self.caller(), entry, pass, subject, &mut answer.result)).await;
         }
         let Output { advice, warnings, .. } = &mut answer.output;
         pass.trace(advice, subject);
@@ -244,74 +238,10 @@ impl Chain {
         if !entry.applies(&pass, old) {
             return Inherited::default();
         }
-        match self.call_hook(entry, &pass, &mut old.clone()).await.result {
+        match self.caller().call_hook(entry, &pass, &mut old.clone()).await.result {
             Ok(()) => Inherited::default(),
             Err(error) => Inherited::new(&error.violations, old, old.pod()),
         }
-    }
-
-    /// Calls one hook within the deadline, drops what is exempt, and undoes the edits that may not stay.
-    pub(super) async fn call_hook<S: Subject>(&self, entry: &Entry, pass: &Pass<'_, S>, subject: &mut S) -> Answer {
-        let edits = subject.edits().len();
-        let injected = self.injected(pass, subject);
-        let mut cx = Context {
-            call: pass.call,
-            handle: &self.handle,
-            phase: pass.phase,
-            sizing: pass.sizing,
-            planned: pass.planned.zip(pass.pool).map(|(planned, pool)| Planned {
-                pool,
-                controller_labels: &planned.origin.labels,
-                is_tried: planned.origin.is_tried,
-                is_at_fault: pass.is_at_fault,
-            }),
-            is_enforced: entry.mode_for(pass, subject) == Mode::Enforce,
-            injected: &injected,
-            output: Output::default(),
-        };
-        let pass = &Pass { pool: pass.pool.filter(|pool| entry.takes(pool)), ..*pass };
-        let hook = AssertUnwindSafe(subject.call_hook(entry.plugin.as_ref(), &mut cx, pass)).catch_unwind();
-        let mut result = match timeout_at(pass.call.deadline, hook).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(Error::internal("the plugin panicked; see poolgate's log")),
-            Err(_) => Err(Error::internal("the plugin did not answer within the request's timeout; try again")),
-        };
-
-        // Exemptions come first, so that a fault which they excuse does not cost the plugin its edits.
-        if let Err(error) = &mut result
-            && !error.violations.is_empty()
-            && !entry.exemptions.is_empty()
-        {
-            // Paths are into the object as the hook was given it.
-            let mut given = subject.clone();
-            given.undo(edits);
-            cx.output.warnings.extend(entry.excuse(&mut error.violations, pass, &given));
-            if error.violations.is_empty() {
-                result = Ok(());
-            }
-        }
-        if result.is_err() || pass.phase == Phase::Validate || entry.mode_in(pass) != Mode::Enforce {
-            let undone = subject.undo(edits);
-            let missing = entry.missing_edits(undone, pass, subject, &mut cx.output.warnings);
-            match &mut result {
-                Ok(()) => result = Error::violations(missing),
-                Err(error) if !error.violations.is_empty() => error.violations.extend(missing),
-                Err(_) => {}
-            }
-        }
-        Answer { result, output: cx.output }
-    }
-
-    /// The containers that plugins add to this pod, or did add in the mutating phase.
-    fn injected<S: Subject>(&self, pass: &Pass<'_, S>, subject: &S) -> Vec<&str> {
-        let has_run = |entry: &Entry| {
-            let operator = pass.planned.map(|_| pass.call.as_operator());
-            let mutation = Pass { call: operator.as_ref().unwrap_or(pass.call), phase: Phase::Mutate, ..*pass };
-            entry.applies(pass, subject) || entry.applies(&mutation, subject)
-        };
-        let injectors =
-            self.entries.iter().filter(|entry| !entry.injects.is_empty() && entry.mode_in(pass) == Mode::Enforce);
-        injectors.filter(|entry| has_run(entry)).flat_map(|entry| &entry.injects).map(String::as_str).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    chain::Chain,
+    caller::Caller,
     entry::Entry,
     pass::{Pass, Subject},
 };
@@ -12,19 +12,19 @@ use crate::{
     workloads::{Reader, lineage},
 };
 
-pub(super) fn are_due<S: Subject>(chain: &Chain, entry: &Entry, pass: &Pass<'_, S>) -> bool {
+pub(super) fn are_due<S: Subject>(entries: &[Entry], entry: &Entry, pass: &Pass<'_, S>) -> bool {
     let known = &pass.call.lookups;
     (entry.scope.namespace_selector.is_some() && !known.namespace_labels.initialized())
-        || (!known.workload_names.initialized() && needs_names(chain, entry, pass))
+        || (!known.workload_names.initialized() && needs_names(entries, entry, pass))
 }
 
 pub(super) async fn read<S: Subject>(
-    chain: &Chain,
+    caller: Caller<'_>,
     entry: &Entry,
     pass: &Pass<'_, S>,
     subject: &S,
 ) -> Result<(), Error> {
-    let Chain { handle, workloads, .. } = chain;
+    let Caller { entries, handle, workloads } = caller;
     let known = &pass.call.lookups;
     let namespace = &pass.call.namespace;
     // The entry may be one that is not enforced, and so must leave the others their time.
@@ -35,7 +35,7 @@ pub(super) async fn read<S: Subject>(
             .await
             .map_err(|_| Error::internal("cannot read the namespace in time; try again"))??;
     }
-    if needs_names(chain, entry, pass) {
+    if needs_names(entries, entry, pass) {
         let reader = Reader { handle, namespace };
         let names = || async {
             match (subject.pool().or(pass.pool), subject.pod()) {
@@ -50,7 +50,7 @@ pub(super) async fn read<S: Subject>(
 }
 
 /// A dry run comes back to every plugin of the chain, and has to bring the names along.
-fn needs_names<S>(chain: &Chain, entry: &Entry, pass: &Pass<'_, S>) -> bool {
-    let entries = if entry.hooks.sets_price() { &chain.entries[..] } else { std::slice::from_ref(entry) };
+fn needs_names<S>(entries: &[Entry], entry: &Entry, pass: &Pass<'_, S>) -> bool {
+    let entries = if entry.hooks.sets_price() { entries } else { std::slice::from_ref(entry) };
     entries.iter().flat_map(|own| &own.exemptions).any(|exemption| exemption.goes_by_name_in(&pass.call.namespace))
 }

@@ -19,7 +19,7 @@ use crate::{
     crds::policy::Mode,
     framework::{Call, Phase, Purpose, Replica, Sizing, Violation},
     json::Path,
-    objects::{Kind, Pod, Pool, limits},
+    objects::{Intermediate, Kind, Pod, Pool, limits},
     store::Reach,
 };
 
@@ -46,7 +46,10 @@ pub(super) async fn check_and_price(
         }
     }
     let mut after = Vec::new();
-    for (index, planned) in workload.pods(pool, &call.namespace).into_iter().enumerate() {
+    for (index, mut planned) in workload.pods(pool, &call.namespace).into_iter().enumerate() {
+        if call.is_member {
+            planned.origin.intermediate = Some(Intermediate::copy_of);
+        }
         let change = match before.get(index) {
             Some(before) if inherits => Change::Replace(&before.pod),
             _ => Change::Create,

@@ -12,7 +12,7 @@ use super::{
     violation::Violation,
 };
 use crate::{
-    objects::{Kind, Pod, Pool},
+    objects::{Intermediate, Kind, Pod, Pool},
     review::User,
 };
 
@@ -36,6 +36,8 @@ pub(crate) struct Planned<'a> {
     pub pool: &'a Pool,
     /// The keys of the labels that its controller adds.
     pub controller_labels: &'a [&'static str],
+    /// What its controller makes first.
+    pub intermediate: Option<fn(&Pool) -> Intermediate>,
     /// Whether the same pod was dry-run when its template was written.
     pub is_tried: bool,
     /// Whether a plugin has objected to it, and only how the cluster would store it is wanted.

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{intermediate::Intermediate, kind::Kind, pool::Pool, role::Role, selector::Selector};
+use super::{kind::Kind, role::Role, selector::Selector};
 use crate::json::{Json, Path};
 
 #[derive(Debug)]
@@ -17,8 +17,6 @@ pub(crate) struct Layout {
     pub role: Role,
     /// The kinds and names of the objects that it may take its template from.
     pub references: fn(Json<'_>) -> Vec<(Kind, &str)>,
-    /// What its controller makes in the place of pods.
-    pub intermediate: fn(&Pool) -> Option<Intermediate>,
     /// The labels of the orphans that its controller adopts.
     pub adopts: fn(Json<'_>) -> Option<Selector>,
     /// Of so many replicas, how many a rollout keeps available.
@@ -74,7 +72,6 @@ impl Layout {
             membership: Membership::Owner,
             role: Role::Pods,
             references: |_| Vec::new(),
-            intermediate: |_| None,
             adopts: |object| Some(Selector::widest(object.get("spec").get("selector"))),
             min_available: |_, _| 0,
         }

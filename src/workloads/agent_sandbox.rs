@@ -42,7 +42,7 @@ pub(super) fn family() -> Family {
         sandbox_of(first_sandbox, Count::at("spec.replicas")),
     ];
     workloads.extend(TEMPLATES.map(|kind| {
-        let layout = Layout { intermediate: sandbox_of_template, ..layout(kind, Role::Template, Count::fixed(0)) };
+        let layout = layout(kind, Role::Template, Count::fixed(0));
         Workload { is_referable: true, ..Workload::new(layout, Template) }
     }));
     workloads.extend(WARM_POOLS.map(|kind| {
@@ -50,7 +50,6 @@ pub(super) fn family() -> Family {
         let layout = Layout {
             membership: Membership::WarmPoolLabel,
             references: template::references,
-            intermediate: sandbox_of_warm_pool,
             adopts: warm_sandboxes,
             is_pool: true,
             ..layout(kind, role, Count::at("spec.replicas"))
@@ -59,11 +58,7 @@ pub(super) fn family() -> Family {
     }));
     workloads.extend(CLAIMS.map(|kind| {
         let count = Count { most: claim::limit, expiry: Some("spec.lifecycle.shutdownTime".into()), ..Count::fixed(1) };
-        let layout = Layout {
-            references: claim::references,
-            intermediate: sandbox_of_claim,
-            ..layout(kind, Role::Claim { child: sandbox }, count)
-        };
+        let layout = Layout { references: claim::references, ..layout(kind, Role::Claim { child: sandbox }, count) };
         Workload::new(layout, Claim)
     }));
     Family { name: FAMILY, scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
@@ -74,24 +69,21 @@ fn warm_sandboxes(pool: Json<'_>) -> Option<Selector> {
     Some(Selector { match_labels: [label].into(), ..Selector::default() })
 }
 
-fn sandbox_of_template(template: &Pool) -> Option<Intermediate> {
+/// As a claim would start it.
+fn sandbox_of_template(template: &Pool) -> Intermediate {
     let mut sandbox = template::sandbox(template, json!({TEMPLATE_LABEL: name_hash(template.own_name())}));
     template::add_defaults(&mut sandbox.object, &Path::from(POD_TEMPLATE).key("spec"), template.spec_view());
-    Some(sandbox)
+    sandbox.owner["kind"] = CLAIMS[0].name.into();
+    sandbox
 }
 
-fn sandbox_of_warm_pool(pool: &Pool) -> Option<Intermediate> {
+fn sandbox_of_warm_pool(pool: &Pool) -> Intermediate {
     let labels = json!({
         WARM_POOL_LABEL: name_hash(pool.own_name()),
         TEMPLATE_LABEL: name_hash(pool.at(&template::REFERENCE.into()).text()),
         CREATED_BY_LABEL: "controller",
     });
-    Some(template::sandbox(pool, labels))
-}
-
-fn sandbox_of_claim(claim: &Pool) -> Option<Intermediate> {
-    let template = claim.template_view().get("metadata").get("labels").get(TEMPLATE_LABEL);
-    Some(template::sandbox(claim, json!({claim::UID_LABEL: claim.meta("uid"), TEMPLATE_LABEL: template})))
+    template::sandbox(pool, labels)
 }
 
 struct Sandbox;
@@ -118,6 +110,7 @@ struct Template;
 impl Controller for Template {
     fn pods(&self, template: &Pool, namespace: &str) -> Vec<PlannedPod> {
         let Some(mut planned) = template::sandbox_pod(template, namespace) else { return Vec::new() };
+        planned.origin.intermediate = Some(sandbox_of_template);
         planned.label(TEMPLATE_LABEL, &name_hash(template.own_name()));
         template::add_defaults(&mut planned.pod, &"spec".into(), template.spec_view());
         vec![planned]
@@ -136,6 +129,7 @@ struct WarmPool;
 impl Controller for WarmPool {
     fn pods(&self, pool: &Pool, namespace: &str) -> Vec<PlannedPod> {
         let Some(mut planned) = template::sandbox_pod(pool, namespace) else { return Vec::new() };
+        planned.origin.intermediate = Some(sandbox_of_warm_pool);
         planned.label(WARM_POOL_LABEL, &name_hash(pool.own_name()));
         planned.label(CREATED_BY_LABEL, "controller");
         planned.label(TEMPLATE_LABEL, &name_hash(pool.at(&template::REFERENCE.into()).text()));

@@ -70,11 +70,7 @@ pub(super) fn family() -> Family {
     };
     let layout = |kind, role, count| Layout { role, ..Layout::new(KUBERNETES, kind, "spec.template", count) };
     let replicated = |kind, role| layout(kind, role, Count::at("spec.replicas"));
-    let deployment = Layout {
-        min_available,
-        intermediate: replica_set_of,
-        ..replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET })
-    };
+    let deployment = Layout { min_available, ..replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET }) };
     let replication_controller = Layout { adopts: plain_selector, ..replicated(REPLICATION_CONTROLLER, Role::Pods) };
     // One pod is judged. A quota books one for each node that would take it.
     let daemon_set = layout(DAEMON_SET, Role::Daemon, Count::fixed(1));
@@ -89,7 +85,6 @@ pub(super) fn family() -> Family {
     let cron_count = Count { most: cron_job_limit, ..Count::at("spec.jobTemplate.spec.parallelism") };
     let cron_job = Layout {
         role: Role::Schedule { child: JOB },
-        intermediate: job_of,
         is_pool: false,
         ..Layout::new(KUBERNETES, CRON_JOB, "spec.jobTemplate.spec.template", cron_count)
     };
@@ -105,7 +100,7 @@ pub(super) fn family() -> Family {
     Family { name: KUBERNETES, scope: Scope::Enforced, pod_label: None, workloads }
 }
 
-fn replica_set_of(deployment: &Pool) -> Option<Intermediate> {
+fn replica_set_of(deployment: &Pool) -> Intermediate {
     let spec = deployment.spec_view();
     let mut own = json!({
         "replicas": deployment.replicas(),
@@ -120,14 +115,14 @@ fn replica_set_of(deployment: &Pool) -> Option<Intermediate> {
     );
     let labels = &own["template"]["metadata"]["labels"];
     let metadata = json!({"labels": labels, "annotations": deployment.metadata().get("annotations")});
-    Some(Intermediate::new(REPLICA_SET, "spec.template", metadata, own))
+    Intermediate::new(REPLICA_SET, deployment.owner_reference(), "spec.template", metadata, own)
 }
 
-fn job_of(cron_job: &Pool) -> Option<Intermediate> {
+fn job_of(cron_job: &Pool) -> Intermediate {
     let job = cron_job.spec_view().get("jobTemplate");
     let given = |map| job.get("metadata").get(map);
     let metadata = json!({"labels": given("labels"), "annotations": given("annotations")});
-    Some(Intermediate::new(JOB, "spec.template", metadata, json!(job.get("spec"))))
+    Intermediate::new(JOB, cron_job.owner_reference(), "spec.template", metadata, json!(job.get("spec")))
 }
 
 /// What a CronJob says of its Jobs, which a policy may go by. Any other kind says nothing.
@@ -145,6 +140,9 @@ fn min_available(deployment: Json<'_>, replicas: u32) -> u32 {
     let most = strategy.get("rollingUpdate").get("maxUnavailable");
     let percent = most.text().trim_end_matches('%').parse::<u8>().unwrap_or(25);
     let unavailable = most.as_u64().unwrap_or(u64::from(replicas) * u64::from(percent) / 100);
+    // With no surge either, the controller lets one pod go all the same.
+    let surge = strategy.get("rollingUpdate").get("maxSurge");
+    let unavailable = unavailable.max(u64::from(surge.as_u64() == Some(0) || surge == "0%"));
     replicas.saturating_sub(unavailable.try_into().unwrap_or(u32::MAX))
 }
 
@@ -183,6 +181,7 @@ fn cron_job_limit(cron_job: Json<'_>) -> u32 {
 }
 
 fn deployment_pod(planned: &mut PlannedPod, deployment: &Pool) {
+    planned.origin.intermediate = Some(replica_set_of);
     planned.owned_by(REPLICA_SET, &format!("{}-{HASH}", deployment.own_name()));
     planned.label("pod-template-hash", HASH);
 }
@@ -225,6 +224,7 @@ fn job_pod(planned: &mut PlannedPod, job: &Pool) {
 
 fn cron_job_pod(planned: &mut PlannedPod, cron_job: &Pool) {
     let name = format!("{}-{HASH}", cron_job.own_name());
+    planned.origin.intermediate = Some(job_of);
     planned.owned_by(JOB, &name);
     add_job_metadata(planned, &name, cron_job.spec_view().get("jobTemplate").get("spec"));
 }

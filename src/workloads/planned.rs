@@ -8,7 +8,7 @@ use super::additions::{add_claim_volumes, overlay, positions_by_name};
 use crate::{
     framework::Violation,
     json::{JsonBuf, Object, Path, Segment},
-    objects::{Kind, Pod, Pool, Sources},
+    objects::{Intermediate, Kind, Pod, Pool, Sources},
 };
 
 #[derive(Clone)]
@@ -28,6 +28,8 @@ pub(crate) struct Origin {
     pub labels: Vec<&'static str>,
     /// Whether the same pod was judged when its template was written.
     pub is_tried: bool,
+    /// What the controller makes for a workload, which then makes the pod.
+    pub intermediate: Option<fn(&Pool) -> Intermediate>,
 }
 
 impl PlannedPod {
@@ -58,7 +60,14 @@ impl PlannedPod {
         sources.add(Path::default(), pool.layout().template.clone());
         Some(Self {
             pod: Object::of(pod).into(),
-            origin: Origin { sources, assumed: &[], is_guess: false, labels: Vec::new(), is_tried: false },
+            origin: Origin {
+                sources,
+                assumed: &[],
+                is_guess: false,
+                labels: Vec::new(),
+                is_tried: false,
+                intermediate: None,
+            },
         })
     }
 

@@ -68,7 +68,7 @@ pub(super) async fn run(handle: Handle, plan: Plan) -> Outcome {
     let mut dry_run = DryRun { handle: &handle, runner, namespace: &namespace, warnings: Vec::new() };
     let pod = Subject::new(Kind::POD, Path::default(), pod, owner);
     let intermediate = intermediate
-        .map(|(Intermediate { kind, template, object }, owner)| Subject::new(kind, template, object, owner));
+        .map(|(Intermediate { kind, template, object, .. }, owner)| Subject::new(kind, template, object, owner));
     match timeout(TIMEOUT, dry_run.verdict(intermediate, pod)).await {
         Ok(verdict) => Outcome { verdict, warnings: dry_run.warnings, asker: workload_name },
         Err(_) => Outcome::failed("the API server did not answer"),
@@ -121,13 +121,14 @@ impl DryRun<'_> {
             |fault: Violation| Violation { message: format!("its {kind} is refused: {}", fault.message), ..fault };
         let mut not_asked = None;
         match self.ask(&mut intermediate).await {
-            Some(Answer::Admitted(returned)) => {
+            Answer::Admitted(returned) => {
                 let Subject { object, template, .. } = &intermediate;
                 carry::edits(object.at(template), returned.at(template), &mut pod.object);
             }
-            Some(Answer::Refused(faults)) => return Verdict::Refused(faults.into_iter().map(about).collect()),
-            Some(Answer::Failed(why)) => return Verdict::Failed(why),
-            Some(Answer::NotAllowed(why)) => not_asked = Some(why),
+            Answer::Refused(faults) => return Verdict::Refused(faults.into_iter().map(about).collect()),
+            Answer::Failed(why) => return Verdict::Failed(why),
+            Answer::NotAllowed(why) => not_asked = Some(why),
+            Answer::Denied(fault) => drop(self.cannot_tell(&intermediate, &fault)),
             // No policy has objected, or the pod is about to get the same answer.
             _ => {}
         }
@@ -141,10 +142,9 @@ impl DryRun<'_> {
     async fn verdict_on_pod(&mut self, mut pod: Subject) -> Verdict {
         let mut missing = Vec::new();
         for _ in 0..TRIES {
-            let Some(answer) = self.ask(&mut pod).await else { return Verdict::Unjudged };
-            match answer {
+            match self.ask(&mut pod).await {
                 Answer::Admitted(pod) => return Verdict::Admitted { pod: trimmed(pod), is_whole: missing.is_empty() },
-                Answer::Denied(fault) => return Verdict::Refused(vec![fault]),
+                Answer::Denied(fault) => return self.cannot_tell(&pod, &fault),
                 Answer::Refused(faults) if missing.is_empty() => return Verdict::Refused(faults),
                 // A policy may ask for the very thing that was taken out.
                 Answer::Refused(faults) => {
@@ -171,11 +171,11 @@ impl DryRun<'_> {
         Verdict::Failed("the API server's answer keeps changing".into())
     }
 
-    /// A policy's denial becomes a refusal once it is not for lack of an owner. `None`, with a warning, if it may be.
-    async fn ask(&mut self, subject: &mut Subject) -> Option<Answer> {
+    /// A policy's denial becomes a refusal once it is not for lack of an owner. It stays a denial if it may be.
+    async fn ask(&mut self, subject: &mut Subject) -> Answer {
         let mut fault = match self.send(subject).await {
             Answer::Denied(fault) => fault,
-            answer => return Some(answer),
+            answer => return answer,
         };
         if subject.object.controller().is_none()
             && let Some(owner) = subject.owner.existing(self.handle, self.namespace).await
@@ -187,19 +187,23 @@ impl DryRun<'_> {
                     subject.object.remove("metadata.ownerReferences");
                 }
                 Answer::Denied(second) => fault = second,
-                answer => return Some(answer),
+                answer => return answer,
             }
         }
         let has_real_owner = subject.owner.exists() && subject.object.controller().is_some();
         if has_real_owner || !subject.owner.may_matter_to(&fault.message) {
-            return Some(Answer::Refused(vec![fault]));
+            return Answer::Refused(vec![fault]);
         }
+        Answer::Denied(fault)
+    }
+
+    fn cannot_tell(&mut self, subject: &Subject, fault: &Violation) -> Verdict {
         let (kind, owner, said) = (subject.kind, subject.owner.kind(), &fault.message);
         let why = format!(
             "cannot tell whether its {kind} is admitted, since the {owner} that will own it does not exist yet: {said}"
         );
         self.warnings.push(Violation::of_whole(CHECK, why));
-        None
+        Verdict::Unjudged
     }
 
     fn unjudged(&mut self, why: &str) -> Verdict {

@@ -12,22 +12,15 @@ use crate::{
 };
 
 /// By these, a policy shows that it goes by the owner.
-const PHRASES: [&str; 10] = [
-    "ownerreference",
-    "owner reference",
-    "owned by",
-    "controlled by",
-    "managed by",
-    "created by",
-    "a controller",
-    "bare pod",
-    "naked pod",
-    "standalone pod",
-];
+const PHRASES: [&str; 6] = ["ownerreference", "owner reference", "owned by", "bare pod", "naked pod", "standalone pod"];
+/// These may mean something else. They are enough to doubt a refusal, but not to drop a warning.
+const HINTS: [&str; 4] = ["controlled by", "managed by", "created by", "a controller"];
 
 /// The owner that the real object would have.
 pub(super) struct Owner {
     kind: String,
+    /// A policy may name this instead, as a Deployment for its ReplicaSet.
+    workload_kind: &'static str,
     /// The workload, if it is stored.
     stored: Option<Value>,
 }
@@ -36,7 +29,7 @@ impl Owner {
     pub fn new(reference: &Value, workload: &Pool) -> Self {
         let is_stored = ["uid", "resourceVersion"].iter().all(|field| !workload.meta(field).is_empty());
         let stored = is_stored.then(|| controller(workload.kind(), workload.own_name(), workload.meta("uid")));
-        Self { kind: text(&reference["kind"]).to_owned(), stored }
+        Self { kind: text(&reference["kind"]).to_owned(), workload_kind: workload.kind().name, stored }
     }
 
     pub fn kind(&self) -> &str {
@@ -62,9 +55,13 @@ impl Owner {
 
     /// Whether the real owner might have got another answer than this.
     pub fn may_matter_to(&self, message: &str) -> bool {
-        let mut words = message.split(|letter: char| !letter.is_ascii_alphanumeric());
-        words.any(|word| word.strip_prefix(&self.kind).is_some_and(|ending| matches!(ending, "" | "s" | "es")))
+        let is_kind = |word: &str| {
+            let endings = [&self.kind, self.workload_kind].map(|kind| word.strip_prefix(kind));
+            !word.is_empty() && endings.iter().flatten().any(|ending| matches!(*ending, "" | "s" | "es"))
+        };
+        message.split(|letter: char| !letter.is_ascii_alphanumeric()).any(is_kind)
             || is_about_owners(message)
+            || HINTS.iter().any(|hint| message.contains(hint))
     }
 }
 

@@ -34,9 +34,7 @@ pub(super) struct Plan {
 
 impl<'a> Request<'a> {
     pub fn new(cx: &Context<'a>, pod: &'a Pod, planned: Planned<'a>) -> Self {
-        let pool = planned.pool;
-        let intermediate =
-            if cx.call.is_member { Some(Intermediate::copy_of(pool)) } else { (pool.layout().intermediate)(pool) };
+        let intermediate = planned.intermediate.map(|build| build(planned.pool));
         Self { namespace: cx.namespace(), pod, planned, intermediate, names: cx.call.lookups.workload_names.get() }
     }
 
@@ -79,7 +77,7 @@ impl<'a> Request<'a> {
         let intermediate = self.intermediate.clone().map(|mut own| {
             own.object.set("metadata.generateName", format!("{}-", self.workload_name()));
             own.object.set("metadata.namespace", self.namespace);
-            let owner = self.disown(&mut own.object, self.planned.pool.owner_reference());
+            let owner = self.disown(&mut own.object, own.owner.clone());
             (own, owner)
         });
         let mut pod = Object::of(self.pod.view().to_buf());

@@ -208,6 +208,7 @@ fn resource_quota_says_when_a_rollout_has_no_room_for_its_first_pod() {
         ("{pods: 2}", "{}", restart),
         ("{pods: 4}", "spec: {replicas: 4}", restart),
         ("{pods: 1}", "spec: {strategy: {type: Recreate}}", restart),
+        ("{pods: 3}", "spec: {replicas: 3, strategy: {rollingUpdate: {maxSurge: 0}}}", restart),
         ("{pods: 1}", "spec: {replicas: 0}", "spec: {replicas: 1}"),
     ] {
         assert_eq!(warnings(hard, old, new), "", "{hard} {old}");

@@ -1,17 +1,18 @@
 //! A SandboxClaim adopts a warm Sandbox, or else starts one from the template, with additions of its own.
 
 use async_trait::async_trait;
+use serde_json::json;
 
 use super::{
     claim_additions::{ADDED_METADATA, Additions, check_metadata},
     kinds::{TEMPLATES, WARM_POOLS, own_version_first},
     template,
-    template::{POD_TEMPLATE, TEMPLATE_LABEL},
+    template::{POD_TEMPLATE, TEMPLATE_LABEL, VOLUMES},
 };
 use crate::{
     framework::Violation,
     json::{Json, Object, Path},
-    objects::{Kind, Pool, name_hash},
+    objects::{Intermediate, Kind, Pool, name_hash},
     workloads::{
         planned::PlannedPod,
         reader::{Reader, Unresolved, title},
@@ -30,9 +31,8 @@ pub(super) struct Claim;
 impl Controller for Claim {
     fn pods(&self, claim: &Pool, namespace: &str) -> Vec<PlannedPod> {
         let Some(mut planned) = template::sandbox_pod(claim, namespace) else { return Vec::new() };
-        let added = claim.at(&ADDED_METADATA.into());
-        let adds_metadata = added.entries().any(|(_, map)| map.entries().len() > 0);
-        planned.origin.is_tried = !adds_metadata && claim.spec_view().get("env").is_empty();
+        planned.origin.is_tried = !adds_anything(claim);
+        planned.origin.intermediate = Some(sandbox_of_claim);
         planned.label(UID_LABEL, claim.meta("uid"));
         planned.label(TEMPLATE_LABEL, claim.template_view().get("metadata").get("labels").get(TEMPLATE_LABEL).text());
         vec![planned]
@@ -84,6 +84,24 @@ impl Controller for Claim {
     }
 }
 
+fn sandbox_of_claim(claim: &Pool) -> Intermediate {
+    let template = claim.template_view().get("metadata").get("labels").get(TEMPLATE_LABEL);
+    template::sandbox(claim, json!({UID_LABEL: claim.meta("uid"), TEMPLATE_LABEL: template}))
+}
+
+/// For a claim that has been resolved, and so has its template's volumes among its own.
+fn adds_anything(claim: &Pool) -> bool {
+    let volumes = Path::from(VOLUMES);
+    let is_own = |index| {
+        let mut written_at = volumes.clone().index(index);
+        claim.sources().trace(&mut written_at, &mut String::new());
+        written_at.starts_with(&volumes)
+    };
+    claim.at(&ADDED_METADATA.into()).entries().any(|(_, map)| map.entries().len() > 0)
+        || !claim.spec_view().get("env").is_empty()
+        || (0..claim.at(&volumes).len()).any(is_own)
+}
+
 /// A claim that its controller has found expired asks for nothing, unless its spec has changed since.
 pub(super) fn limit(claim: Json<'_>) -> u32 {
     let has_expired = claim.get("status").get("conditions").items().any(|condition| {
@@ -105,8 +123,20 @@ pub(super) fn references(claim: Json<'_>) -> Vec<(Kind, &str)> {
         let pool = claim.at(&POOL_REFERENCE.into()).text();
         references.push((WARM_POOLS[0], pool));
         references.extend(pool.strip_prefix(SHADOW_POOL).map(|template| (TEMPLATES[0], template)));
+    } else if let Some(pool) = named_pool(claim) {
+        references.insert(0, (WARM_POOLS[0], pool));
     }
     references
+}
+
+/// It came with agent-sandbox 0.5. Files do not tell what the cluster runs.
+async fn may_serve_v1beta1(reader: Reader<'_>, template: &str) -> bool {
+    reader.handle.backend().is_none() || matches!(reader.get(TEMPLATES[0], template).await, Ok(Some(_)))
+}
+
+/// Of a v1alpha1 claim.
+fn named_pool(claim: Json<'_>) -> Option<&str> {
+    Some(claim.get("spec").get("warmpool").text()).filter(|pool| !matches!(*pool, "" | "default" | "none"))
 }
 
 /// The claim's field that leads to its template, and the template's name.
@@ -117,23 +147,27 @@ async fn template_name(
 ) -> Result<(Path, String), Unresolved> {
     let reference = Path::from(template::REFERENCE);
     let named_template = claim.at(&reference).as_str();
-    let (field, pool) = match (named_template, claim.spec_view().get("warmpool").text()) {
+    let (field, pool) = match (named_template, named_pool(claim.view())) {
         (None, _) => (Path::from(POOL_REFERENCE), claim.at(&POOL_REFERENCE.into()).text().to_owned()),
-        (Some(template), "" | "default" | "none") => (reference.clone(), format!("{SHADOW_POOL}{template}")),
-        (Some(_), pool) => ("spec.warmpool".into(), pool.to_owned()),
+        (Some(template), None) => (reference.clone(), format!("{SHADOW_POOL}{template}")),
+        (Some(_), Some(pool)) => ("spec.warmpool".into(), pool.to_owned()),
     };
     let found = reader.follow(&field, &own_version_first(WARM_POOLS, claim), &pool).await;
     let is_missing = matches!(found, Err(Unresolved::Missing { .. }));
     let shadowed = pool.strip_prefix(SHADOW_POOL).filter(|_| is_missing);
-    if is_missing && named_template.or(shadowed).is_some() {
+    if let Some(template) = named_template.or(shadowed).filter(|_| is_missing)
+        && may_serve_v1beta1(reader, template).await
+    {
         let pool = title(WARM_POOLS[0], &pool);
         findings
             .warnings
             .push(format!("{field}: since agent-sandbox 0.5, the claim waits for {pool}, which does not exist"));
     }
-    match (named_template, shadowed) {
-        (Some(template), _) => Ok((reference, template.to_owned())),
-        (None, Some(template)) => Ok((field, template.to_owned())),
-        (None, None) => Ok((field, found?.at(&reference).text().to_owned())),
+    // The controller goes by the pool, whatever template the claim names.
+    match (found, named_template, shadowed) {
+        (Ok(pool), ..) => Ok((field, pool.at(&reference).text().to_owned())),
+        (Err(_), Some(template), _) => Ok((reference, template.to_owned())),
+        (Err(_), None, Some(template)) => Ok((field, template.to_owned())),
+        (Err(unresolved), None, None) => Err(unresolved),
     }
 }

@@ -30,8 +30,13 @@ pub(super) fn references(object: Json<'_>) -> Vec<(Kind, &str)> {
 
 /// The Sandbox that has the template of `pool`.
 pub(super) fn sandbox(pool: &Pool, labels: Value) -> Intermediate {
-    let spec = json!({"podTemplate": pool.template_view(), "volumeClaimTemplates": pool.at(&VOLUMES.into())});
-    Intermediate::new(own_version_first(SANDBOXES, pool)[0], POD_TEMPLATE, json!({"labels": labels}), spec)
+    let spec = json!({
+        "podTemplate": pool.template_view(),
+        "volumeClaimTemplates": pool.at(&VOLUMES.into()),
+        "service": pool.spec_view().get("service"),
+    });
+    let kind = own_version_first(SANDBOXES, pool)[0];
+    Intermediate::new(kind, pool.owner_reference(), POD_TEMPLATE, json!({"labels": labels}), spec)
 }
 
 /// The pod of a Sandbox that has the template of `pool`.
@@ -78,6 +83,7 @@ pub(super) fn adopt(pool: &Pool, template: &Object, field: Path) -> Result<(Obje
     object.set_json(POD_TEMPLATE.into(), spec.get("podTemplate").to_buf());
     let surcharge = Path::from("metadata.annotations").key(SURCHARGE_ANNOTATION);
     object.set_json(surcharge.clone(), template.at(&surcharge).to_buf());
+    object.set_json("spec.service".into(), spec.get("service").to_buf());
     object.set_json(VOLUMES.into(), spec.get("volumeClaimTemplates").to_buf());
     add_defaults(&mut object, &Path::from(POD_TEMPLATE).key("spec"), spec);
 

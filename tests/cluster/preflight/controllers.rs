@@ -152,6 +152,18 @@ fn the_policies_on_what_a_controller_makes_first_answer_too() {
     let unbounded = json!({"spec": {"jobTemplate": {"spec": {"activeDeadlineSeconds": null}}}});
     site.patch(&nightly, "", unbounded).unwrap_err().is(INVALID, "set a deadline").unwrap();
 
+    site.create_all(&cel_policy(
+        "one",
+        "sandboxes.agents.x-k8s.io",
+        "!has(object.spec.volumeClaimTemplates)",
+        "no volumes",
+    ));
+    site.await_policies();
+    let open = json!({"spec": {"volumeClaimTemplatesPolicy": "Allowed"}});
+    site.patch(&template("good", json!({})), "", open).and(site.create(&warm_pool("good"))).unwrap();
+    let claim = json!({"warmPoolRef": {"name": "warm"}, "volumeClaimTemplates": [{"metadata": {"name": "work"}}]});
+    site.refusal(&of("SandboxClaim", "c", claim)).is(INVALID, "no volumes").unwrap();
+
     // What a webhook gives the Sandbox, its pod has too.
     let mut assign = admission(
         "",

@@ -104,7 +104,10 @@ fn every_kind_is_judged_on_a_cluster_that_serves(versions: &[&str]) {
     enforce(&site);
 
     let config = site.file(config());
-    let objects = site.file(documents(&referred));
+    // Among files, a v1alpha1 claim is warned if it lacks the pool that a later controller would wait for.
+    let spec = json!({"replicas": 0, "sandboxTemplateRef": {"name": "new"}});
+    let shadow = workload(&format!("extensions.agents.x-k8s.io/{version}"), "SandboxWarmPool", "shadow-pool-new", spec);
+    let objects = site.file(documents(referred.iter().chain([&shadow])));
     let check = |file: &str| poolgate(&["check", "--config", &config, "--objects", &objects, file]);
     for case in cases(version, "bad", true) {
         let file = site.file(&case.object);

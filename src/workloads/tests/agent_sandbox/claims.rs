@@ -119,6 +119,10 @@ fn a_claim_of_the_first_version_is_told_of_the_warm_pool_that_it_would_wait_for(
         warns(&verdict.warnings, &format!("waits for the SandboxWarmPool \"{pool}\""));
     }
     assert_eq!(gate.create(&with(&first, "spec: {warmpool: warm}")).warnings, "");
+    let misleading = with(&first, "spec: {warmpool: warm, sandboxTemplateRef: {name: other}}");
+    Gate::over(BASELINE, [template(BAD), warm_pool(1)])
+        .create(&misleading)
+        .invalid("spec.warmpool: in the SandboxTemplate \"t\"");
     let shadow = with(&warm_pool(0), "metadata: {name: shadow-pool-t}");
     let gate = Gate::over(BASELINE, [template(GOOD), shadow]);
     assert_eq!(gate.create(&first).warnings, "");
