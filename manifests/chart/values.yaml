@@ -35,8 +35,9 @@ config: {}
 #      mode: warn
 #      args: {level: restricted}
 
-# Lets the preflight plugin dry-run pods in every namespace. RBAC has to allow `create` for that, so a
-# ValidatingAdmissionPolicy refuses poolgate's real ones. It also gets seats of its own at the API server.
+# Lets the preflight plugin dry-run pods, and what controllers make before them, in every namespace. RBAC has to allow
+# `create` for that, so a ValidatingAdmissionPolicy refuses poolgate's real ones. It also gets seats of its own at the
+# API server.
 preflight:
   enabled: true
 
