@@ -97,11 +97,10 @@ fn a_call_that_is_cut_off_brings_a_new_path() {
     site.program = puppet().into();
     let site = site.with_replicas(1);
     let leaked = site.secret_path("Mutating");
-    let before = site.replicas[0].log().matches("the puppet was called").count();
     let hanging = with(pod("default", "p", json!({})), json!({"metadata": {"annotations": {"hang": ""}}}));
     thread::scope(|scope| {
         let call = scope.spawn(|| site.cluster.refusal(&hanging));
-        eventually(|| equal(site.replicas[0].log().matches("the puppet was called").count() > before, true));
+        eventually(|| holds(site.replicas[0].log(), "the puppet hangs"));
         site.balancer.cut();
         call.join().unwrap().is("InternalError", &leaked).unwrap();
     });

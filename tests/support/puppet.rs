@@ -42,6 +42,7 @@ impl Plugin for Puppet {
     async fn pre_create_pod(&self, cx: &mut Context<'_>, pod: &mut Pod, _: Option<&Pool>) -> Result<(), Error> {
         tracing::info!("the puppet was called");
         if self.hang || pod.annotation("hang").is_some() {
+            tracing::info!("the puppet hangs");
             std::future::pending::<()>().await;
         }
         tokio::time::sleep(Duration::from_millis(self.wait)).await;
