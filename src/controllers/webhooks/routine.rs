@@ -3,6 +3,8 @@
 //! No built-in plugin has anything to say of those, and they must pass while no replica answers.
 //!
 //! Invariant: the expressions fail on no object, since the API server would then refuse its request.
+//!
+//! The time that it takes to compile one grows with the square of its length, so no clause is written twice.
 
 use std::collections::BTreeMap;
 
@@ -25,15 +27,28 @@ pub(super) fn of_pods() -> String {
 }
 
 pub(super) fn of_workloads(workloads: &[&Workload]) -> String {
-    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    let mut by_field = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for workload in workloads {
         let kind = workload.kind();
-        let Some(lowered) = only_lowers(&workload.layout.count) else { continue };
-        kinds.entry(lowered).or_default().push(format!("{}/{}", kind.version(), kind.plural));
+        let Some((field, lowered)) = only_lowers(&workload.layout.count) else { continue };
+        by_field.entry(field).or_default().entry(lowered).or_default().push(format!(
+            "{}/{}",
+            kind.version(),
+            kind.plural
+        ));
     }
-    let mut bodies = vec![is_same_but("", &["metadata", "status"])];
-    for (lowered, kinds) in kinds {
-        bodies.push(format!("(request.resource.version + '/' + request.resource.resource in {kinds:?} && {lowered})"));
+    let mut bodies = Vec::new();
+    for (field, kinds) in by_field {
+        let mut changes = vec![format!("object[?{field:?}] == oldObject[?{field:?}]")];
+        for (lowered, kinds) in kinds {
+            changes.push(format!(
+                "(request.resource.version + '/' + request.resource.resource in {kinds:?} && {lowered})"
+            ));
+        }
+        bodies.push(format!("({} && ({}))", is_same_but("", &["metadata", "status", field]), changes.join(" || ")));
+    }
+    if bodies.is_empty() {
+        bodies.push(is_same_but("", &["metadata", "status"]));
     }
     let metadata = [
         is_same("metadata.?labels"),
@@ -45,23 +60,20 @@ pub(super) fn of_workloads(workloads: &[&Workload]) -> String {
     format!("{IS_UPDATE} && (request.kind.kind == 'Scale' ? {scale} : {object})")
 }
 
-/// Each map on the way to the count is the same, but for the key that leads there.
-fn only_lowers(count: &Count) -> Option<String> {
+/// The object's field that leads to the count, and that each map below it is the same, but for the key that leads on.
+fn only_lowers(count: &Count) -> Option<(&str, String)> {
+    let [Segment::Key(field), below @ ..] = count.path.as_ref()?.0.as_slice() else { return None };
     let mut clauses = Vec::new();
-    let mut place = String::new();
-    for segment in &count.path.as_ref()?.0 {
+    let mut place = format!("[?{field:?}]");
+    for segment in below {
         let Segment::Key(key) = segment else { return None };
-        if place.is_empty() {
-            clauses.push(is_same_but("", &["metadata", "status", key]));
-        } else {
-            let map = format!("{place}.orValue({{}})");
-            clauses.push(format!("type(object{map}) == map && type(oldObject{map}) == map"));
-            clauses.push(is_same_but(&map, &[key]));
-        }
+        let map = format!("{place}.orValue({{}})");
+        clauses.push(format!("type(object{map}) == map && type(oldObject{map}) == map"));
+        clauses.push(is_same_but(&map, &[key]));
         place += &format!("[?{key:?}]");
     }
     clauses.push(is_no_higher(&place, count.default));
-    Some(clauses.join(" && "))
+    Some((field, clauses.join(" && ")))
 }
 
 fn is_same(field: &str) -> String {
