@@ -37,3 +37,4 @@ mod tokens;
 mod trial;
 mod upgrade;
 mod workloads;
+mod write_bursts;

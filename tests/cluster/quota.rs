@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn quota(name: &str, hard: Value) -> Value {
+pub fn quota(name: &str, hard: Value) -> Value {
     own("SandboxQuota", "", name, json!({"namespaceSelector": {"matchLabels": {"team": "a"}}, "hard": hard}))
 }
 
-fn team(site: Install, replicas: usize) -> Install {
+pub fn team(site: Install, replicas: usize) -> Install {
     ["a0", "a1"].iter().for_each(|name| site.namespace(name, json!({"team": "a"})));
     site.with_replicas(replicas)
 }
@@ -23,44 +23,28 @@ fn stored(site: &Cluster) -> Vec<Value> {
     site.list(&pool("", "", 0, json!({})))
 }
 
-fn replicas(site: &Cluster) -> u64 {
+pub fn replicas(site: &Cluster) -> u64 {
     stored(site).iter().map(|pool| pool["spec"]["replicas"].as_u64().unwrap()).sum()
 }
 
 /// Waits until the ledger says `used`, with nothing reserved.
-fn settled(site: &Cluster, quota: &Value, key: &str, used: &str) {
+pub fn settled(site: &Cluster, quota: &Value, key: &str, used: &str) {
     eventually(|| {
         let status = site.get(quota).unwrap()["status"].take();
         equal(&status["used"][key], &json!(used)).and(equal(items(&status["reservations"]).len(), 0))
     });
 }
 
-fn burst(site: &Cluster, round: usize) -> Vec<Refusal> {
+pub fn burst(site: &Cluster, round: usize) -> Vec<Refusal> {
     let results = in_parallel(100, 0..100, |index| {
         site.create(&pool(&format!("a{}", index % 2), &format!("p{round}-{index}"), 1, cpu("1")))
     });
     results.into_iter().filter_map(Result::err).collect()
 }
 
-fn clear(site: &Cluster, quota: &Value) {
+pub fn clear(site: &Cluster, quota: &Value) {
     stored(site).iter().for_each(|pool| drop(site.delete(pool).unwrap()));
     settled(site, quota, "replicas", "0");
-}
-
-#[test]
-fn a_hundred_concurrent_creates_store_exactly_ten_in_each_round() {
-    take_the_whole_machine();
-    let site = team(Install::helm(Cluster::reuse(&[]), json!({})), 3);
-    let limit = quota("q", json!({"replicas": 10}));
-    site.create(&limit).unwrap();
-    settled(&site, &limit, "replicas", "0");
-    for round in 0..amount(2, 20) {
-        let refusals = burst(&site, round);
-        refusals.iter().try_for_each(|refusal| refusal.is("InsufficientResources", "0 of 1 replicas fit")).unwrap();
-        assert_eq!((replicas(&site), refusals.len()), (10, 90), "round {round}");
-        clear(&site, &limit);
-    }
-    assert!(site.replicas.iter().all(|server| server.metric("poolgate_requests_total") > 0.0));
 }
 
 /// Runs `work` while watching that the stored pools never take more than ten replicas or CPUs.

@@ -60,7 +60,7 @@ impl Relay {
                         .for_each(|backend| backend.2 = is_ready);
                 }
                 drop(state);
-                thread::sleep(Duration::from_millis(100));
+                thread::sleep(Duration::from_millis(250));
             }
         });
         relay
