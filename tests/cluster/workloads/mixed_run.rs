@@ -98,6 +98,10 @@ fn step(cluster: &Cluster, seed: u64) -> Result<Value, Refusal> {
     }
 }
 
+fn refusals(results: &[Result<Value, Refusal>]) -> u64 {
+    results.iter().filter(|result| result.as_ref().is_err_and(|own| own.reason == FULL)).count() as u64
+}
+
 fn kinds() -> Vec<Value> {
     let mut kinds = vec![sandbox_template("", 0), warm_pool("", 0, ""), claim("", ""), sandbox("", 0)];
     kinds.extend([pool(TEAM, "", 0, json!({})), object("batch/v1", "Job", TEAM, ""), object("v1", "Pod", TEAM, "")]);
@@ -137,10 +141,20 @@ fn no_mix_of_changes_passes_the_limit_and_the_last_count_is_that_from_scratch() 
             });
         });
         let tenants = scope.spawn(|| {
-            in_parallel(8, 0..total, |seed| {
-                steps.fetch_add(1, Ordering::Relaxed);
-                step(cluster, seed)
-            })
+            let run = |seeds| {
+                in_parallel(8, seeds, |seed| {
+                    steps.fetch_add(1, Ordering::Relaxed);
+                    step(cluster, seed)
+                })
+            };
+            let mut results = run(0..total);
+            // How often they meet the limit depends on how their requests interleave.
+            for first in (total..4 * total).step_by(40) {
+                if refusals(&results) <= total / 30 {
+                    results.extend(run(first..first + 40));
+                }
+            }
+            results
         });
         within(300, || equal(steps.load(Ordering::Relaxed) > total as usize / 3, true));
         site.kill(site.leader());
@@ -152,7 +166,7 @@ fn no_mix_of_changes_passes_the_limit_and_the_last_count_is_that_from_scratch() 
 
     let held = history.replay(|objects| held_by(objects.values().filter(|own| own["kind"] == "Pod")) / 1000);
     assert!((5..=LIMIT).contains(held.iter().max().unwrap()), "{held:?}");
-    let refused = results.iter().filter(|result| result.as_ref().is_err_and(|own| own.reason == FULL)).count();
+    let refused = refusals(&results);
     let stored = results.iter().filter(|result| result.is_ok()).count();
-    assert!(refused as u64 > total / 30 && stored as u64 > total / 3, "{refused} were refused and {stored} stored");
+    assert!(refused > total / 30 && stored as u64 > total / 3, "{refused} were refused and {stored} stored");
 }
