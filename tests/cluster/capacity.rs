@@ -137,6 +137,8 @@ fn a_pool_gets_as_many_replicas_as_its_resource_quota_admits_pods() {
     let site = Install::helm(Cluster::reuse(&["--controllers"]), json!({})).with_replicas(1);
     site.kubectl("create quota cpu --hard=requests.cpu=4").ok();
     site.kubectl("create quota best-effort --hard=pods=0 --scopes=BestEffort").ok();
+    let unpooled = with(pod("default", "probe", cpu("5")), json!({"metadata": {"labels": null}}));
+    eventually(|| site.refusal(&unpooled).is("Forbidden", "exceeded quota: cpu"));
     eventually(|| site.create(&with(pod("default", "neighbour", cpu("1")), json!({"metadata": {"labels": null}}))));
     let asking = pool("default", "pool", 9, cpu("800m"));
     eventually(|| {

@@ -107,6 +107,12 @@ fn a_default_priority_class_decides_the_scope_of_a_resource_quota_and_a_bare_dev
     };
     quota("classless", json!({"pods": 0}), json!({"operator": "DoesNotExist"}));
     quota("normal", json!({"pods": 2, "example.com/gpu": 0}), json!({"operator": "In", "values": ["normal"]}));
+    // Until the API server has seen a status, it admits pods and charges nothing.
+    let normal = object("v1", "ResourceQuota", "default", "normal");
+    let set_used = |pods: u8| site.patch(&normal, "/status", json!({"status": {"used": {"pods": pods}}})).unwrap();
+    set_used(2);
+    eventually(|| site.refusal(&pod("default", "probe", json!({}))).is("Forbidden", "exceeded quota: normal"));
+    set_used(0);
 
     let gpu = json!({"resources": {"limits": {"example.com/gpu": 1}}});
     let short = "2 of 3 replicas fit. ResourceQuota normal, pods";

@@ -52,10 +52,16 @@ fn a_pool_goes_0_200_20_and_never_overshoots_even_with_the_leader_killed() {
     let subject = site.create(&managed(pool("default", "p", 0, json!({})), json!({}))).unwrap();
     site.create(&pool("default", "the-operators", 5, json!({}))).unwrap();
     let leader = site.leader();
+    let deletions = |site: &Cluster| site.metric("apiserver_request_total", &["resource=\"pods\"", "verb=\"DELETE\"", "code=\"200\""]);
+    let earlier = deletions(&site);
+    // So that the leader cannot finish before it is killed.
+    let brake = site.create(&object("v1", "ResourceQuota", "default", "brake")).unwrap();
+    site.patch(&brake, "/status", json!({"status": {"hard": {"pods": 190}, "used": {"pods": 0}}})).unwrap();
     site.kubectl("scale sandboxpool p --replicas=200").ok();
     eventually(|| equal(all(&site, "Pod").is_empty(), false));
     site.kill(leader);
     assert!(all(&site, "Pod").len() < 200);
+    site.delete(&brake).unwrap();
     reaches(&site, &subject, json!({"replicas": 200, "idleReplicas": 200, "selector": format!("{POOL_LABEL}=p")}));
 
     let claimed = all(&site, "Pod").pop().unwrap();
@@ -63,10 +69,7 @@ fn a_pool_goes_0_200_20_and_never_overshoots_even_with_the_leader_killed() {
     site.kubectl("scale sandboxpool p --replicas=20").ok();
     reaches(&site, &subject, json!({"replicas": 20, "runningReplicas": 1}));
     // Every pod that was ever made is counted here, so none was made too many and then removed.
-    assert_eq!(
-        site.metric("apiserver_request_total", &["resource=\"pods\"", "verb=\"DELETE\"", "code=\"200\""]),
-        180.0
-    );
+    assert_eq!(deletions(&site) - earlier, 180.0);
     assert_eq!(all(&site, "Pod").len(), 20);
     assert_eq!(site.get(&claimed).unwrap()["metadata"]["ownerReferences"][0]["uid"], subject["metadata"]["uid"]);
 

@@ -98,6 +98,7 @@ fn a_refusal_has_the_clusters_words_and_the_users_paths() {
 fn what_is_misspelt_or_not_applied_yet_is_a_warning() {
     let site = start(enforced());
     site.kubectl(&format!("label namespace {TEAM} pod-security.kubernetes.io/warn=restricted")).ok();
+    eventually(|| holds(site.warnings(&pod(TEAM, "p", json!({}))), "restricted:latest"));
     let of = |name, spec| warnings(&site, &with_spec(pool(TEAM, name, 1, json!({})), spec));
     let said = of("misspelt", json!({"nodeSelecter": {"a": "b"}}));
     holds(&said, "preflight: spec.template.spec.nodeSelecter: is no field of a pod").unwrap();
@@ -203,6 +204,7 @@ fn a_failure_follows_the_failure_policy_and_in_mode_warn_never_denies() {
 #[test]
 fn the_charts_account_can_only_dry_run_a_pod_unless_it_is_a_pools() {
     let site = start(enforced());
+    site.await_policies();
     let create = |pod: &Value, flags: &str| {
         site.kubectl(&format!("create -f {} --as system:serviceaccount:{HOME}:poolgate{flags}", site.file(pod)))
     };
@@ -223,6 +225,7 @@ fn the_charts_account_can_only_dry_run_a_pod_unless_it_is_a_pools() {
     }
 
     let pools = Install::start(json!({"controllers": {"pools": {"enabled": true}}}));
+    pools.await_policies();
     let create =
         format!("create -f {} --as system:serviceaccount:{HOME}:poolgate", pools.file(pod("default", "p", json!({}))));
     holds(pools.kubectl(&create).failed(1), "only as a dry run, or for a SandboxPool").unwrap();

@@ -83,6 +83,10 @@ fn generated_templates_cost_what_resource_quota_charges() {
         }
         site.create(&with(object("v1", "ResourceQuota", &namespace, "r"), json!({"spec": {"hard": all("1E")}})))
             .unwrap();
+        // Until the API server has seen a status, it admits pods and charges nothing.
+        let full = json!({"status": {"hard": all("1E"), "used": all("1E")}});
+        site.patch(&object("v1", "ResourceQuota", &namespace, "r"), "/status", full).unwrap();
+        eventually(|| site.refusal(&pod(&namespace, "probe", cpu("100m"))).is("Forbidden", "quota: r"));
     }
     site.create(&own("SandboxQuota", "", "q", json!({"hard": all("1E")}))).unwrap();
 

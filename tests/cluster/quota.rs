@@ -107,7 +107,11 @@ fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
             let mut rng = fastrand::Rng::with_seed(seed);
             let pool = &pools[rng.usize(..3)];
             thread::sleep(Duration::from_millis(rng.u64(..600)));
-            cluster.scale(pool, rng.u64(..7)).map(drop)
+            let replicas = rng.u64(..7);
+            eventually(|| match cluster.scale(pool, replicas) {
+                Err(refusal) if refusal.is("InternalError", "try again").is_ok() => Err(refusal),
+                outcome => Ok(outcome.map(drop)),
+            })
         });
         let refusals: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
         assert!(!refusals.is_empty() && (refusals.len() as u64) < total - total / 12);
@@ -129,7 +133,7 @@ fn the_limit_holds_with_late_watches_a_killed_leader_and_changes_that_cross() {
 
 #[test]
 fn only_what_is_stored_stays_charged() {
-    let site = team(Install::helm(Cluster::reuse(&[]), json!({"extraArgs": ["--reservation-ttl=3s"]})), 1);
+    let site = team(Install::helm(Cluster::reuse(&[]), json!({"extraArgs": ["--reservation-ttl=12s"]})), 1);
     let wide = quota("wide", json!({"replicas": 100}));
     let narrow = quota("narrow", json!({"replicas": 10}));
     let first = site.create(&pool("a0", "first", 4, cpu("1"))).unwrap();

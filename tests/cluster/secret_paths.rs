@@ -37,6 +37,7 @@ fn forged_reviews_change_nothing_while_the_secret_changes_and_replicas_restart()
     site.create(&admission(TEAM, "stamp", true, "a.patched('', [a.jsonPatchOp('add', '/data', {stamped: 'true'})])"))
         .unwrap();
     let owner = site.create(&pool(TEAM, "pool", 0, json!({}))).unwrap();
+    site.create(&pool("default", "pool", 0, json!({}))).unwrap();
     let mut site = site.with_replicas(3);
     eventually(|| stamped_config_map(&site));
     let traffic = Traffic::start(&site.cluster, PAUSE, &[good_pod, bad_pod, stamped_config_map]);
@@ -54,7 +55,8 @@ fn forged_reviews_change_nothing_while_the_secret_changes_and_replicas_restart()
             (format!("{real}/../../validate"), by_controller(&owned)),
             ("/dynamic/team/stamp".into(), creation(&object("v1", "ConfigMap", TEAM, "c"))),
         ] {
-            let reply = site.post(replica, &path, &review);
+            // It answers 503 if the API server is too slow to say which paths are real.
+            let reply = eventually(|| Some(site.post(replica, &path, &review)).filter(|reply| reply.code != 503).ok_or(503));
             assert!(reply.code == 403 && !reply.body.contains("budget"), "{path}: {reply:?}");
         }
         tokens.insert(token);

@@ -26,7 +26,7 @@ fn the_chart_installs_and_each_kind_of_policy_answers() {
     let enforced = json!({"matchLabels": {"poolgate.dev/enforce": "true"}});
     let spec =
         json!({"namespaceSelector": enforced, "workloads": ["scitix", "kubernetes"], "hard": {"requests.cpu": 10}});
-    site.create(&own("SandboxQuota", "", "q", spec)).unwrap();
+    crate::quota::settled(&site, &site.create(&own("SandboxQuota", "", "q", spec)).unwrap(), "requests.cpu", "0");
     let stored = site.create(&pool("team", "p", 6, cpu("1"))).unwrap();
     site.scale(&stored, 11).unwrap_err().is("InsufficientResources", "10 of 11 replicas fit").unwrap();
     eventually(|| {

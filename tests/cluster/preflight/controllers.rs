@@ -63,6 +63,7 @@ fn no_dry_run_names_an_owner_that_does_not_exist_and_none_is_refused_for_lack_of
     // A workload that is stored can own its pod, and then the answer is sure.
     site.delete(&pod_webhook("lookup", true, "")).unwrap();
     eventually(|| equal(site.get(&Install::configuration("Mutating")).unwrap().to_string().contains("lookup"), false));
+    site.await_policies();
     let grow = |workload: Value| {
         let stored = site.create(&workload).unwrap();
         site.send("PATCH", &url(&stored), &json!({"spec": {"replicas": 2}}))

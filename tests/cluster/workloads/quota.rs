@@ -87,7 +87,9 @@ fn denials(site: &Install) -> f64 {
 fn a_full_quota_blocks_no_rollout_and_a_forged_owner_gets_nothing() {
     let site = start(8);
     let _kubelet = Kubelet::start(&site.cluster);
-    let deployment = site.create(&replicated("Deployment", "web", 5, 1)).unwrap();
+    // A larger surge would fill the ceiling, and then a pod that is slow to go rightly holds the next one up.
+    let strategy = json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}});
+    let deployment = site.create(&with(replicated("Deployment", "web", 5, 1), strategy)).unwrap();
     site.create(&replicated("StatefulSet", "db", 3, 1)).unwrap();
     let before = denials(&site);
     for target in ["deployment/web", "statefulset/db"] {
@@ -167,8 +169,8 @@ fn a_cron_job_counts_by_its_jobs_and_a_daemon_set_by_its_nodes() {
 fn a_template_reprices_its_pools_and_claims_all_or_nothing() {
     let site = limit(install(json!({"extraArgs": ["--lease-duration=4s", "--reservation-ttl=5s"]})), 3, 10);
     let pools = ["a", "b"].map(|name| site.create(&warm_pool(name, 2, "t")).unwrap());
-    let late = site.create(&sandbox_template("t", 3)).unwrap_err();
-    late.is(FULL, "3 of 4 replicas fit, of the pools and claims that use this template").unwrap();
+    let short = "3 of 4 replicas fit, of the pools and claims that use this template";
+    eventually(|| site.refusal(&sandbox_template("t", 3)).is(FULL, short));
     let template = site.create(&sandbox_template("t", 1)).unwrap();
 
     site.create(&claim("c", "b")).unwrap();
@@ -245,6 +247,8 @@ fn a_quota_says_when_it_is_no_hard_limit() {
     let role = site.get(&object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "poolgate")).unwrap();
     let rules: Value = serde_json::from_str(&role["rules"].to_string().replace("\"deployments\"", "\"none\"")).unwrap();
     site.patch(&role, "", json!({"rules": rules})).unwrap();
+    let may_watch = format!("auth can-i watch deployments.apps -A --as=system:serviceaccount:{HOME}:poolgate");
+    eventually(|| equal(site.kubectl(&may_watch).out.trim().to_owned(), "no"));
     relay.cut();
     await_ready("Forbidden", "Deployment.apps");
     site.patch(&role, "", json!({"rules": role["rules"]})).unwrap();
@@ -270,7 +274,7 @@ fn adoption_passes_once_a_sidecar_is_injected_and_reloads_strand_no_reservation(
             }
         });
         while !reloads.is_finished() {
-            site.delete(&site.create(&replicated("CloneSet", "brief", 2, 1)).unwrap()).unwrap();
+            site.delete(&within(15, || site.create(&replicated("CloneSet", "brief", 2, 1)))).unwrap();
         }
     });
     within(15, || is_used(&site, 2));

@@ -125,6 +125,15 @@ impl Team {
         eventually(|| equal(self.status(field), millis));
     }
 
+    /// Waits until so much is booked, with nothing reserved.
+    #[track_caller]
+    pub fn await_settled(&self, used: u64) {
+        eventually(|| {
+            let status = self.quota()["status"].take();
+            equal((millis(&status["used"]["requests.cpu"]), items(&status["reservations"]).len()), (used, 0))
+        });
+    }
+
     /// The object, in its namespace.
     pub fn own(&self, object: Value) -> Value {
         with(object, json!({"metadata": {"namespace": self.name}}))

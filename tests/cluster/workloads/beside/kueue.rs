@@ -81,7 +81,10 @@ fn schedule(cluster: &Cluster) {
     };
     let Some((first, others)) = jobs.split_first() else { return };
     others.iter().for_each(|job| suspend(job, true));
-    if others.iter().all(|job| job["spec"]["suspend"] == true && job["status"]["active"].is_null()) {
+    // The pods of a Job that was deleted hold their room until they are collected.
+    let status = cluster.get(&own("SandboxQuota", "", "team-a", json!({}))).unwrap_or_default()["status"].take();
+    let is_empty = ["used", "running"].iter().all(|field| matches!(text(&status[field]["requests.cpu"]), "" | "0"));
+    if is_empty && others.iter().all(|job| job["spec"]["suspend"] == true && job["status"]["active"].is_null()) {
         suspend(first, false);
     }
 }

@@ -107,9 +107,12 @@ fn daemon_sets(team: &Team) {
 }
 
 fn replica_sets_by_hand(team: &Team) {
-    let deployment = team.create(&team.app("Deployment", "web", 8, "1")).unwrap();
+    // Even when paused, a Deployment scales its other ReplicaSets down if it rolls, or once its own pods are available.
+    let hands_off = json!({"spec": {"strategy": {"type": "Recreate"}, "minReadySeconds": 590}});
+    let deployment = team.create(&with(team.app("Deployment", "web", 8, "1"), hands_off)).unwrap();
     team.await_rollout(&deployment);
     team.patch(&deployment, "", json!({"spec": {"paused": true}})).unwrap();
+    team.await_rollout(&deployment);
     for index in 0..3 {
         let labels = json!({"app": "web", "by-hand": index.to_string()});
         let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
@@ -201,7 +204,7 @@ fn relabelled_pods(team: &Team) {
     assert_eq!(team.status("ceiling"), 12_500);
 
     // An admin's edit does not make good what the tenant has forced over the limit.
-    eventually(|| equal(team.status("used") >= 20_000, true));
+    eventually(|| equal((team.status("used") >= 20_000, team.quota()["status"]["reservations"].is_null()), (true, true)));
     team.edit_quota(json!({"hard": {"pools": 9}}));
     assert_eq!(team.status("ceiling"), 12_500);
 }
@@ -212,7 +215,7 @@ fn orphaned_pods(team: &Team) {
     team.request("DELETE", &url(&first), &json!({"propagationPolicy": "Orphan"})).unwrap();
     eventually(|| team.is_gone(&first));
     team.await_status("used", 10_000);
-    team.create(&team.job("second", json!({"parallelism": 10}))).unwrap_err().is(FULL, "0 of 10 replicas fit").unwrap();
+    eventually(|| team.refusal(&team.job("second", json!({"parallelism": 10}))).is(FULL, "0 of 10 replicas fit"));
 }
 
 fn namespaces_that_are_not_enforced(team: &Team) {

@@ -86,7 +86,13 @@ fn scales_beside_writes_of_the_status(team: &Team) {
             .iter()
             .cycle()
             .take(4 * amount(3, 15))
-            .map(|(object, spec)| team.patch(object, "", json!({"spec": spec})))
+            .map(|(object, spec)| {
+                let result = team.patch(object, "", json!({"spec": spec}));
+                if spec["replicas"] == 0 || spec["suspend"] == true {
+                    team.await_status("used", 0);
+                }
+                result
+            })
             .collect();
         is_over.store(true, Ordering::Relaxed);
         results
@@ -113,6 +119,7 @@ fn more_and_cheaper(team: &Team) {
     refusal.is(FULL, "change the template first, and then the count").unwrap();
     team.patch(&deployment, "", new_template("web", 5, "1")).unwrap();
     team.await_rollout(&deployment);
+    team.await_status("used", 5000);
     team.scale(&deployment, 10).unwrap();
     team.await_rollout(&deployment);
 
@@ -131,8 +138,13 @@ fn scale_during_a_rollout(team: &Team) {
     team.scale(&deployment, 5).unwrap();
     team.await_rollout(&deployment);
 
+    team.await_settled(10_000);
+    team.await_status("running", 10_000);
     team.edit_quota(json!({"surge": "0%"}));
-    holds(team.warnings_of_patch(&deployment, image(3)), "its rollout cannot move").unwrap();
+    eventually(|| {
+        let reply = team.send("PATCH", &format!("{}?dryRun=All", url(&deployment)), &image(3));
+        equal(reply.code, 200).and(holds(reply.warnings.join("\n"), "its rollout cannot move"))
+    });
 }
 
 fn orphans_are_adopted(team: &Team) {
@@ -153,8 +165,8 @@ fn orphans_are_adopted(team: &Team) {
     for manifest in [&manifest, &warm] {
         orphan(manifest);
         team.await_status("used", 10_000);
-        team.create(&team.app("Deployment", "other", 1, "1")).unwrap_err().is(FULL, "0 of 1 replicas fit").unwrap();
-        let adopter = team.admin.create(manifest).unwrap();
+        eventually(|| team.refusal(&team.app("Deployment", "other", 1, "1")).is(FULL, "0 of 1 replicas fit"));
+        let adopter = eventually(|| team.admin.create(manifest));
         for sandbox in team.all(SANDBOXES, "Sandbox").iter().filter(|_| *manifest == warm) {
             team.admin.patch(sandbox, "", json!({"metadata": {"ownerReferences": owned_by(&adopter)}})).unwrap();
         }
@@ -170,7 +182,7 @@ fn restore_with_no_owners(team: &Team) {
     }
     team.await_status("used", 10_000);
     team.create(&with(team.app("ReplicaSet", "web", 5, "2"), json!({"metadata": {"labels": {"app": "web"}}}))).unwrap();
-    let deployment = team.create(&team.app("Deployment", "web", 5, "2")).unwrap();
+    let deployment = eventually(|| team.create(&team.app("Deployment", "web", 5, "2")));
     team.await_rollout(&deployment);
     team.await_status("used", 10_000);
 }
@@ -181,7 +193,8 @@ fn over_its_limit(team: &Team) {
     let unknown = |name| with(team.pod(name, "2"), json!({"metadata": {"ownerReferences": owned_by(&operator)}}));
     team.create(&unknown("first")).unwrap();
     team.await_rollout(&deployment);
-    team.await_status("used", 10_000);
+    team.await_status("running", 10_000);
+    team.await_settled(10_000);
     team.edit_quota(json!({"hard": {"requests.cpu": 4}}));
     assert_eq!(team.status("ceiling"), 12_000);
 

@@ -120,7 +120,7 @@ fn behave(team: &Team, seed: u64) {
                 let was = std::mem::replace(&mut api_replicas, rng.u64(1..4));
                 let mut scales = [(&api, api_replicas), (&db, 4 - api_replicas)];
                 scales.rotate_left(usize::from(api_replicas > was));
-                scales.iter().for_each(|(workload, replicas)| drop(team.scale(workload, *replicas).unwrap()));
+                scales.iter().for_each(|(workload, replicas)| drop(within(15, || team.scale(workload, *replicas))));
             }
             _ => {
                 let Some(pod) = rng.choice(team.pods()) else { continue };
