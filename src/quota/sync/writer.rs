@@ -1,6 +1,6 @@
 //! Writes this replica's reservations, and finds out what became of the requests that were never seen stored.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::{HashMap, HashSet}, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kube::{Client, api::PostParams};
@@ -25,8 +25,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(20);
 const REQUEST: Duration = Duration::from_secs(5);
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// Until this age, a pod that has not been seen may have been refused for the name of a finished one.
-const FIRST_LOOK: Duration = Duration::from_secs(3);
+/// A pod that is overdue may have been refused for the name of a finished one, so it is looked up for this long.
+const FIRST_LOOK: Duration = Duration::from_secs(2);
 const READS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
@@ -50,11 +50,12 @@ impl LedgerWriter {
         let quotas = Quotas::of(&self.cache);
         let has_work = quotas.lock().signals.ledger.clone();
         let mut busy = HashSet::new();
+        let mut overdue_since = HashMap::new();
         let mut jobs = FuturesUnordered::new();
         loop {
             let is_idle = {
                 let mut state = quotas.lock();
-                jobs.extend(self.start_jobs(&mut state, &quotas, &mut busy));
+                jobs.extend(self.start_jobs(&mut state, &quotas, &mut busy, &mut overdue_since));
                 state.accounts.is_empty()
             };
             tokio::select! {
@@ -85,10 +86,12 @@ impl LedgerWriter {
         state: &mut State,
         quotas: &Arc<Quotas>,
         busy: &mut HashSet<Job>,
+        overdue_since: &mut HashMap<Box<str>, Instant>,
     ) -> Vec<BoxFuture<'static, Job>> {
         let now = Instant::now();
         let State { accounts, directory, inventory, .. } = state;
         accounts.retain(|name, account| directory.quota(name).is_some_and(|quota| !account.is_idle(quota, now)));
+        let noticed = std::mem::take(overdue_since);
         let mut jobs = Vec::new();
         for (name, account) in accounts {
             let job = Job::Quota(name.clone());
@@ -100,12 +103,13 @@ impl LedgerWriter {
                 }
             }
             for attempt in account.grants.overdue(now) {
-                let age = now - attempt.admitted_at;
-                let has_timed_out = age > self.reservation_ttl;
+                let since = noticed.get(&attempt.uid).copied().unwrap_or(now);
+                overdue_since.insert(attempt.uid.clone(), since);
+                let has_timed_out = now - attempt.admitted_at > self.reservation_ttl;
                 // The inventory has no finished pods, so a new pod is looked up whatever that says.
                 let may_have_namesake = || match inventory.get(&attempt.id) {
                     Some(stored) => *stored.uid() != *attempt.uid,
-                    None => attempt.id.kind_key() == POD_KEY && age < FIRST_LOOK,
+                    None => attempt.id.kind_key() == POD_KEY && now - since < FIRST_LOOK,
                 };
                 if !has_timed_out && (attempt.may_be_held || !may_have_namesake()) {
                     continue;
