@@ -12,6 +12,7 @@ mod config;
 mod controllers;
 mod crds;
 mod engine;
+mod expression;
 mod framework;
 mod json;
 mod jsonnet;

@@ -51,6 +51,10 @@ impl Quantity {
         Ok(parse(&text_of(value)?)?.0)
     }
 
+    pub fn billionths(self) -> i128 {
+        self.0
+    }
+
     pub fn is_zero(self) -> bool {
         self.0 == 0
     }

@@ -8,8 +8,8 @@ use proc_macro2::{TokenStream, TokenTree};
 use crate::project::sources;
 
 /// A module may import only those before it.
-const ORDER: &str = "metrics poll scheduling json resources manifest review objects crds pki store framework workloads \
-    engine plugins jsonnet cluster registration quota replay server controllers config app apply cli";
+const ORDER: &str = "metrics poll scheduling json resources manifest review objects expression crds pki store framework workloads \
+    engine plugins policies jsonnet cluster registration quota replay server controllers config app apply cli";
 
 /// The paths in `tokens`, with `a::{b, c}` as `a::b` and `a::c`.
 fn paths(tokens: TokenStream, prefix: &[String], found: &mut Vec<Vec<String>>) {
