@@ -47,6 +47,7 @@ impl<'a> Reference<'a> {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct Pattern {
+    /// It starts with a dot if it was written with `*.`, for any host below that domain.
     name: String,
     /// Written with a closing slash: only what is below `name`.
     below_only: bool,
@@ -60,7 +61,9 @@ impl Pattern {
             .name
             .strip_prefix("docker.io/library/")
             .filter(|name| self.name.strip_prefix("docker.io/") == Some(name));
-        let Some(rest) = image.name.strip_prefix(&self.name).or(official.map(|_| "")) else { return false };
+        let Some(rest) = self.comparable(&image.name).strip_prefix(&self.name).or(official.map(|_| "")) else {
+            return false;
+        };
         match (&self.digest, &self.tag) {
             (Some(digest), _) => rest.is_empty() && image.digest == Some(digest),
             // A digest overrides the tag beside it, so `allowed-tag@any-digest` is not that tag.
@@ -68,12 +71,24 @@ impl Pattern {
             (None, None) => rest.starts_with('/') || (rest.is_empty() && !self.below_only),
         }
     }
+
+    /// An image's name, less the part of its host that a `*` stands for.
+    fn comparable<'a>(&self, name: &'a str) -> &'a str {
+        let [host, domain] = [name, &self.name].map(|name| name.split('/').next().unwrap_or_default());
+        let subdomain = host.strip_suffix(domain).filter(|_| domain.starts_with('.'));
+        &name[subdomain.map_or(0, str::len)..]
+    }
 }
 
 impl FromStr for Pattern {
     type Err = ImageError;
 
     fn from_str(text: &str) -> Result<Self, ImageError> {
+        if let Some(domain) = text.strip_prefix("*.") {
+            let mut pattern: Self = format!("a.{domain}").parse()?;
+            pattern.name.remove(0);
+            return Ok(pattern);
+        }
         let prefix = text.strip_suffix("/*").or_else(|| text.strip_suffix('/'));
         let (first, path) =
             prefix.unwrap_or(text).split_once('/').map_or((prefix.unwrap_or(text), None), |(a, b)| (a, Some(b)));
@@ -105,6 +120,7 @@ impl TryFrom<String> for Pattern {
 
 impl std::fmt::Display for Pattern {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if self.name.starts_with('.') { "*" } else { "" })?;
         match (&self.digest, &self.tag) {
             (Some(digest), _) => write!(f, "{}@{digest}", self.name),
             (None, Some(tag)) => write!(f, "{}:{tag}", self.name),
@@ -207,6 +223,16 @@ mod tests {
             ("r.io", "evil.io/r.io/a", false),
             ("r.io:5000", "r.io:5000/a", true),
             ("r.io/*", "r.io/a", true),
+            ("*.r.io", "eu.r.io/a", true),
+            ("*.r.io/agents/", "1.eu.r.io/agents/a", true),
+            ("*.r.io/agents/a:1", "eu.r.io/agents/a:1", true),
+            ("*.r.io/agents/", "eu.r.io/others/a", false),
+            ("*.r.io", "r.io/a", false),
+            ("*.r.io", "evilr.io/a", false),
+            ("*.r.io", "eu.r.io.evil.io/a", false),
+            ("*.r.io", "evil.io/eu.r.io/a", false),
+            ("*.r.io", "eu.r.io:5000/a", false),
+            ("*.r.io:5000", "eu.r.io:5000/a", true),
             ("docker.io/library/", "nginx", true),
             ("docker.io/library", "nginx", true),
             ("team/", "docker.io/team/a", true),
