@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use self::file::File;
-pub(crate) use self::schema::schema;
+pub(crate) use self::{schema::schema, wrapped::KEY};
 use crate::{
     crds::policy::{FailurePolicy, Mode},
     engine::{Chain, Manager},

@@ -8,7 +8,7 @@ use crate::{
     manifest::{Document, FileError},
 };
 
-const KEY: &str = "config.yaml";
+pub(crate) const KEY: &str = "config.yaml";
 const CHART_VALUES: &str = include_str!("../../manifests/chart/values.yaml");
 
 /// Of all that `helm template` prints, only the ConfigMap that has a config.
@@ -40,7 +40,9 @@ pub(super) fn unwrap(document: Document) -> Result<Option<Document>, FileError> 
 
 /// A key that the chart does not have may be a misspelt one of a config.
 fn has_only_other_values(values: &Value) -> bool {
-    let is_known = |key: &str| CHART_VALUES.lines().any(|line| line.split_once(':').is_some_and(|(own, _)| own == key));
+    let is_known = |key: &str| {
+        key == "enabled" || CHART_VALUES.lines().any(|line| line.split_once(':').is_some_and(|(own, _)| own == key))
+    };
     entries(values).next().is_some() && entries(values).all(|(key, _)| is_known(key))
 }
 
