@@ -5,7 +5,7 @@ mod defaults;
 mod images;
 mod isolation;
 mod limit_range;
-mod pod_security;
+pub(crate) mod pod_security;
 mod pool_spec;
 mod preflight;
 mod resource_quota;

@@ -1,7 +1,7 @@
 //! `securityContext.capabilities` of a container.
 //!
 //! Baseline: `add` holds only what container runtimes grant by default, less NET_RAW.
-//! Restricted: `add` holds only NET_BIND_SERVICE, and `drop` holds ALL.
+//! Restricted, from 1.22: `add` holds only NET_BIND_SERVICE, and `drop` holds ALL.
 
 use super::pod_view::{Findings, PodView};
 use crate::json::quote;
@@ -24,7 +24,7 @@ const BASELINE: &[&str] = &[
 const RESTRICTED: &[&str] = &["NET_BIND_SERVICE"];
 
 pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
-    let is_restricted = subject.is_restricted_linux();
+    let is_restricted = subject.is_restricted_linux(22);
     let allowed = if is_restricted { RESTRICTED } else { BASELINE };
     for security in subject.of_containers() {
         let capabilities = security.json.get("capabilities");

@@ -11,13 +11,13 @@ use crate::{
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Level {
+pub(crate) enum Level {
     #[default]
     Baseline,
     Restricted,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 pub(super) enum Version {
     #[default]
     #[serde(rename = "v1.34")]
@@ -32,11 +32,23 @@ pub(super) enum Version {
     Latest,
 }
 
+impl Version {
+    pub fn minor(self) -> u32 {
+        match self {
+            Self::V1_34 => 34,
+            Self::V1_35 => 35,
+            Self::V1_36 => 36,
+            Self::V1_37 | Self::Latest => 37,
+        }
+    }
+}
+
 /// A pod, walked once for all the checks.
 pub(super) struct PodView<'a> {
     pub pod: &'a Pod,
     pub level: Level,
-    pub version: Version,
+    /// Of the release of Kubernetes whose standards apply: 34 for 1.34.
+    pub minor: u32,
     pub spec: Json<'a>,
     pub shared: Security<'a>,
     pub containers: Vec<(Container<'a>, Security<'a>)>,
@@ -66,12 +78,13 @@ impl<'a> PodView<'a> {
 
     /// From 1.35, some checks are waived for such a pod, since its root is not the node's.
     pub fn has_user_namespace_waiver(&self) -> bool {
-        self.version >= Version::V1_35 && self.spec.get("hostUsers") == false
+        self.minor >= 35 && self.spec.get("hostUsers") == false
     }
 
-    /// Whether the restricted rules for fields that only Linux has apply.
-    pub fn is_restricted_linux(&self) -> bool {
-        self.level == Level::Restricted && self.spec.get("os").get("name") != "windows"
+    /// Whether a restricted rule applies that came with the release `since`, and is for a field that only Linux has.
+    pub fn is_restricted_linux(&self, since: u32) -> bool {
+        let is_waived = self.minor >= 25 && self.spec.get("os").get("name") == "windows";
+        self.level == Level::Restricted && self.minor >= since && !is_waived
     }
 }
 

@@ -1,29 +1,30 @@
 //! `spec.securityContext.sysctls[*].name`: only those that cannot affect another pod.
 
-use super::pod_view::{Findings, PodView, Version};
+use super::pod_view::{Findings, PodView};
 use crate::json::quote;
 
-const SAFE: [&str; 12] = [
-    "kernel.shm_rmid_forced",
-    "net.ipv4.ip_local_port_range",
-    "net.ipv4.ip_local_reserved_ports",
-    "net.ipv4.ip_unprivileged_port_start",
-    "net.ipv4.ping_group_range",
-    "net.ipv4.tcp_fin_timeout",
-    "net.ipv4.tcp_keepalive_intvl",
-    "net.ipv4.tcp_keepalive_probes",
-    "net.ipv4.tcp_keepalive_time",
-    "net.ipv4.tcp_rmem",
-    "net.ipv4.tcp_syncookies",
-    "net.ipv4.tcp_wmem",
+/// Each with the release from which it is allowed.
+const SAFE: [(&str, u32); 14] = [
+    ("kernel.shm_rmid_forced", 0),
+    ("net.ipv4.ip_local_port_range", 0),
+    ("net.ipv4.ip_unprivileged_port_start", 0),
+    ("net.ipv4.ping_group_range", 0),
+    ("net.ipv4.tcp_syncookies", 0),
+    ("net.ipv4.ip_local_reserved_ports", 27),
+    ("net.ipv4.tcp_fin_timeout", 29),
+    ("net.ipv4.tcp_keepalive_intvl", 29),
+    ("net.ipv4.tcp_keepalive_probes", 29),
+    ("net.ipv4.tcp_keepalive_time", 29),
+    ("net.ipv4.tcp_rmem", 32),
+    ("net.ipv4.tcp_wmem", 32),
+    ("net.ipv4.tcp_notsent_lowat", 37),
+    ("net.ipv4.tcp_slow_start_after_idle", 37),
 ];
-const SAFE_FROM_1_37: [&str; 2] = ["net.ipv4.tcp_notsent_lowat", "net.ipv4.tcp_slow_start_after_idle"];
 
 pub(super) fn check(subject: &PodView<'_>, findings: &mut Findings) {
     for (index, sysctl) in subject.shared.json.get("sysctls").items().enumerate() {
         let name = sysctl.get("name").text();
-        let is_safe = SAFE.contains(&name) || (subject.version >= Version::V1_37 && SAFE_FROM_1_37.contains(&name));
-        if !is_safe {
+        if !SAFE.iter().any(|(safe, since)| *safe == name && *since <= subject.minor) {
             findings.add(
                 subject.shared.path("sysctls").index(index),
                 format!("must not set {}", quote(sysctl.get("name"))),
