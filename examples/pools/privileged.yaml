@@ -11,3 +11,5 @@ spec:
         - name: dind
           image: docker:28-dind
           securityContext: {privileged: true}
+          resources:
+            requests: {cpu: 1, memory: 1Gi}

@@ -84,11 +84,29 @@ impl Chain {
         Ok(())
     }
 
-    /// The first error of an enforced plugin ends the pass. Caps are gathered, and the smallest wins.
+    /// In the validating phase, the violations of all plugins make one refusal. Any other error of an enforced plugin
+    /// ends the pass.
     pub(super) async fn run<S: Subject>(
         &self,
         pass: &Pass<'_, S>,
         subject: &mut S,
+        report: &mut Report,
+    ) -> Result<(), Refusal> {
+        let mut faults = None;
+        let last = self.run_entries(pass, subject, &mut faults, report).await.err();
+        match (faults, last) {
+            (None, last) => last.map_or(Ok(()), Err),
+            (Some(faults), Some(last)) => Err(faults.with_later(last, subject.pool())),
+            (Some(faults), None) => Err(faults),
+        }
+    }
+
+    /// Gathers violations in `faults`. Caps are gathered too, and the smallest is the error.
+    async fn run_entries<S: Subject>(
+        &self,
+        pass: &Pass<'_, S>,
+        subject: &mut S,
+        faults: &mut Option<Refusal>,
         report: &mut Report,
     ) -> Result<(), Refusal> {
         let pass = &Pass { is_trial: trial::is_trial(&self.handle, &self.workloads, pass, subject).await, ..*pass };
@@ -96,7 +114,8 @@ impl Chain {
         let only_enforced = is_pricing || pass.call.attempt == Attempt::Again;
         let mut tightest: Option<(&'static str, Cap)> = None;
         for entry in &self.entries {
-            if !entry.is_in_scope(pass, subject) {
+            // A dry run of a pod that is at fault would only bring our own refusal back.
+            if !entry.is_in_scope(pass, subject) || (faults.is_some() && entry.hooks.sets_price()) {
                 continue;
             }
             if lookups::are_due(&self.entries, entry, pass)
@@ -132,7 +151,12 @@ impl Chain {
 
             if let Err(error) = result {
                 let mode = if is_pricing { Mode::Audit } else { mode };
-                self.apply_mode(Refusal::by(entry.name, error), mode, report)?;
+                match self.apply_mode(Refusal::by(entry.name, error), mode, report) {
+                    Err(refusal) if pass.phase == Phase::Validate && refusal.is_of_fields() => {
+                        *faults = Some(refusal.after(faults.take()));
+                    }
+                    result => result?,
+                }
             } else if let Some(cap) = cap
                 && let Some(asked) = subject.pool().map(Pool::replicas)
                 && cap.replicas < asked

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Call, Error, Phase, ReserveError, Sizing},
+    framework::{Call, ENGINE, Error, Phase, ReserveError, Sizing},
     objects::Pool,
 };
 
@@ -97,12 +97,28 @@ async fn validate(
     }
     let asked = pool.replicas();
     let floor = search::floor(chain, pool, old);
-    let sizing = replica::check_and_price(chain, call, pool, old, report)
-        .await
-        .map_err(|refusal| refusal.fitting(floor, asked))?;
+    let sizing = match replica::check_and_price(chain, call, pool, old, report).await {
+        Ok(sizing) => sizing,
+        Err(faults) if faults.is_of_fields() && faults.plugin != ENGINE => {
+            return Err(with_own_faults(chain, call, pool, old, faults).await);
+        }
+        Err(refusal) => return Err(refusal.fitting(floor, asked)),
+    };
     surcharge::check(chain, call, pool, old, Some(&sizing))?;
     let hooks = PoolHooks::validating(chain, old, Some(&sizing));
     run_and_reserve(chain, call, &hooks, pool, floor, report).await
+}
+
+/// Adds what the pool hooks say to the faults of its pods, so that one refusal tells all. It reserves nothing.
+async fn with_own_faults(chain: &Chain, call: &Call, pool: &mut Pool, old: Option<&Pool>, faults: Refusal) -> Refusal {
+    let call = &call.as_dry_run();
+    let mut sizing = replica::price_only(chain, call, pool, old).await;
+    sizing.grows =
+        old.is_none_or(|old| sizing.new_price().exceeds(pool.replicas(), &sizing.old_price(), old.replicas()));
+    match PoolHooks::validating(chain, old, Some(&sizing)).run(call, pool, &mut Report::default()).await {
+        Ok(()) => faults,
+        Err(later) => faults.with_later(later, Some(pool)),
+    }
 }
 
 /// Holds a pool to the hard limits alone.

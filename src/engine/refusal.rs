@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::framework::{Cap, ENGINE, Error, ErrorKind, Violation};
+use crate::{
+    framework::{Cap, ENGINE, Error, ErrorKind, Violation},
+    objects::Pool,
+};
 
 #[derive(Debug)]
 pub(crate) struct Refusal {
@@ -12,6 +15,8 @@ pub(crate) struct Refusal {
     pub cap: Option<u32>,
     /// For a shortage, how many replicas were found to fit.
     pub fit: Option<u32>,
+    /// What later plugins have found, after faults in fields. None of them has any of its own.
+    others: Box<[Self]>,
 }
 
 impl Refusal {
@@ -21,7 +26,7 @@ impl Refusal {
     }
 
     pub fn by(plugin: &'static str, error: Error) -> Self {
-        Self { plugin, error, cap: None, fit: None }
+        Self { plugin, error, cap: None, fit: None, others: Box::default() }
     }
 
     /// `Ok` if the engine itself found no violations.
@@ -43,7 +48,57 @@ impl Refusal {
     }
 
     pub fn about(self, title: &str) -> Self {
-        Self { error: self.error.about(title), ..self }
+        let others = self.others.into_iter().map(|other| other.about(title)).collect();
+        Self { error: self.error.about(title), others, ..self }
+    }
+
+    /// Whether it is about fields alone, so that other plugins may still add what they find.
+    pub fn is_of_fields(&self) -> bool {
+        self.parts().all(|part| !part.error.violations.is_empty())
+    }
+
+    /// Both in one answer, with the reason of the earlier.
+    pub fn after(mut self, earlier: Option<Self>) -> Self {
+        let Some(mut earlier) = earlier else { return self };
+        let others = std::mem::take(&mut self.others);
+        earlier.others = earlier.others.into_iter().chain([self]).chain(others).collect();
+        earlier
+    }
+
+    /// These faults in fields, and then what has ended the chain. For a pod, `pool` is `None`.
+    pub fn with_later(self, later: Self, pool: Option<&Pool>) -> Self {
+        match (pool, later.cap) {
+            // Some controllers would wait for room, and try a pod again that can never be admitted.
+            (None, _) if later.is_shortage() => self,
+            (Some(pool), Some(cap)) if !pool.layout().role.words_its_shortage() && pool.replicas() > 0 => {
+                later.fitting(cap, pool.replicas()).after(Some(self))
+            }
+            _ => later.after(Some(self)),
+        }
+    }
+
+    /// One for each plugin that objects.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.others)
+    }
+
+    pub fn violations(&self) -> Vec<Violation> {
+        self.parts().flat_map(|part| &part.error.violations).cloned().collect()
+    }
+
+    /// With only the violations that are kept. `None` if there are none.
+    pub fn retain(mut self, is_kept: impl Fn(&Violation) -> bool) -> Option<Self> {
+        let others = std::mem::take(&mut self.others);
+        let kept = std::iter::once(self).chain(others).filter_map(|mut part| {
+            part.error.violations.retain(&is_kept);
+            (!part.error.violations.is_empty()).then_some(part)
+        });
+        kept.reduce(|earlier, part| part.after(Some(earlier)))
+    }
+
+    /// Without what later plugins have found.
+    pub fn own_message(&self) -> String {
+        format!("{}: {}", self.plugin, self.error)
     }
 
     /// A cause is for the log alone.
@@ -55,12 +110,12 @@ impl Refusal {
     }
 
     pub(super) fn capped(plugin: &'static str, cap: Cap) -> Self {
-        Self { plugin, error: Error::insufficient_resources(cap.reason), cap: Some(cap.replicas), fit: None }
+        Self { cap: Some(cap.replicas), ..Self::by(plugin, Error::insufficient_resources(cap.reason)) }
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.plugin, self.error)
+        f.write_str(&self.parts().map(Self::own_message).collect::<Vec<_>>().join(" | "))
     }
 }

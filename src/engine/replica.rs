@@ -100,7 +100,7 @@ pub(super) async fn check_annotations(chain: &Chain, call: &Call, pool: &Pool, o
         return Ok(());
     }
     let call = &Call { purpose: Purpose::Annotate, ..call.clone() };
-    let Err(mut refusal) = check_and_price(chain, call, pool, Some(old), &mut Report::default()).await else {
+    let Err(refusal) = check_and_price(chain, call, pool, Some(old), &mut Report::default()).await else {
         return Ok(());
     };
     let written_at = |(key, _): (&str, _)| {
@@ -109,8 +109,7 @@ pub(super) async fn check_annotations(chain: &Chain, call: &Call, pool: &Pool, o
         path
     };
     let written: HashSet<_> = pool.at(&annotations).entries().map(written_at).collect();
-    refusal.error.violations.retain(|fault| fault.path.starts_with(&annotations) || written.contains(&fault.path));
-    if refusal.error.violations.is_empty() { Ok(()) } else { Err(refusal) }
+    refusal.retain(|fault| fault.path.starts_with(&annotations) || written.contains(&fault.path)).map_or(Ok(()), Err)
 }
 
 /// If the controller may be exempt from a plugin that edits pods, the pod has two forms. Both must be at fault.

@@ -104,19 +104,20 @@ impl Report {
     }
 
     pub(super) fn record(&mut self, refusal: &Refusal, mode: Mode) {
-        let reason = refusal.error.kind().reason();
-        self.objections.push(Objection {
-            plugin: refusal.plugin,
-            mode,
-            reason,
-            message: refusal.to_string(),
-            violations: refusal.error.violations.clone(),
-            fit: refusal.fit,
-        });
-        if mode == Mode::Warn {
-            self.warn(refusal.to_string());
-            if refusal.is_shortage() {
-                self.shortage = self.warnings.len().checked_sub(1);
+        for part in refusal.parts() {
+            self.objections.push(Objection {
+                plugin: part.plugin,
+                mode,
+                reason: part.error.kind().reason(),
+                message: part.own_message(),
+                violations: part.error.violations.clone(),
+                fit: part.fit,
+            });
+            if mode == Mode::Warn {
+                self.warn(part.own_message());
+                if part.is_shortage() {
+                    self.shortage = self.warnings.len().checked_sub(1);
+                }
             }
         }
     }

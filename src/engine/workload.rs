@@ -41,7 +41,7 @@ pub(super) async fn admit(
         Ok(edits) => edits,
         Err(refusal) if workload.is_namespaced && chain.is_limit(refusal.plugin) => return Err(refusal),
         Err(refusal) if workload.is_namespaced => {
-            let excuse = chain.workloads.excuse(reader, &pool, old, &refusal.error.violations).await;
+            let excuse = chain.workloads.excuse(reader, &pool, old, &refusal.violations()).await;
             let Some(excuse) = excuse else { return Err(refusal) };
             if phase == Phase::Validate {
                 limit(chain, call, &pool, old, report).await?;

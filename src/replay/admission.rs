@@ -33,26 +33,34 @@ impl OfflineAdmission<'_> {
     pub async fn run_past_denials(&self, review: &Value) -> Result<Outcome> {
         let mut outcome = self.run(review.clone()).await?;
         let mut left_out = Vec::new();
-        let mut denier = self.denier(&outcome);
-        while let Some(plugin) = denier {
-            // Its edits stay in if they can, since other plugins may rely on them.
-            let is_in = |phase: &Phase| !left_out.contains(&(plugin, *phase));
-            let Some(phase) = [Phase::Validate, Phase::Mutate].into_iter().find(is_in) else { break };
-            left_out.push((plugin, phase));
+        let mut deniers = self.deniers(&outcome);
+        loop {
+            // Their edits stay in if they can, since other plugins may rely on them.
+            let next_hook = |plugin: &&'static str| {
+                [Phase::Validate, Phase::Mutate]
+                    .map(|phase| (*plugin, phase))
+                    .into_iter()
+                    .find(|hook| !left_out.contains(hook))
+            };
+            let hooks: Vec<_> = deniers.iter().filter_map(next_hook).collect();
+            if hooks.is_empty() {
+                return Ok(outcome);
+            }
+            left_out.extend(hooks);
             let next = self.run_without(&left_out, review.clone()).await?;
-            denier = self.denier(&next);
-            if denier != Some(plugin) {
+            let before = std::mem::replace(&mut deniers, self.deniers(&next));
+            if !deniers.iter().any(|plugin| before.contains(plugin)) {
                 outcome.more_denials.extend(next.denial);
                 outcome.add_findings(next.findings);
                 outcome.add_warnings(next.warnings);
             }
         }
-        Ok(outcome)
     }
 
-    fn denier(&self, outcome: &Outcome) -> Option<&'static str> {
-        let finding = outcome.findings.iter().find(|finding| finding.mode == Mode::Enforce)?;
-        self.manager.modes().map(|(plugin, _)| plugin).find(|plugin| *plugin == finding.plugin)
+    fn deniers(&self, outcome: &Outcome) -> Vec<&'static str> {
+        let denies =
+            |plugin: &&str| outcome.findings.iter().any(|own| own.mode == Mode::Enforce && own.plugin == *plugin);
+        self.manager.modes().map(|(plugin, _)| plugin).filter(denies).collect()
     }
 
     async fn run_without(&self, left_out: &[(&'static str, Phase)], mut review: Value) -> Result<Outcome> {

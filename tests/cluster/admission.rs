@@ -122,3 +122,44 @@ fn objects_from_before_a_policy_are_found_by_scan_and_never_get_stuck() {
     }
     site.kubectl("delete --raw /apis/agents.navix.sh/v1alpha1/namespaces/default/sandboxpools").ok();
 }
+
+#[test]
+fn one_refusal_tells_every_fault_and_reserves_nothing() {
+    let plugins = json!([
+        {"name": "pod-security"},
+        {"name": "images", "args": {"allow": ["allowed.example"]}},
+        {"name": "limit-range"},
+        {"name": "preflight"},
+        {"name": "quota"},
+    ]);
+    let site = Install::start(json!({"config": {"plugins": plugins}}));
+    site.enforced_namespace("team", json!({}));
+    let limits = json!({"spec": {"limits": [{"type": "Container", "max": {"cpu": 2}}]}});
+    site.create(&with(object("v1", "LimitRange", "team", "r"), limits)).unwrap();
+    let quota = site.create(&own("SandboxQuota", "", "q", json!({"hard": {"requests.cpu": 10}}))).unwrap();
+    crate::quota::settled(&site, &quota, "requests.cpu", "0");
+
+    let faulty = |replicas| {
+        deployment("team", "web", replicas, with(privileged(), json!({"resources": {"limits": {"cpu": 3}}})))
+    };
+    let plugins_in = |refusal: Refusal| {
+        let message = refusal.message.split_once("denied the request: ").map_or("", |(_, own)| own);
+        (refusal.code, message.split(" | ").map(|part| part.split(": ").next().unwrap()).collect::<Vec<_>>().join(" "))
+    };
+    eventually(|| equal(plugins_in(site.refusal(&faulty(5))), (400, "pod-security images limit-range quota".into())));
+    holds(site.refusal(&faulty(5)).message, "quota: 3 of 5 replicas fit").unwrap();
+
+    let writes = site.writes("sandboxquotas");
+    assert_eq!(plugins_in(site.create(&faulty(3)).unwrap_err()), (400, "pod-security images limit-range".into()));
+    // A controller would take the words of a full quota as a reason to try again.
+    let large = with(
+        pod("team", "p", with(privileged(), cpu("2"))),
+        json!({"spec": {"containers": Vec::from_iter((0..6).map(|index| {
+            with(json!({"name": format!("c{index}"), "image": IMAGE}), with(privileged(), cpu("2")))
+        }))}}),
+    );
+    for pod in [large, pod("team", "p", with(privileged(), cpu("2")))] {
+        assert_eq!(plugins_in(site.create(&pod).unwrap_err()), (400, "pod-security images".into()));
+    }
+    assert_eq!(site.writes("sandboxquotas"), writes);
+}

@@ -22,7 +22,7 @@ fn the_examples_pass_their_tests() {
 
 #[test]
 fn each_expectation_can_pass_and_can_fail_with_what_it_got() {
-    let [bad, large] = [pool("", "p", 1, privileged()), pool("", "p", 12, cpu("1"))];
+    let [bad, large] = [pool("", "p", 1, with(privileged(), cpu("1"))), pool("", "p", 12, cpu("1"))];
     let pod = pod("", "p", cpu("1"));
     let token = |value| json!({"spec": {"automountServiceAccountToken": value}});
     for (object, field, right, wrong, got) in [
