@@ -10,6 +10,8 @@ mod probe;
 mod render;
 mod scan;
 mod serve;
+mod server_config;
+mod server_verdict;
 mod target;
 mod test;
 mod unregister;

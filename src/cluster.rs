@@ -21,7 +21,7 @@ mod status;
 mod task;
 mod watch;
 
-pub(crate) use backend::Live;
+pub(crate) use backend::{Live, dry_run_apply, dry_run_create};
 pub(crate) use backoff::{Backoff, ReconcileError};
 pub(crate) use client::client;
 pub(crate) use connect::Source;

@@ -16,6 +16,7 @@
 
 mod admission;
 mod count;
+mod excess;
 mod inventory;
 mod ledger;
 mod resource;
@@ -26,6 +27,7 @@ mod views;
 
 pub(crate) use admission::{NAME, QuotaPlugin, is_soft, reserves};
 pub(crate) use count::{OfflineCount, QuotaController};
+pub(crate) use excess::excesses;
 pub(crate) use resource::SandboxQuota;
 pub(crate) use routing::NamespaceTerms;
 pub(crate) use state::Quotas;

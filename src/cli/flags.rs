@@ -20,7 +20,7 @@ pub(super) const HOME: &str = "poolgate-system";
 /// What a command judges by.
 #[derive(clap::Args)]
 pub(super) struct Policy {
-    /// The plugin chain [default: the built-in one]
+    /// The plugin chain. Without it, a cluster is judged by its own poolgate's [default: the built-in one]
     #[arg(long, value_name = "FILE", env = "POOLGATE_CONFIG")]
     pub config: Option<PathBuf>,
     /// Files or folders of YAML that stand in for a cluster; repeatable

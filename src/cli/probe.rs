@@ -1,27 +1,38 @@
 //! `poolgate probe`: how many replicas of a pool fit, and the headroom under each limit.
 
+mod answer;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::answer::Answer;
 use super::{
     controllers::Extensions,
     exit::{DENIED, SUCCESS, complain},
     output,
-    output::{Colour, Format, paint, safe},
+    output::Format,
     target::{Target, TargetArgs},
 };
 use crate::{
     app::offline,
-    crds::policy::Mode,
-    engine::Probe,
     framework::Registry,
     json::{JsonBuf, Object, text},
     objects::{Kind, Pool, Stored, is_dns_name},
-    replay,
     workloads::Workload,
 };
+
+/// As kubectl has them.
+const SHORT_NAMES: [(&str, &str); 7] = [
+    ("cj", "cronjobs"),
+    ("deploy", "deployments"),
+    ("ds", "daemonsets"),
+    ("rc", "replicationcontrollers"),
+    ("rs", "replicasets"),
+    ("sbp", "sandboxpools"),
+    ("sts", "statefulsets"),
+];
 
 #[derive(clap::Args)]
 #[command(
@@ -52,7 +63,7 @@ impl Args {
             }
             let first = answers.len();
             for target in &targets {
-                answers.extend(failures.note(target.cluster.as_deref(), Answer::find(target, pool.clone()).await)?);
+                answers.extend(failures.note(target.cluster.as_deref(), Answer::find(target, &pool).await)?);
                 make_referable(target, &pool)?;
             }
             all_fit &= answers[first..].iter().any(Answer::fits);
@@ -92,10 +103,7 @@ impl Args {
     async fn stored(&self, target: &Target) -> Result<Option<Pool>> {
         let given = self.pool.to_string_lossy();
         let (kind, name) = given.split_once('/').unwrap_or(("sbp", &given));
-        let is_named = |workload: &&Workload| match kind {
-            "sbp" => workload.kind() == Kind::POOL,
-            _ => workload.kind().plural == kind || workload.kind().name.eq_ignore_ascii_case(kind),
-        };
+        let is_named = |workload: &&Workload| is_name_of(kind, workload.kind());
         let versions: Vec<_> = target.manager.chain.workloads.iter().filter(is_named).collect();
         if self.pool.is_file() || versions.is_empty() || !is_dns_name(name) {
             return Ok(None);
@@ -143,6 +151,14 @@ impl Args {
     }
 }
 
+/// Such as `deploy`, `Deployment` or `deployments.apps`.
+fn is_name_of(given: &str, kind: Kind) -> bool {
+    let (name, group) = given.split_once('.').unwrap_or((given, kind.group()));
+    let is_named =
+        name == kind.plural || name.eq_ignore_ascii_case(kind.name) || SHORT_NAMES.contains(&(name, kind.plural));
+    is_named && group == kind.group()
+}
+
 fn asks_for_pods(pool: &Pool) -> bool {
     pool.replicas_path().is_some() || pool.layout().count.default > 0
 }
@@ -155,88 +171,4 @@ fn make_referable(target: &Target, pool: &Pool) -> Result<()> {
     let kind = pool.kind();
     let stored = Stored::from_value(pool.json())?;
     target.manager.handle().cache().insert(kind.api_version, kind.name, stored).map_err(anyhow::Error::msg)
-}
-
-struct Answer<'a> {
-    target: &'a Target,
-    pool: Pool,
-    probe: Probe,
-}
-
-impl<'a> Answer<'a> {
-    /// As `kubectl apply` would: an update if the pool is there, and otherwise a creation.
-    async fn find(target: &'a Target, mut pool: Pool) -> Result<Self> {
-        let manager = &target.manager;
-        let namespace = pool.meta("namespace");
-        target.require_reach(namespace)?;
-        let stored = manager.handle().get(pool.kind(), namespace, pool.meta("name")).await?;
-        let stored = stored.map(|stored| manager.chain.workloads.of(&pool).pool(stored));
-        let mut probe = manager.probe_manifest(&mut pool, stored.as_ref()).await;
-        probe.report.headroom.sort_by_key(|(_, _, row)| row.fit);
-        Ok(Self { target, pool, probe })
-    }
-
-    /// What could not be read is not taken for room.
-    fn fits(&self) -> bool {
-        self.probe.refusal.is_none() && !self.probe.report.is_upper_bound
-    }
-
-    fn text(&self) -> String {
-        let bound = if self.probe.report.is_upper_bound { "at most " } else { "" };
-        let count = format!("{bound}{} of {} replicas fit", self.probe.accepted, self.pool.replicas());
-        let subject = json!({"kind": self.pool.kind().name, "metadata": self.pool.metadata()});
-        let mut text = format!("{}{}: ", self.target.prefix(), output::safe(&replay::subject(&subject)));
-        text += &match &self.probe.refusal {
-            None if self.probe.report.is_upper_bound => format!("{}\n", paint(Colour::Yellow, &count)),
-            None => format!("{}\n", paint(Colour::Green, &count)),
-            Some(refusal) if refusal.is_shortage() => {
-                format!("{}\n  {}\n", paint(Colour::Red, &count), safe(&refusal.to_string()))
-            }
-            Some(refusal) => format!(
-                "{} ({})\n  {}\n",
-                paint(Colour::Red, "refused"),
-                refusal.error.kind().reason().as_str(),
-                safe(&refusal.to_string())
-            ),
-        };
-        text += &output::warnings(&self.probe.report.warnings);
-
-        let mut rows = vec![["LIMIT", "RESOURCE", "USED", "HARD", "EACH", "FIT", "MODE"].map(String::from).to_vec()];
-        for (_, mode, row) in &self.probe.report.headroom {
-            let fit = if row.fit == u32::MAX { "any".into() } else { row.fit.to_string() };
-            rows.push(vec![
-                row.limit.clone(),
-                row.resource.clone(),
-                row.used.to_string(),
-                row.hard.to_string(),
-                row.each.to_string(),
-                fit,
-                mode.as_str().into(),
-            ]);
-        }
-        if rows.len() > 1 { format!("{text}\n{}", output::table(&rows)) } else { text }
-    }
-
-    fn json(&self) -> Value {
-        let limit = |(plugin, mode, row): &(&str, Mode, _)| {
-            let mut limit = json!(row);
-            limit["plugin"] = json!(plugin);
-            limit["mode"] = json!(mode);
-            limit
-        };
-        let refusal = self.probe.refusal.as_ref();
-        json!({
-            "cluster": self.target.cluster,
-            "kind": self.pool.kind().name,
-            "namespace": self.pool.meta("namespace"),
-            "name": self.pool.name(),
-            "requested": self.pool.replicas(),
-            "accepted": self.probe.accepted,
-            "upperBound": self.probe.report.is_upper_bound,
-            "reason": refusal.map(|refusal| refusal.error.kind().reason().as_str()),
-            "message": refusal.map(ToString::to_string),
-            "warnings": self.probe.report.warnings,
-            "limits": self.probe.report.headroom.iter().map(limit).collect::<Vec<_>>(),
-        })
-    }
 }

@@ -17,6 +17,7 @@ use super::{
     flags::Requester,
     output,
     output::Format,
+    server_verdict::ServerVerdict,
     target::{Target, TargetArgs},
     verdict,
 };
@@ -24,7 +25,7 @@ use crate::{
     cluster,
     framework::Registry,
     objects::{Kind, Stored, excluded_namespaces},
-    replay,
+    quota, replay,
     replay::{Outcome, audit},
     workloads::{Family, Scope, Workload},
 };
@@ -69,9 +70,15 @@ impl Args {
         }
 
         let Tally { pools, workloads, pods, skipped, refused, findings, by_check } = tally;
-        let exemptions = IdleExemptions::of(&targets, self.requester.is_given());
-        let unread: Vec<_> = targets.iter().flat_map(|target| target.unread()).collect();
-        unread.iter().for_each(|unread| output::note(&format!("warning: {unread}")));
+        let namespace = self.targets.policy.namespace.as_deref();
+        let exemptions = IdleExemptions::of(&targets, namespace, self.requester.is_given());
+        let mut warnings = Vec::new();
+        for target in &targets {
+            warnings.extend(target.unread());
+            let excesses = quota::excesses(target.manager.handle(), namespace).await?;
+            warnings.extend(excesses.into_iter().map(|excess| target.prefix() + &excess));
+        }
+        warnings.iter().for_each(|warning| output::note(&format!("warning: {}", output::safe(warning))));
         match self.output {
             Format::Json => output::emit_json(&json!({
                 "pools": pools,
@@ -82,7 +89,7 @@ impl Args {
                 "results": findings,
                 "summary": by_check.json(),
                 "exemptions": exemptions.json(),
-                "warnings": unread,
+                "warnings": warnings,
                 "errors": failures,
             }))?,
             Format::Text => {
@@ -136,7 +143,8 @@ impl Args {
         while let Some(page) = pages.next().await {
             let page = match page {
                 Ok(page) => page,
-                Err(error) if cluster::code(&error) == Some(403) && kind != Kind::POD && kind != Kind::POOL => {
+                Err(error) if cluster::code(&error) == Some(403) && !is_served(target, kind).await => return Ok(false),
+                Err(error) if cluster::code(&error) == Some(403) && kind != Kind::POD => {
                     complain(&format!("{}{} are not judged: you may not list them", target.prefix(), kind.plural));
                     return Ok(true);
                 }
@@ -181,8 +189,21 @@ impl Args {
         Ok(audit::is_enforced(&target.manager, pod.namespace()).await?)
     }
 
+    async fn outcome(&self, target: &Target, kind: Kind, stored: &Stored) -> Result<Outcome> {
+        let own = async || audit::judge(&target.manager, kind, stored, &self.requester.user()).await;
+        let Some(client) = target.server() else { return own().await };
+        match ServerVerdict::of_audit(client, kind, &stored.unparsed()).await {
+            Ok(outcome) => Ok(outcome),
+            Err(why) => {
+                let mut outcome = own().await?;
+                outcome.warnings.push(format!("this is the built-in config's verdict, and not the server's: {why}"));
+                Ok(outcome)
+            }
+        }
+    }
+
     async fn judge(&self, target: &Target, kind: Kind, stored: &Stored, tally: &mut Tally) -> Result<()> {
-        let outcome = audit::judge(&target.manager, kind, stored, &self.requester.user()).await?;
+        let outcome = self.outcome(target, kind, stored).await?;
         if outcome.denial.is_none() && outcome.warnings.is_empty() {
             return Ok(());
         }
@@ -203,6 +224,11 @@ impl Args {
         }
         Ok(())
     }
+}
+
+async fn is_served(target: &Target, kind: Kind) -> bool {
+    let Some(client) = &target.client else { return true };
+    cluster::discovery::is_served(client, kind).await.unwrap_or(true)
 }
 
 fn pages(target: &Target, kind: Kind, namespace: Option<&str>) -> impl Stream<Item = kube::Result<Vec<Stored>>> {

@@ -11,7 +11,10 @@ use super::{
     controllers::Extensions,
     exit::complain,
     flags::{Connection, Policy},
+    output,
     output::safe,
+    server_config,
+    server_config::Source,
 };
 use crate::{
     app::{chain, offline},
@@ -48,6 +51,7 @@ pub(super) struct Target {
     pub client: Option<Client>,
     /// That of `-n`, or else of the kubeconfig.
     pub namespace: String,
+    config_source: Source,
 }
 
 /// A line about each member of the fleet that could not be read. The rest are judged all the same.
@@ -59,27 +63,35 @@ impl TargetArgs {
     pub async fn open(&self, registry: &Registry, extensions: &Extensions) -> Result<(Vec<Target>, Failures)> {
         let policy = &self.policy;
         let mut failures = Failures::default();
-        let config = Config::load(policy.config.as_deref())?;
+        let given = policy.config.as_deref().map(|file| Config::load(Some(file))).transpose()?;
         if !policy.objects.is_empty() {
+            let config = given.map_or_else(|| Config::load(None), Ok)?;
             self.connection.refuse_beside("--objects")?;
             ensure!(!self.all_clusters, "--all-clusters needs a cluster, so it cannot go with --objects");
             let namespace = policy.namespace.clone().unwrap_or("default".into());
             let handle = offline::handle(&offline::read(&policy.objects)?, &namespace)?;
             let manager = chain::start(&config, registry, &handle).await?;
-            return Ok((vec![Target { cluster: None, manager, client: None, namespace }], failures));
+            return Ok((
+                vec![Target { cluster: None, manager, client: None, namespace, config_source: Source::Flag }],
+                failures,
+            ));
         }
         let client = self.connection.client().await.context("no --objects were given, so a cluster is needed")?;
-        let mut targets = vec![Target::of_cluster(client.clone(), policy, &config, registry).await?];
+        let mut targets = vec![Target::of_cluster(client.clone(), policy, given.as_ref(), registry).await?];
         if self.all_clusters {
             targets[0].cluster = Some(Fleet::LOCAL.into());
             let fleet = self.fleet(client, extensions).await?;
             let mut members = fleet.members();
             members.remove(Fleet::LOCAL);
-            let opening =
-                members.iter().map(|(name, health)| Target::of_member(&fleet, name, health, policy, &config, registry));
+            let opening = members
+                .iter()
+                .map(|(name, health)| Target::of_member(&fleet, name, health, policy, given.as_ref(), registry));
             for (name, opened) in members.keys().zip(join_all(opening).await) {
                 targets.extend(failures.note(Some(name), opened)?);
             }
+        }
+        for target in &targets {
+            target.config_source.describe().inspect(|source| output::note(&safe(&(target.prefix() + source))));
         }
         Ok((targets, failures))
     }
@@ -113,7 +125,16 @@ impl Failures {
 }
 
 impl Target {
-    async fn of_cluster(client: Client, policy: &Policy, config: &Config, registry: &Registry) -> Result<Self> {
+    /// With no config `given`, that of the cluster's own poolgate is used.
+    async fn of_cluster(client: Client, policy: &Policy, given: Option<&Config>, registry: &Registry) -> Result<Self> {
+        let own;
+        let (config, config_source) = match given {
+            Some(config) => (config, Source::Flag),
+            None => {
+                own = server_config::read(&client, &policy.poolgate_namespace, registry).await?;
+                (&own.0, own.1)
+            }
+        };
         let handle = Handle::new(Arc::new(Cache::default()), Some(Box::new(Live::new(client.clone()))));
         let manager = chain::start(config, registry, &handle).await?;
         let namespace = policy.namespace.clone().unwrap_or(client.default_namespace().into());
@@ -121,7 +142,7 @@ impl Target {
         if handle.cache().reach(Kind::QUOTA) == Reach::Nothing {
             quota::load_views(&client, handle.cache(), &namespace).await.map_err(anyhow::Error::msg)?;
         }
-        Ok(Self { cluster: None, manager, client: Some(client), namespace })
+        Ok(Self { cluster: None, manager, client: Some(client), namespace, config_source })
     }
 
     async fn of_member(
@@ -129,7 +150,7 @@ impl Target {
         name: &str,
         health: &Health,
         policy: &Policy,
-        config: &Config,
+        given: Option<&Config>,
         registry: &Registry,
     ) -> Result<Self> {
         if let Health::Refused(why) = health {
@@ -140,7 +161,12 @@ impl Target {
             .await
             .context("it does not answer")?
             .map_err(|error| anyhow!(cluster::describe(&error)))?;
-        Ok(Self { cluster: Some(name.into()), ..Self::of_cluster(client, policy, config, registry).await? })
+        Ok(Self { cluster: Some(name.into()), ..Self::of_cluster(client, policy, given, registry).await? })
+    }
+
+    /// The client to ask for verdicts, if the chain here may not be the server's.
+    pub fn server(&self) -> Option<&Client> {
+        self.client.as_ref().filter(|_| matches!(self.config_source, Source::Unknown(_)))
     }
 
     /// What goes before a line about this cluster.

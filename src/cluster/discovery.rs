@@ -9,8 +9,8 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::error::{code, describe};
-use crate::objects::is_path_segment;
+use super::error::{code, describe, found};
+use crate::objects::{Kind, is_path_segment};
 
 pub(crate) struct Discovery {
     pub client: Client,
@@ -42,5 +42,13 @@ impl Discovery {
         };
         self.known.lock().insert(key, found.clone());
         Ok(found)
+    }
+}
+
+/// Any user may ask. A list is no way to tell, since RBAC refuses it before the kind is looked for.
+pub(crate) async fn is_served(client: &Client, kind: Kind) -> kube::Result<bool> {
+    match pinned_kind(client, &GroupVersionKind::gvk(kind.group(), kind.version(), kind.name)).await {
+        Err(kube::Error::Discovery(_)) => Ok(false),
+        result => Ok(found(result)?.is_some()),
     }
 }

@@ -129,6 +129,10 @@ impl Exemption {
         self.is_of_whole_plugin() && conditions.iter().all(|condition| condition.is_none())
     }
 
+    pub fn is_only_for(&self, namespace: &str) -> bool {
+        self.namespaces.as_ref().is_some_and(|globs| globs.iter().all(|glob| glob.is_exactly(namespace)))
+    }
+
     /// Whether the plugin does not run at all where it applies.
     pub(super) fn is_of_whole_plugin(&self) -> bool {
         self.checks.is_none() && self.images.is_none() && self.containers.is_none() && self.values.is_none()

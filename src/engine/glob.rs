@@ -21,6 +21,10 @@ impl TryFrom<String> for Glob {
 }
 
 impl Glob {
+    pub fn is_exactly(&self, name: &str) -> bool {
+        self.0 == name
+    }
+
     fn matches(&self, name: &str) -> bool {
         self.0.strip_suffix('*').map_or(self.0 == name, |prefix| name.starts_with(prefix))
     }

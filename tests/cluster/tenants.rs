@@ -44,13 +44,8 @@ fn a_namespaces_admin_sees_the_quota_probes_is_refused_and_can_change_no_view() 
     let large = site.file(pool(TEAM, "large", 4, cpu("1")));
     let ran = command(&format!("probe {large} -n team"));
     holds(&ran.out, "large: 3 of 4 replicas fit").and(equal(ran.code, Some(1))).unwrap();
-    holds(&ran.out, "capacity: cannot tell how many replicas fit, since you may not list nodes").unwrap();
     holds(command("probe ours --replicas 5 -n team").ok(), "ours: 5 of 5 replicas fit").unwrap();
     holds(command(&format!("probe {large}")).failed(2), "-n team").unwrap();
-    let sandboxed =
-        with(pool(TEAM, "p", 1, cpu("1")), json!({"spec": {"template": {"spec": {"runtimeClassName": "kata"}}}}));
-    let ran = command(&format!("probe {} -n team", site.file(sandboxed)));
-    holds(&ran.out, "at most 1 of 1").and(holds(&ran.out, "runtimeclasses")).and(equal(ran.code, Some(1))).unwrap();
     holds(command("scan -n team").ok(), "0 would be refused, of 1 pools").unwrap();
 
     let said = "3 of 4 replicas fit. SandboxQuota research, requests.cpu: 7 of 10 used";
@@ -65,10 +60,22 @@ fn a_namespaces_admin_sees_the_quota_probes_is_refused_and_can_change_no_view() 
         holds(kubectl(line).failed(1), "Forbidden").unwrap();
     }
 
-    // With no view to read, nothing is known to fit.
+    // With no right to a dry run, the server cannot be asked.
+    site.kubectl(
+        r#"patch role pools -n team --type=json -p [{"op":"replace","path":"/rules/0/verbs","value":["get","list"]}]"#,
+    )
+    .ok();
+    let sandboxed =
+        with(pool(TEAM, "p", 1, cpu("1")), json!({"spec": {"template": {"spec": {"runtimeClassName": "kata"}}}}));
+    let probe = format!("probe {} -n team", site.file(sandboxed));
+    let ran = eventually(|| Some(command(&probe)).filter(|ran| ran.out.contains("and not the server's")).ok_or(()));
+    holds(&ran.out, "at most 1 of 1").and(holds(&ran.out, "runtimeclasses")).and(equal(ran.code, Some(1))).unwrap();
+    holds(&ran.out, "capacity: cannot tell how many replicas fit, since you may not list nodes").unwrap();
+
+    // With no view to read either, nothing is known to fit.
     site.kubectl("delete rolebinding admin -n team").ok();
     let ran = eventually(|| {
-        Some(command(&format!("probe {large} -n team"))).filter(|ran| ran.out.contains("at most")).ok_or(())
+        Some(command(&format!("probe {large} -n team"))).filter(|ran| ran.out.contains("at most 4")).ok_or(())
     });
     holds(&ran.out, "you may not list sandboxquotaviews").and(equal(ran.code, Some(1))).unwrap();
 }

@@ -66,8 +66,8 @@ struct Idle {
 }
 
 impl IdleExemptions {
-    /// The targets have the same config, and have been scanned. No object says who has sent it.
-    pub fn of(targets: &[Target], has_requester: bool) -> Self {
+    /// Those of the first target, once all have been scanned, whole or in `namespace`. No object says who has sent it.
+    pub fn of(targets: &[Target], namespace: Option<&str>, has_requester: bool) -> Self {
         let all = || targets.iter().flat_map(|target| target.manager.chain.exemptions());
         let used: BTreeSet<_> = all().filter(|(_, own)| own.is_used()).map(|(_, own)| &own.path).collect();
         let now = Timestamp::now();
@@ -75,7 +75,7 @@ impl IdleExemptions {
         for (plugin, exemption) in targets.iter().take(1).flat_map(|target| target.manager.chain.exemptions()) {
             let state = if exemption.has_expired(now) {
                 "expired"
-            } else if used.contains(&exemption.path) {
+            } else if used.contains(&exemption.path) || namespace.is_some_and(|own| !exemption.is_only_for(own)) {
                 continue;
             } else if exemption.goes_by_requester() && !has_requester {
                 "unknown without --as"

@@ -1,6 +1,10 @@
 //! Writes this replica's reservations, and finds out what became of the requests that were never seen stored.
 
-use std::{collections::{HashMap, HashSet}, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kube::{Client, api::PostParams};
