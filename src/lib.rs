@@ -21,6 +21,7 @@ mod metrics;
 mod objects;
 mod pki;
 mod plugins;
+mod policies;
 mod poll;
 mod quota;
 mod registration;

@@ -61,7 +61,11 @@ pub(crate) fn complete(document: &Document, namespace: &str) -> Result<Value, Fi
         return Err(document
             .error(&"apiVersion".into(), format!("this must be apiVersion {} with kind {known}", known.api_version)));
     }
-    let is_namespaced = !is_cluster_scoped(api_version, kind);
+    // Of another project's kind, such as ClusterClass, the name is only a hint.
+    let is_known = api_version.contains(".k8s.io/") || !api_version.contains('.') || api_version == API_VERSION;
+    let names_namespace = !text(&object["metadata"]["namespace"]).is_empty();
+    let is_namespaced =
+        !is_cluster_scoped(api_version, kind) || (kind.starts_with("Cluster") && !is_known && names_namespace);
     match &mut object["metadata"] {
         Value::Object(metadata) if !is_namespaced => drop(metadata.remove("namespace")),
         metadata @ (Value::Object(_) | Value::Null)
@@ -81,9 +85,13 @@ pub(crate) fn handle(documents: &[Document], namespace: &str) -> Result<Handle, 
     Ok(Handle::new(Arc::new(cache), None))
 }
 
-pub(crate) fn add(cache: &Cache, documents: &[Document], namespace: &str) -> Result<(), FileError> {
+pub(crate) fn add<'a>(
+    cache: &Cache,
+    documents: impl IntoIterator<Item = &'a Document>,
+    namespace: &str,
+) -> Result<(), FileError> {
     let mut seen = HashMap::new();
-    for document in documents.iter().filter(|document| is_object(document)) {
+    for document in documents.into_iter().filter(|document| is_object(document)) {
         let object = complete(document, namespace)?;
         let api_version = text(&object["apiVersion"]);
         let kind = text(&object["kind"]);

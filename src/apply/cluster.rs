@@ -9,11 +9,12 @@ use serde_json::Value;
 
 use super::{
     dry_run::AdmissionsOnly,
-    omitted::drop_unset,
     room,
+    rules::{Judge, Rules},
+    sent,
     step::{Stage, Step, is},
-    versions::{Versions, is_built_in},
-    wire,
+    unjudged,
+    versions::Versions,
 };
 use crate::{
     app::{chain, offline},
@@ -24,13 +25,13 @@ use crate::{
     },
     engine::Manager,
     framework::{DryRunner, ENGINE, Handle, Purpose, Registry},
-    json::text,
+    json::{Path, text},
     jsonnet::{Admissions, Workers, syntax::Sources},
-    manifest::Document,
-    objects::{Kind, Pod, Stored, api_defaults},
+    manifest::{Document, FileError},
+    objects::{Kind, Stored, excluded_namespaces},
     quota::OfflineCount,
     replay,
-    replay::{Finding, OfflineAdmission, Outcome, is_sound},
+    replay::{Finding, OfflineAdmission, Outcome},
     review::User,
     store::Cache,
 };
@@ -42,6 +43,8 @@ pub(crate) struct Setup<'a> {
     pub registry: &'a Registry,
     /// What the cluster holds to begin with.
     pub objects: &'a [Document],
+    /// It holds these too, each applied as it is written.
+    pub manifests: &'a [Document],
     /// For objects that name none.
     pub namespace: &'a str,
     /// poolgate's own namespace.
@@ -55,6 +58,7 @@ pub(super) struct OfflineCluster<'a> {
     setup: &'a Setup<'a>,
     manager: Manager,
     admissions: Arc<Admissions>,
+    rules: Rules,
     versions: Versions,
     /// Whether a setting has changed since the quotas were counted.
     needs_count: bool,
@@ -64,13 +68,18 @@ impl<'a> OfflineCluster<'a> {
     /// `settings` are in force from the start, and are judged when they are applied.
     pub async fn start(setup: &'a Setup<'a>, settings: impl Iterator<Item = &Step>) -> Result<Self> {
         let cache = Arc::new(Cache::offline());
-        offline::add(&cache, setup.objects, setup.namespace)?;
-        let versions = Versions::of(setup.objects, setup.namespace)?;
+        let stored = || setup.objects.iter().chain(setup.manifests).filter(|document| offline::is_object(document));
+        offline::add(&cache, stored(), setup.namespace)?;
+        let versions = Versions::of(setup.objects, setup.manifests, setup.namespace)?;
+        let mut rules = Rules::default();
+        for document in stored().filter(|document| !is(&document.value, Kind::NAMESPACE)) {
+            rules.insert(&document.value).map_err(|(path, fault)| document.error(&path, fault))?;
+        }
         let plain = Handle::new(cache.clone(), None);
         let admissions = Arc::new(Admissions::new(plain.clone(), setup.home, Workers::traced()));
         for step in settings {
             let (object, _) = versions.merged(&step.manifest);
-            if jsonnet_fault(&admissions, &object).await.is_none() {
+            if fault(&admissions, &mut rules, &object).await.is_none() {
                 insert(&cache, &object)?;
             }
         }
@@ -80,7 +89,30 @@ impl<'a> OfflineCluster<'a> {
         let mut services = Extensions::new();
         services.insert::<Arc<dyn DryRunner>>(Arc::new(runner));
         let manager = chain::start(setup.config, setup.registry, &Handle::with_services(cache, None, services)).await?;
-        Ok(Self { setup, manager, admissions, versions, needs_count: false })
+        for document in stored().filter(|document| rules.is_param(&document.value)).collect::<Vec<_>>() {
+            rules.insert_param(&manager, &offline::complete(document, setup.namespace)?);
+        }
+        Ok(Self { setup, manager, admissions, rules, versions, needs_count: false })
+    }
+
+    /// For the policies that it holds from the start, and that have no effect.
+    pub fn warnings(&self) -> impl Iterator<Item = FileError> {
+        self.setup.objects.iter().filter_map(|document| {
+            let warning = format!("{}: {}", replay::subject(&document.value), self.rules.warning(&document.value)?);
+            Some(document.error(&Path::default(), warning))
+        })
+    }
+
+    /// Whether a policy takes params of its kind.
+    pub fn is_param(&self, object: &Value) -> bool {
+        self.rules.is_param(object)
+    }
+
+    /// Lets policies read an object before its turn.
+    pub fn make_param(&mut self, manifest: &Value) {
+        if self.is_param(manifest) {
+            self.rules.insert_param(&self.manager, &self.versions.merged(manifest).0);
+        }
     }
 
     /// Lets other objects refer to a new one before its turn, and even if it is denied. It takes no room by this.
@@ -105,11 +137,13 @@ impl<'a> OfflineCluster<'a> {
         if step.stage == Stage::Review {
             let request = &step.manifest["request"];
             let object = &request[if request["object"].is_null() { "oldObject" } else { "object" }];
-            return Ok((object.clone(), self.admission().run(step.manifest.clone()).await?));
+            let mut outcome = self.admission().run(step.manifest.clone()).await?;
+            self.judge().judge_review(request, &mut outcome);
+            return Ok((object.clone(), outcome));
         }
 
         let (object, old) = self.versions.merged(&step.manifest);
-        if let Some(finding) = jsonnet_fault(&self.admissions, &object).await {
+        if let Some(finding) = fault(&self.admissions, &mut self.rules, &object).await {
             return Ok((object, Outcome::refused(finding)));
         }
         let is_original = self.versions.is_original(&object);
@@ -119,8 +153,15 @@ impl<'a> OfflineCluster<'a> {
         let object = self.as_sent(object);
         let old = old.map(|old| self.as_sent(old));
         let review = replay::review(object.clone(), old.clone(), &self.setup.user, &self.manager.chain.workloads);
-        let mut outcome = self.admission().run(review).await?;
+        let mut outcome = if self.is_excluded(&object) {
+            Outcome { is_update: old.is_some(), is_excluded: true, object: object.clone(), ..Outcome::default() }
+        } else {
+            self.admission().run(review).await?
+        };
         outcome.is_judged |= holds_jsonnet(&object);
+        self.judge().judge(&object, old.as_ref(), &self.setup.user, &mut outcome).await?;
+        outcome.add_warnings(Vec::from_iter(unjudged::warning(&object, &self.manager.chain.workloads)));
+        outcome.add_warnings(Vec::from_iter(self.rules.warning(&object).map(String::from)));
 
         if outcome.denial.is_none() && (step.stage < Stage::Object || self.setup.stores_workloads) {
             self.store(step, &outcome.object, old.as_ref()).await?;
@@ -152,47 +193,22 @@ impl<'a> OfflineCluster<'a> {
         OfflineAdmission { manager: &self.manager, admissions: Some(&self.admissions), purpose: Purpose::DryRun }
     }
 
-    /// What only an Admission could tell apart is left out when there is none, so that it is in no patch or diff.
-    fn as_sent(&self, mut object: Value) -> Value {
+    fn judge(&self) -> Judge<'_> {
+        Judge { rules: &self.rules, manager: &self.manager, admissions: &self.admissions }
+    }
+
+    fn as_sent(&self, object: Value) -> Value {
         let cache = self.manager.handle().cache();
-        let has_admissions = cache.len(Kind::ADMISSION) + cache.len(Kind::CLUSTER_ADMISSION) > 0;
-        if has_admissions {
-            if is_built_in(text(&object["apiVersion"])) {
-                drop_unset(&mut object);
-                wire::fill_replicas(&mut object);
-            } else if let Some(metadata) = object.get_mut("metadata") {
-                drop_unset(metadata);
-            }
+        if cache.len(Kind::ADMISSION) + cache.len(Kind::CLUSTER_ADMISSION) > 0 {
+            sent::for_admissions(&self.manager, object)
+        } else {
+            sent::for_plugins(&self.manager, object)
         }
-        if is(&object, Kind::POD) {
-            let mut pod = Pod::from(object);
-            if !is_sound(&pod) {
-                return pod.json().clone();
-            }
-            self.manager.apply_api_defaults(&mut pod);
-            object = pod.json().clone();
-            wire::write_quantities(&mut object);
-            if has_admissions {
-                wire::fill_pod(&mut object);
-            }
-        } else if is(&object, Kind::NAMESPACE) && has_admissions {
-            wire::label_namespace(&mut object);
-        } else if let Some(workload) =
-            self.manager.chain.workloads.by_type(text(&object["apiVersion"]), text(&object["kind"]))
-            && is_built_in(workload.kind().api_version)
-            && let Some(template) = object.pointer_mut(&workload.layout.template.pointer())
-        {
-            wire::write_quantities(template);
-            if has_admissions {
-                let mut pod = Pod::from(template.clone());
-                if is_sound(&pod) {
-                    api_defaults::fill_template(&mut pod);
-                    *template = pod.json().clone();
-                }
-                wire::fill_template(template);
-            }
-        }
-        object
+    }
+
+    /// Whether it is in a namespace that no webhook of ours sees.
+    fn is_excluded(&self, object: &Value) -> bool {
+        excluded_namespaces(self.setup.home).contains(&text(&object["metadata"]["namespace"]))
     }
 
     async fn store(&mut self, step: &Step, object: &Value, old: Option<&Value>) -> Result<()> {
@@ -201,6 +217,10 @@ impl<'a> OfflineCluster<'a> {
             return Ok(());
         }
         let object = self.versions.put(object, &step.manifest);
+        self.rules.insert_param(&self.manager, &object);
+        if step.stage > Stage::Setting && self.is_excluded(&object) {
+            return Ok(());
+        }
         if step.stage > Stage::Setting {
             return room::take(&self.manager, &object, old).await;
         }
@@ -221,8 +241,17 @@ fn holds_jsonnet(object: &Value) -> bool {
     [Kind::ADMISSION, Kind::CLUSTER_ADMISSION, Kind::LIBRARY].into_iter().any(|kind| is(object, kind))
 }
 
+/// What keeps a setting from being in force. A policy that has no such fault is in force from here on.
+async fn fault(admissions: &Admissions, rules: &mut Rules, object: &Value) -> Option<Finding> {
+    let (check, (path, message)) = match jsonnet_fault(admissions, object).await {
+        Some(fault) => ("jsonnet", fault),
+        None => ("policy", rules.insert(object).err()?),
+    };
+    Some(Finding { plugin: ENGINE.into(), check: check.into(), path, message, mode: Mode::Enforce })
+}
+
 /// A library's imports are followed from the admissions that use it, since they depend on the path that leads to it.
-async fn jsonnet_fault(admissions: &Admissions, object: &Value) -> Option<Finding> {
+async fn jsonnet_fault(admissions: &Admissions, object: &Value) -> Option<(Path, String)> {
     if !holds_jsonnet(object) {
         return None;
     }
@@ -234,14 +263,7 @@ async fn jsonnet_fault(admissions: &Admissions, object: &Value) -> Option<Findin
             admissions.link(namespace, &source).await
         };
         if let Err(error) = parsed {
-            let message = error.to_string();
-            return Some(Finding {
-                plugin: ENGINE.into(),
-                check: "jsonnet".into(),
-                path,
-                message,
-                mode: Mode::Enforce,
-            });
+            return Some((path, error.to_string()));
         }
     }
     None

@@ -1,4 +1,4 @@
-//! Answers `preflight` with the Admissions among the files, which are all the policies that can be run here.
+//! Answers `preflight` with the Admissions among the files. `rules` has the other policies, which need no plugin.
 
 use std::sync::Arc;
 

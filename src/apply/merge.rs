@@ -51,7 +51,8 @@ fn merge_by_name(live: &[Value], last: &[Value], new: &[Value]) -> Value {
     merged.into()
 }
 
-/// For an object from `--objects`. One with no uid was written by hand, and stands for its own manifest.
+/// For an object from `--objects`. One with no uid was written by hand, and stands for its own manifest, less what
+/// others set: a platform its labels and annotations, and an autoscaler its count.
 pub(super) fn last_applied(live: &Value) -> Value {
     let metadata = &live["metadata"];
     if let Ok(recorded) = serde_json::from_str(text(&metadata["annotations"][LAST_APPLIED])) {
@@ -60,7 +61,16 @@ pub(super) fn last_applied(live: &Value) -> Value {
     if !text(&metadata["uid"]).is_empty() {
         return Value::Null;
     }
-    entries(live).filter(|(key, _)| *key != "status").map(|(key, value)| (key.clone(), value.clone())).collect()
+    let mut manifest = without_status(live);
+    manifest["metadata"] = Value::Null;
+    if let Some(Value::Object(spec)) = manifest.get_mut("spec") {
+        spec.remove("replicas");
+    }
+    manifest
+}
+
+pub(super) fn without_status(object: &Value) -> Value {
+    entries(object).filter(|(key, _)| *key != "status").map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 #[cfg(test)]

@@ -17,6 +17,25 @@ const QUANTITY_MAPS: [&str; 3] = ["limits", "overhead", "requests"];
 /// The booleans of a pod that are no pointers, so that false is the same as absent.
 const FLAGS: [&str; 7] = ["hostIPC", "hostNetwork", "hostPID", "readOnly", "stdin", "stdinOnce", "tty"];
 
+/// The texts and numbers that charts often leave empty. Some others are pointers: an empty `storageClassName` has a meaning.
+const TEXTS: [&str; 14] = [
+    "clusterIP",
+    "externalName",
+    "host",
+    "hostIP",
+    "hostname",
+    "loadBalancerIP",
+    "nodeName",
+    "priorityClassName",
+    "serviceAccount",
+    "serviceAccountName",
+    "subPath",
+    "subdomain",
+    "value",
+    "workingDir",
+];
+const NUMBERS: [&str; 4] = ["hostPort", "initialDelaySeconds", "minReadySeconds", "nodePort"];
+
 /// For an object of a built-in kind, or the metadata of any.
 pub(super) fn drop_unset(value: &mut Value) {
     match value {
@@ -47,8 +66,7 @@ fn is_unset(name: &str, value: &Value) -> bool {
         // An empty struct, such as an `emptyDir`, is kept.
         Value::Object(fields) => fields.is_empty() && (TEXT_MAPS.contains(&name) || QUANTITY_MAPS.contains(&name)),
         Value::Bool(is_set) => !is_set && FLAGS.contains(&name),
-        // Some other texts are pointers, and an empty `storageClassName` has a meaning.
-        Value::String(text) => text.is_empty() && name == "value",
-        Value::Number(_) => false,
+        Value::String(text) => text.is_empty() && TEXTS.contains(&name),
+        Value::Number(number) => number.as_u64() == Some(0) && NUMBERS.contains(&name),
     }
 }

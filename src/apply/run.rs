@@ -23,6 +23,8 @@ pub(crate) enum Item {
     /// It is no manifest.
     Skipped(FileError),
     Unusable(FileError),
+    /// About an object that was there from the start.
+    Warning(FileError),
 }
 
 pub(crate) struct Applied {
@@ -31,6 +33,7 @@ pub(crate) struct Applied {
     pub sent: Value,
     pub outcome: Outcome,
     stage: Stage,
+    is_param: bool,
 }
 
 impl Applied {
@@ -40,9 +43,9 @@ impl Applied {
         self.document.line(&root.join(path.clone()))
     }
 
-    /// Whether it is a setting or a template, by which others are judged.
+    /// Whether it is a setting, a template or a param, by which others are judged.
     pub fn is_context(&self) -> bool {
-        self.stage < Stage::Object
+        self.stage < Stage::Object || self.is_param
     }
 }
 
@@ -61,6 +64,10 @@ pub(crate) async fn run(setup: &Setup<'_>, entries: Vec<Entry>) -> Result<Vec<It
             }
             Entry::Skipped(why) => items.push((position, Item::Skipped(why))),
             Entry::Unusable(error) => items.push((position, Item::Unusable(error))),
+            // The config of a generator or a transformer.
+            Entry::Object(document) if document.value["apiVersion"] == "builtin" => {
+                items.push((position, Item::Skipped(document.error(&Path::default(), "it is for kustomize alone"))));
+            }
             Entry::Object(document) => match Step::read(&document, setup.namespace, &kinds, &workloads) {
                 Ok(step) => {
                     let is_first = seen.insert(id(&step.manifest));
@@ -76,19 +83,22 @@ pub(crate) async fn run(setup: &Setup<'_>, entries: Vec<Entry>) -> Result<Vec<It
     let (settings, rest) = steps.split_at(steps.partition_point(|(turn, ..)| *turn <= Stage::Setting));
     let mut cluster = OfflineCluster::start(setup, settings.iter().map(|(.., step)| step)).await?;
     rest.iter().for_each(|(.., step)| cluster.make_referable(&step.manifest));
+    // Backwards, so that it is the first version of each that counts from the start.
+    steps.iter().rev().for_each(|(.., step)| cluster.make_param(&step.manifest));
     for (_, position, document, step) in steps {
         let item = match cluster.apply(&step).await {
             Ok((sent, mut outcome)) => {
                 let repeats = document.repeats.iter();
                 outcome.add_warnings(repeats.map(warning_of_repeat).collect());
-                Item::Applied(Box::new(Applied { document, sent, outcome, stage: step.stage }))
+                let is_param = cluster.is_param(&sent);
+                Item::Applied(Box::new(Applied { document, sent, outcome, stage: step.stage, is_param }))
             }
             Err(error) => Item::Unusable(document.error(&Path::default(), format!("{error:#}"))),
         };
         items.push((position, item));
     }
     items.sort_by_key(|(position, _)| *position);
-    Ok(items.into_iter().map(|(_, item)| item).collect())
+    Ok(items.into_iter().map(|(_, item)| item).chain(cluster.warnings().map(Item::Warning)).collect())
 }
 
 fn warning_of_repeat(repeat: &FileError) -> String {

@@ -8,11 +8,13 @@ use crate::{
     json::{Path, items, text},
     manifest::{Document, FileError},
     objects::{Kind, Role, group_of},
+    policies,
     resources::ResourceList,
     workloads::Workloads,
 };
 
-const SETTINGS: [Kind; 8] = [
+const SETTINGS: [Kind; 9] = [
+    Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"),
     Kind::NAMESPACE,
     Kind::QUOTA,
     Kind::RESOURCE_QUOTA,
@@ -109,7 +111,8 @@ fn stage(object: &Value, workloads: &Workloads) -> Stage {
     if is(object, Kind::LIBRARY) {
         return Stage::Library;
     }
-    if SETTINGS.into_iter().any(|kind| is(object, kind)) {
+    let is_rule = [policies::POLICY, policies::BINDING].iter().any(|kind| policies::is_of_kind(object, kind));
+    if is_rule || SETTINGS.into_iter().any(|kind| is(object, kind)) {
         return Stage::Setting;
     }
     match workloads.by_type(text(&object["apiVersion"]), text(&object["kind"])) {

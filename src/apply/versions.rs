@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{
-    merge::{Lists, last_applied, merge},
+    merge::{Lists, last_applied, merge, without_status},
     step::{Id, id},
 };
 use crate::{
@@ -21,16 +21,23 @@ pub(super) struct Versions(HashMap<Id, Version>);
 
 struct Version {
     stored: Stored,
-    /// `None` for an object that was there from the start.
+    /// `None` for an object of which no manifest is known.
     manifest: Option<Stored>,
+    /// Whether it was there from the start, and has not been applied since.
+    is_original: bool,
 }
 
 impl Versions {
-    pub fn of(objects: &[Document], namespace: &str) -> Result<Self> {
+    pub fn of(objects: &[Document], manifests: &[Document], namespace: &str) -> Result<Self> {
         let mut versions = HashMap::new();
-        for document in objects.iter().filter(|document| offline::is_object(document)) {
-            let object = offline::complete(document, namespace)?;
-            versions.insert(id(&object), Version { stored: Stored::from_value(&object)?, manifest: None });
+        for (documents, are_manifests) in [(objects, false), (manifests, true)] {
+            for document in documents.iter().filter(|document| offline::is_object(document)) {
+                let object = offline::complete(document, namespace)?;
+                let stored = Stored::from_value(&object)?;
+                let is_manifest = are_manifests && stored.uid().is_empty();
+                let manifest = is_manifest.then(|| Stored::from_value(&without_status(&object))).transpose()?;
+                versions.insert(id(&object), Version { stored, manifest, is_original: true });
+            }
         }
         Ok(Self(versions))
     }
@@ -41,7 +48,7 @@ impl Versions {
 
     /// Whether no manifest has changed it yet.
     pub fn is_original(&self, object: &Value) -> bool {
-        self.get(object).is_some_and(|version| version.manifest.is_none())
+        self.get(object).is_some_and(|version| version.is_original)
     }
 
     /// The object that applying `manifest` would send, and the one that it would replace.
@@ -68,7 +75,10 @@ impl Versions {
             metadata.insert("name".into(), format!("{prefix}{:016x}", fastrand::u64(..)).into());
         }
         if let Ok(stored) = Stored::from_value(&object) {
-            self.0.insert(id(&object), Version { stored, manifest: Stored::from_value(manifest).ok() });
+            self.0.insert(
+                id(&object),
+                Version { stored, manifest: Stored::from_value(manifest).ok(), is_original: false },
+            );
         }
         object
     }
@@ -79,5 +89,8 @@ impl Versions {
 }
 
 pub(super) fn is_built_in(api_version: &str) -> bool {
-    !group_of(api_version).contains('.')
+    const DOTTED: [&str; 7] =
+        ["coordination", "discovery", "networking", "node", "rbac.authorization", "scheduling", "storage"];
+    let group = group_of(api_version);
+    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| DOTTED.contains(&name))
 }

@@ -20,6 +20,9 @@ pub(super) fn write_quantities(pod: &mut Value) {
     }
     write_resources(spec);
     write_amounts(spec.get_mut("overhead"));
+    for size in each(spec, "volumes").filter_map(|volume| volume.pointer_mut("/emptyDir/sizeLimit")) {
+        write_amount(size);
+    }
 }
 
 fn write_resources(owner: &mut Value) {
@@ -28,11 +31,13 @@ fn write_resources(owner: &mut Value) {
     }
 }
 
-fn write_amounts(list: Option<&mut Value>) {
-    for amount in list.and_then(Value::as_object_mut).into_iter().flat_map(|list| list.values_mut()) {
-        if let Ok(text) = canonical(JsonBuf::from(&*amount).view()) {
-            *amount = text.into();
-        }
+pub(super) fn write_amounts(list: Option<&mut Value>) {
+    list.and_then(Value::as_object_mut).into_iter().flat_map(|list| list.values_mut()).for_each(write_amount);
+}
+
+fn write_amount(amount: &mut Value) {
+    if let Ok(text) = canonical(JsonBuf::from(&*amount).view()) {
+        *amount = text.into();
     }
 }
 
@@ -116,17 +121,17 @@ fn mount_token(spec: &mut Value) {
     }
 }
 
-fn each<'a>(owner: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
+pub(super) fn each<'a>(owner: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
     owner.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-fn fill_in(owner: &mut Value, field: &str, defaults: Value) {
+pub(super) fn fill_in(owner: &mut Value, field: &str, defaults: Value) {
     if let Some(object) = owner.get_mut(field) {
         fill(object, defaults);
     }
 }
 
-fn fill(object: &mut Value, defaults: Value) {
+pub(super) fn fill(object: &mut Value, defaults: Value) {
     let (Value::Object(fields), Value::Object(defaults)) = (object, defaults) else { return };
     for (key, value) in defaults {
         if fields.get(&key).is_none_or(Value::is_null) {

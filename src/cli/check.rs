@@ -1,5 +1,6 @@
 //! `poolgate check`: the server's engine, on files.
 
+mod kustomize;
 mod sarif;
 
 use std::{path::PathBuf, slice};
@@ -29,9 +30,12 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  helm template . | poolgate check --config poolgate.yaml -")]
 pub(super) struct Args {
-    /// Files or folders of YAML or JSON, or - for standard input. Admissions, quotas and templates among them apply to the rest
-    #[arg(value_name = "FILE", required = true)]
+    /// Files or folders of YAML or JSON, or - for standard input. Policies, quotas and templates among them apply to the rest
+    #[arg(value_name = "FILE", required_unless_present = "kustomize")]
     files: Vec<PathBuf>,
+    /// Also judge what `kubectl kustomize` renders of this folder; repeatable
+    #[arg(short, long, value_name = "DIR")]
+    kustomize: Vec<PathBuf>,
     #[command(flatten)]
     policy: Policy,
     #[command(flatten)]
@@ -63,11 +67,12 @@ enum Format {
 impl Args {
     pub async fn run(self, registry: &Registry) -> Result<u8> {
         let policy = &self.policy;
-        let entries = read(&self.files)?;
+        let entries = read(&self.files, &self.kustomize)?;
         let setup = Setup {
             config: &Config::load(policy.config.as_deref())?,
             registry,
             objects: &offline::read(&policy.objects)?,
+            manifests: &[],
             namespace: policy.namespace.as_deref().unwrap_or("default"),
             home: &policy.poolgate_namespace,
             user: self.requester.user(),
@@ -81,7 +86,7 @@ impl Args {
             match item {
                 Item::Applied(applied) => output::note_traces(&applied.outcome.traces),
                 Item::Unusable(error) => complain(&error.to_string()),
-                Item::Skipped(_) => {}
+                Item::Skipped(_) | Item::Warning(_) => {}
             }
             if self.output == Format::Text {
                 output::emit(&text(item))?;
@@ -98,7 +103,7 @@ impl Args {
 }
 
 /// A renderer that has failed prints nothing at all. One whose templates are all off prints empty documents.
-fn read(files: &[PathBuf]) -> Result<Vec<Entry>> {
+fn read(files: &[PathBuf], kustomizations: &[PathBuf]) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for file in files {
         let own = manifest::read_entries(slice::from_ref(file));
@@ -106,6 +111,9 @@ fn read(files: &[PathBuf]) -> Result<Vec<Entry>> {
             bail!("-: there is nothing to check");
         }
         entries.extend(own);
+    }
+    for folder in kustomizations {
+        entries.extend(kustomize::render(folder)?);
     }
     if entries.iter().all(|entry| matches!(entry, Entry::Other(_) | Entry::Skipped(_))) {
         let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
@@ -130,6 +138,7 @@ impl Summary {
             Item::Applied(applied) if applied.outcome.is_judged => self.admitted += 1,
             Item::Applied(_) | Item::Skipped(_) => self.skipped += 1,
             Item::Unusable(_) => self.unusable += 1,
+            Item::Warning(_) => self.has_warnings = true,
         }
         self.has_warnings |= matches!(item, Item::Applied(applied) if !applied.outcome.warnings.is_empty());
     }
@@ -156,6 +165,7 @@ fn text(item: &Item) -> String {
             )
         }
         Item::Skipped(why) => format!("{}: skipped: {}\n", safe(&why.file), why.message),
+        Item::Warning(about) => format!("{}: warning: {}\n", safe(&about.file), safe(&about.message)),
         Item::Unusable(_) => String::new(),
     }
 }
@@ -165,6 +175,7 @@ fn json(items: &[Item]) -> Value {
     let mut results = Vec::new();
     let mut errors = Vec::new();
     let mut skipped = Vec::new();
+    let mut warnings = Vec::new();
     for item in items {
         match item {
             Item::Applied(applied) => {
@@ -175,8 +186,9 @@ fn json(items: &[Item]) -> Value {
                 results.push(result);
             }
             Item::Skipped(why) => skipped.push(place(why)),
+            Item::Warning(about) => warnings.push(place(about)),
             Item::Unusable(error) => errors.push(place(error)),
         }
     }
-    json!({"results": results, "errors": errors, "skipped": skipped})
+    json!({"results": results, "errors": errors, "skipped": skipped, "warnings": warnings})
 }

@@ -92,7 +92,7 @@ impl Args {
 /// A file that cannot be read may have been a Test, so it is not passed over.
 fn test_documents(path: &PathBuf) -> Vec<Result<Document, FileError>> {
     let mut documents = Vec::new();
-    for entry in manifest::read_entries(std::slice::from_ref(path)) {
+    for entry in manifest::search_entries(std::slice::from_ref(path)) {
         match entry {
             Entry::Object(document) | Entry::Other(document) if file::is_test(&document.value) => {
                 documents.push(Ok(document));

@@ -9,11 +9,12 @@ use crate::replay::{Finding, Outcome};
 pub(super) fn text(outcome: &Outcome) -> String {
     let mut text = match &outcome.denial {
         Some(denial) => format!("{} ({})\n", paint(Colour::Red, "denied"), denial.reason.as_str()),
+        None if !outcome.is_judged && outcome.is_excluded => "skipped: no webhook sees its namespace\n".to_owned(),
         None if !outcome.is_judged => "skipped: no plugin and no admission is for it\n".to_owned(),
         None if outcome.patch.is_empty() => format!("{}\n", paint(Colour::Green, "admitted")),
         None => format!("{}, with changes\n", paint(Colour::Green, "admitted")),
     };
-    for denial in outcome.denial.iter().chain(&outcome.more_denials) {
+    for denial in outcome.denials() {
         text += &format!("  {}\n", safe(&denial.message));
     }
     text + &warnings(&outcome.warnings)
@@ -33,7 +34,7 @@ pub(super) fn json(outcome: &Outcome, object: &Value, line: impl Fn(&Finding) ->
         })
     };
     let denial = outcome.denial.as_ref();
-    let messages: Vec<_> = denial.into_iter().chain(&outcome.more_denials).map(|own| own.message.as_str()).collect();
+    let messages: Vec<_> = outcome.denials().map(|own| own.message.as_str()).collect();
     json!({
         "kind": object["kind"],
         "namespace": object["metadata"]["namespace"],

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    chain::Chain, decode, defaulting, effort, effort::Effort, entry::Entry, judge, judge::Selection,
+    chain::Chain, decode, defaulting, effort, effort::Effort, entry::Entry, judge, judge::Selection, made, made::Made,
     pool_hooks::PoolHooks, price, price::Price, probe, probe::Probe, replica, report::Report, workload,
 };
 use crate::{
@@ -17,8 +17,9 @@ use crate::{
     workloads::{Family, Members, Reader, Scope, Workloads},
 };
 
-/// Runs plugins in order. Each sees the edits of those before it, and the first error stops the
-/// chain. With no plugins, everything is admitted.
+/// Runs plugins in order. Each sees the edits of those before it. In the validating phase, all their
+/// [violations](Error::violations) make one denial. Any other error stops the chain. With no plugins,
+/// everything is admitted.
 ///
 /// The server builds one from its config. Build one yourself to test a plugin:
 ///
@@ -233,6 +234,12 @@ impl Manager {
         let (pool, _) = workload::resolve(&self.chain, &call, pool).await.ok()?;
         let sizing = replica::price_only(&self.chain, &call, &pool, None).await;
         Arc::into_inner(sizing.new?)
+    }
+
+    /// What its controller would create. Without `gets_edits`, no plugin touches the pods.
+    pub(crate) async fn made_by(&self, pool: &Pool, gets_edits: bool) -> Vec<Made> {
+        let call = Call { only_limits: !gets_edits, ..Call::new(Purpose::Price, pool.namespace(), DEFAULT_TIMEOUT) };
+        made::made_by(&self.chain, &call, pool).await
     }
 
     pub(crate) fn handle(&self) -> &Handle {

@@ -50,6 +50,10 @@ impl Document {
         }
     }
 
+    pub(super) fn without_lines(self) -> Self {
+        Self { lines: Arc::default(), ..self }
+    }
+
     /// The line of the field at `path`, or of its nearest parent that the file has.
     pub fn line(&self, path: &Path) -> Option<usize> {
         let mut path = self.root.clone().join(path.clone());

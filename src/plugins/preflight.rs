@@ -25,8 +25,6 @@ use crate::{
     resources::{PodResources, ResourceList},
 };
 
-const ONLY_ADMISSIONS: &str = "there is no cluster, so preflight asks only the Admissions among the files";
-
 pub(crate) struct Preflight {
     dry_runs: DryRuns,
     has_said_why_not: Once,
@@ -81,9 +79,6 @@ impl Plugin for Preflight {
                 cx.set_returned_pod(pod.clone());
             }
             return Ok(());
-        }
-        if handle.backend().is_none() {
-            self.has_said_why_not.call_once(|| tracing::warn!("{ONLY_ADMISSIONS}"));
         }
         cx.advise(outcome.warnings.clone());
         match &outcome.verdict {

@@ -16,9 +16,11 @@ use crate::{
 pub(crate) struct Outcome {
     /// If not, no plugin and no admission is for such an object.
     pub is_judged: bool,
+    /// Whether its namespace is one that no webhook of ours sees.
+    pub is_excluded: bool,
     pub is_update: bool,
     pub denial: Option<Denial>,
-    /// From an audit, what other plugins would say if the first did not object.
+    /// What others would say if the first did not object.
     pub more_denials: Vec<Denial>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
@@ -58,6 +60,18 @@ impl Outcome {
             (None, true) => "admitted",
             (None, false) => "skipped",
         }
+    }
+
+    pub fn denials(&self) -> impl Iterator<Item = &Denial> {
+        self.denial.iter().chain(&self.more_denials)
+    }
+
+    /// A position past the last is the end.
+    pub fn insert_denial(&mut self, position: usize, denial: Denial) {
+        let all = &mut self.more_denials;
+        all.splice(..0, self.denial.take());
+        all.insert(position.min(all.len()), denial);
+        self.denial = Some(all.remove(0));
     }
 
     pub fn add_warnings(&mut self, warnings: Vec<String>) {
@@ -100,7 +114,7 @@ impl Outcome {
     }
 
     /// A hook that is called again says the same again.
-    pub(super) fn add_findings(&mut self, mut findings: Vec<Finding>) {
+    pub fn add_findings(&mut self, mut findings: Vec<Finding>) {
         let known: HashSet<_> = self.findings.iter().collect();
         findings.retain(|finding| !known.contains(finding));
         self.findings.extend(findings);

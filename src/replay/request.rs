@@ -8,7 +8,7 @@ use crate::{json::text, review::User, workloads::Workloads};
 /// As the API server has a user that is impersonated: a ServiceAccount is in its own groups, unless some are given.
 pub(crate) fn requester(name: Option<&str>, groups: &[String]) -> User {
     let mut groups = groups.to_vec();
-    let Some(name) = name else { return User { username: "poolgate:check".into(), groups } };
+    let name = name.unwrap_or("poolgate:check");
     let account = name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
     if let Some((namespace, _)) = account.filter(|_| groups.is_empty()) {
         groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_sarif::sarif::{
-    ArtifactLocation, Location, PhysicalLocation, Region, ReportingDescriptor, Result as Alert, ResultLevel, Run,
-    SCHEMA_URL, Sarif, Tool, ToolComponent,
+    ArtifactLocation, Location, MultiformatMessageString, PhysicalLocation, Region, ReportingDescriptor,
+    Result as Alert, ResultLevel, Run, Sarif, Tool, ToolComponent,
 };
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     replay::Finding,
 };
 
+const SCHEMA_URL: &str = "https://json.schemastore.org/sarif-2.1.0.json";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 pub(super) fn log(items: &[Item]) -> Sarif {
@@ -28,14 +29,51 @@ pub(super) fn log(items: &[Item]) -> Sarif {
                 let rule = format!("{ENGINE}/unusable");
                 alerts.push(alert(rule, ResultLevel::Error, &error.message, &error.file, error.line));
             }
+            Item::Warning(about) => {
+                alerts.push(alert(
+                    format!("{ENGINE}/warning"),
+                    ResultLevel::Warning,
+                    &about.message,
+                    &about.file,
+                    about.line,
+                ));
+            }
             Item::Skipped(_) => {}
         }
     }
     let rules: BTreeSet<_> = alerts.iter().filter_map(|alert| alert.rule_id.clone()).collect();
-    let rules: Vec<_> = rules.into_iter().map(|id| ReportingDescriptor::builder().id(id).build()).collect();
+    let rules: Vec<_> = rules.into_iter().map(rule).collect();
     let driver = ToolComponent::builder().name(ENGINE).version(env!("CARGO_PKG_VERSION")).rules(rules).build();
     let run = Run::builder().tool(Tool::builder().driver(driver).build()).results(alerts).build();
     Sarif::builder().schema(SCHEMA_URL).version("2.1.0").runs(vec![run]).build()
+}
+
+/// GitHub asks for all three texts.
+fn rule(id: String) -> ReportingDescriptor {
+    let (source, check) = id.split_once('/').unwrap_or_default();
+    let (short, help) = match (source, check) {
+        (ENGINE, "unusable") => {
+            ("A file cannot be read".into(), "Nothing in it was judged. Mend it as the message says.")
+        }
+        (ENGINE, "warning") => {
+            ("A warning about an object".into(), "It is not refused, but may not work or was not judged whole.")
+        }
+        (_, "InternalError") => (format!("{source} could not decide"), "Mend the policy, or give it what it needs."),
+        (_, "InsufficientResources") => {
+            (format!("Too little room under {source}"), "Ask for fewer or smaller replicas, or have the limit raised.")
+        }
+        _ => {
+            (format!("{source} objects: {check}"), "Change the field that the message names, or ask for an exemption.")
+        }
+    };
+    let text = |text: &str| MultiformatMessageString::builder().text(text).build();
+    let full = format!("{short}. `poolgate check` judges manifests as the cluster would when they are applied.");
+    ReportingDescriptor::builder()
+        .id(id)
+        .short_description(text(&short))
+        .full_description(text(&full))
+        .help(text(help))
+        .build()
 }
 
 fn alerts_of(applied: &Applied) -> Vec<Alert> {

@@ -13,10 +13,11 @@ use crate::{
     cli::output,
     config::Config,
     framework::Registry,
+    json::text,
     manifest,
     manifest::{Document, Entry},
     objects::API_VERSION,
-    replay,
+    policies, replay,
 };
 
 pub(super) async fn run(file: &TestFile, index: usize, registry: &Registry, home: &str) -> Result<Vec<Mismatch>> {
@@ -29,10 +30,12 @@ pub(super) async fn run(file: &TestFile, index: usize, registry: &Registry, home
         _ => bail!("it needs either a `file` or an `object`"),
     };
     let config = Config::load(test.config.as_deref().map(|path| file.resolve(path)).as_deref())?;
+    let paths: Vec<_> = test.objects.iter().chain(&case.objects).map(|path| file.resolve(path)).collect();
     let setup = Setup {
         config: &config,
         registry,
-        objects: &objects(file, index)?,
+        objects: &offline::read(&paths)?,
+        manifests: &old(file, index)?,
         namespace: test.namespace.as_deref().unwrap_or("default"),
         home,
         user: replay::requester(case.user.as_deref(), &case.groups),
@@ -44,7 +47,7 @@ pub(super) async fn run(file: &TestFile, index: usize, registry: &Registry, home
         match item {
             Item::Applied(one) => applied.push(*one),
             Item::Unusable(error) => return Err(error.into()),
-            Item::Skipped(_) => {}
+            Item::Skipped(_) | Item::Warning(_) => {}
         }
     }
     applied.iter().for_each(|one| output::note_traces(&one.outcome.traces));
@@ -61,16 +64,12 @@ pub(super) async fn run(file: &TestFile, index: usize, registry: &Registry, home
     Ok(mismatches)
 }
 
-fn objects(file: &TestFile, index: usize) -> Result<Vec<Document>> {
-    let case = &file.test.cases[index];
-    let paths: Vec<_> = file.test.objects.iter().chain(&case.objects).map(|path| file.resolve(path)).collect();
-    let mut objects = offline::read(&paths)?;
-    match &case.old {
-        Some(Value::String(path)) => objects.extend(offline::read(&[file.resolve(&PathBuf::from(path))])?),
-        Some(object) => objects.push(file.inline(index, "old", object)),
-        None => {}
-    }
-    Ok(objects)
+fn old(file: &TestFile, index: usize) -> Result<Vec<Document>> {
+    Ok(match &file.test.cases[index].old {
+        Some(Value::String(path)) => offline::read(&[file.resolve(&PathBuf::from(path))])?,
+        Some(object) => vec![file.inline(index, "old", object)],
+        None => Vec::new(),
+    })
 }
 
 /// Settings and templates beside other objects are what those are judged by. A policy must be sound.
@@ -81,7 +80,9 @@ fn subjects(mut applied: Vec<Applied>, name: Option<&str>) -> Result<Vec<Applied
         None => !(has_others && one.is_context()),
     };
     for one in applied.extract_if(.., |one| !is_subject(one)) {
-        if let Some(denial) = one.outcome.denial.filter(|_| one.sent["apiVersion"] == API_VERSION) {
+        let is_policy =
+            one.sent["apiVersion"] == API_VERSION || text(&one.sent["apiVersion"]).starts_with(policies::GROUP);
+        if let Some(denial) = one.outcome.denial.filter(|_| is_policy) {
             bail!("{} is not in force: {}", replay::subject(&one.sent), denial.message);
         }
     }

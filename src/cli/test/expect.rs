@@ -81,7 +81,7 @@ impl Expect {
             differs("reason", &expected.as_str(), &verdict);
         }
         if let Some(part) = &self.message
-            && !denial.is_some_and(|denial| denial.message.contains(part))
+            && !outcome.denials().any(|denial| denial.message.contains(part))
         {
             differs("message", &json!(part), &verdict);
         }
