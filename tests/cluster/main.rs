@@ -20,6 +20,7 @@ mod neighbours;
 mod nodes;
 mod outage;
 mod pod_security;
+mod policies;
 mod pools;
 mod preflight;
 mod price;

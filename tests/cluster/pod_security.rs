@@ -142,3 +142,38 @@ fn it_fails_the_same_checks_as_the_api_server_at_both_levels() {
         );
     }
 }
+
+#[test]
+fn check_reads_a_namespaces_labels_as_the_api_server_does_in_each_version() {
+    let cluster = Cluster::reuse(&[]);
+    let mut rng = Rng::with_seed(8);
+    let mut namespaces = Vec::new();
+    for level in ["baseline", "restricted"] {
+        for version in ["v1.7", "v1.18", "v1.21", "v1.22", "v1.24", "v1.30", "v1.33", "latest"] {
+            let labels = json!({"pod-security.kubernetes.io/enforce": level, "pod-security.kubernetes.io/enforce-version": version});
+            let name = format!("{level}-{}", version.replace('.', "-"));
+            cluster.namespace(&name, labels.clone());
+            namespaces.push(with(object("v1", "Namespace", "", &name), json!({"metadata": {"labels": labels}})));
+        }
+    }
+    let placed = |index: usize| {
+        let namespace = &namespaces[index % namespaces.len()]["metadata"]["name"];
+        with(generated(&mut rng), json!({"metadata": {"name": format!("p{index}"), "namespace": namespace}}))
+    };
+    let pods: Vec<_> = (0..amount(400, 2000)).map(placed).collect();
+    let folder =
+        Folder::of(&[("config.yaml", "plugins: []"), ("pods.yaml", &stream(&[pods.clone(), namespaces].concat()))]);
+    let output = folder.run("check -o json --config config.yaml pods.yaml").json();
+
+    let refusals = in_parallel(2, &pods, |pod| cluster.refusal(pod));
+    let valid = refusals.iter().zip(items(&output["results"])).zip(&pods).filter(|((theirs, _), _)| theirs.code != 422);
+    let mut admitted = 0;
+    for ((theirs, ours), pod) in valid {
+        let is_listed = |(name, _): &&(&str, _)| items(&ours["violations"]).iter().any(|own| own["check"] == *name);
+        let is_said = |(_, words): &&(_, &[&str])| words.iter().any(|word| theirs.message.contains(word));
+        assert!(CHECKS.iter().filter(is_listed).eq(CHECKS.iter().filter(is_said)), "{pod}\n{theirs:?}\n{ours}");
+        assert_eq!(ours["allowed"], theirs.code == 0, "{pod}\n{theirs:?}\n{ours}");
+        admitted += usize::from(theirs.code == 0);
+    }
+    assert!((50..pods.len() - 100).contains(&admitted), "{admitted}");
+}

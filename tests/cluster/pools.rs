@@ -52,7 +52,9 @@ fn a_pool_goes_0_200_20_and_never_overshoots_even_with_the_leader_killed() {
     let subject = site.create(&managed(pool("default", "p", 0, json!({})), json!({}))).unwrap();
     site.create(&pool("default", "the-operators", 5, json!({}))).unwrap();
     let leader = site.leader();
-    let deletions = |site: &Cluster| site.metric("apiserver_request_total", &["resource=\"pods\"", "verb=\"DELETE\"", "code=\"200\""]);
+    let deletions = |site: &Cluster| {
+        site.metric("apiserver_request_total", &["resource=\"pods\"", "verb=\"DELETE\"", "code=\"200\""])
+    };
     let earlier = deletions(&site);
     // So that the leader cannot finish before it is killed.
     let brake = site.create(&object("v1", "ResourceQuota", "default", "brake")).unwrap();

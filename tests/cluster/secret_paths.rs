@@ -56,7 +56,8 @@ fn forged_reviews_change_nothing_while_the_secret_changes_and_replicas_restart()
             ("/dynamic/team/stamp".into(), creation(&object("v1", "ConfigMap", TEAM, "c"))),
         ] {
             // It answers 503 if the API server is too slow to say which paths are real.
-            let reply = eventually(|| Some(site.post(replica, &path, &review)).filter(|reply| reply.code != 503).ok_or(503));
+            let reply =
+                eventually(|| Some(site.post(replica, &path, &review)).filter(|reply| reply.code != 503).ok_or(503));
             assert!(reply.code == 403 && !reply.body.contains("budget"), "{path}: {reply:?}");
         }
         tokens.insert(token);

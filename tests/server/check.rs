@@ -1,8 +1,10 @@
 //! `check` as one `kubectl apply`.
 
+mod cel;
 mod files;
 mod output;
 mod policies;
+mod repositories;
 
 use std::process::Command;
 

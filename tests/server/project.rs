@@ -80,21 +80,6 @@ fn the_docs_commands_print_what_they_say() {
 }
 
 #[test]
-fn the_pipelines_job_writes_its_reports() {
-    let page = fs::read_to_string(repo("docs/pipeline.md")).unwrap();
-    let job = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
-    let folder = Folder::of(&[]);
-    for file in files(&repo("examples/repository")) {
-        let name = file.strip_prefix(repo("examples/repository")).unwrap().to_str().unwrap();
-        folder.write(name, fs::read(&file).unwrap());
-    }
-    let job = format!("poolgate() {{ \"$0\" \"$@\"; }}\n{job}");
-    Ran::of(std::process::Command::new("sh").args(["-ec", &job, BINARY]).current_dir(folder.path(""))).failed(1);
-    let report = |name| fs::read_to_string(folder.path(name)).unwrap();
-    holds(report("tests.xml"), r#"failures="0""#).and(holds(report("check.sarif"), "20 of 30 replicas fit")).unwrap();
-}
-
-#[test]
 fn links_in_the_docs_lead_to_files_and_headings() {
     for page in pages() {
         let text = fs::read_to_string(&page).unwrap();

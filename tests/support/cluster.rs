@@ -170,9 +170,13 @@ impl Cluster {
         )
     }
 
-    /// A PATCH is a merge patch.
+    /// A PATCH is a merge patch, or with a `fieldManager` an apply.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Reply {
-        let content = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let content = match method {
+            "PATCH" if path.contains("fieldManager=") => "application/apply-patch+yaml",
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
         let url = format!("https://{}{path}", self.address);
         let headers = [("authorization", self.authorization.as_str()), ("content-type", content)];
         let reply = self.http.send(method, &url, &headers, body.to_string().as_bytes());
@@ -203,6 +207,11 @@ impl Cluster {
         for object in objects {
             self.create(object).unwrap();
         }
+    }
+
+    /// A server-side apply, always by the same manager.
+    pub fn apply(&self, object: &Value) -> Result<Value, Refusal> {
+        self.request("PATCH", &format!("{}?fieldManager=pipeline&force=true", url(object)), object)
     }
 
     pub fn dry_run(&self, object: &Value) -> Result<Value, Refusal> {

@@ -57,6 +57,13 @@ impl Install {
     pub fn adopt(cluster: Cluster) -> Self {
         if !cluster.is_reused() {
             cluster.kubectl("create --validate=false -f manifests/crds").ok();
+        }
+        Self::adopt_without_pools(cluster)
+    }
+
+    /// It leaves the CRD of SandboxPool out.
+    pub fn adopt_without_pools(cluster: Cluster) -> Self {
+        if !cluster.is_reused() {
             cluster.await_crds();
         }
         // There is no kube-proxy, and the API server must dial nothing but loopback.

@@ -204,7 +204,9 @@ fn relabelled_pods(team: &Team) {
     assert_eq!(team.status("ceiling"), 12_500);
 
     // An admin's edit does not make good what the tenant has forced over the limit.
-    eventually(|| equal((team.status("used") >= 20_000, team.quota()["status"]["reservations"].is_null()), (true, true)));
+    eventually(|| {
+        equal((team.status("used") >= 20_000, team.quota()["status"]["reservations"].is_null()), (true, true))
+    });
     team.edit_quota(json!({"hard": {"pools": 9}}));
     assert_eq!(team.status("ceiling"), 12_500);
 }
