@@ -1,0 +1,1 @@
+resources: [namespace.yaml, quota.yaml, cost-center.yaml]
