@@ -6,6 +6,7 @@ mod document;
 mod load;
 mod opa;
 mod ordinary;
+mod policies;
 mod preflight;
 mod quota;
 mod sample;
@@ -14,10 +15,11 @@ mod stress;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 13] = [
     ("opa", opa::compare),
     ("document", document::weigh),
     ("scaling", scaling::tenfold),
+    ("policies", policies::tenfold),
     ("soak", stress::soak),
     ("latency", cluster::latency),
     ("ledger", quota::ledger),
