@@ -40,7 +40,6 @@ use crate::{
         fleet::{FleetCapacity, FleetController},
         supervised,
     },
-    engine::OtherClusters,
     framework::{Handle, Registry},
     jsonnet::{Admissions, Workers},
     objects::Kind,
@@ -265,9 +264,7 @@ async fn connect(
     let client = cluster::client(config.clone())?;
     let cache = Arc::<Cache>::default();
     quota::observe(&cache, &settings.namespace);
-    let mut services = hyper::http::Extensions::new();
-    services.insert::<Arc<dyn OtherClusters>>(capacity.clone());
-    let handle = Handle::with_services(cache, Some(Box::new(Live::new(client.clone()))), services);
+    let handle = Handle::in_fleet(cache, Box::new(Live::new(client.clone())), capacity.clone());
     let lease = inside(&runtimes.health, || cluster::client(config.clone()))?;
     let _inside = runtimes.background.enter();
     let mut anonymous = config.clone();

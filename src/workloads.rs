@@ -6,6 +6,7 @@ mod additions;
 mod agent_sandbox;
 mod configured;
 mod family;
+mod kind;
 mod kruise;
 mod kubernetes;
 pub(crate) mod lineage;
@@ -15,15 +16,14 @@ mod reader;
 mod rollback;
 pub(crate) mod scitix;
 mod set;
-mod workload;
 
 pub(crate) use configured::WorkloadEntry;
 pub(crate) use family::{Family, Scope};
+pub(crate) use kind::{Findings, WorkloadKind};
 pub(crate) use members::{Member, Members};
 pub(crate) use planned::PlannedPod;
 pub(crate) use reader::Reader;
 pub(crate) use set::{Workloads, is_sandbox};
-pub(crate) use workload::{Findings, Workload};
 
 #[cfg(test)]
 mod tests;

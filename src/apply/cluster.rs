@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
-use hyper::http::Extensions;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,7 +23,7 @@ use crate::{
         policy::Mode,
     },
     engine::Manager,
-    framework::{DryRunner, ENGINE, Handle, Purpose, Registry},
+    framework::{ENGINE, Handle, Purpose, Registry},
     json::{Path, text},
     jsonnet::{Admissions, Workers, syntax::Sources},
     manifest::{Document, FileError},
@@ -86,9 +85,7 @@ impl<'a> OfflineCluster<'a> {
 
         let runner =
             AdmissionsOnly { admissions: admissions.clone(), handle: plain, workloads: setup.config.workloads()? };
-        let mut services = Extensions::new();
-        services.insert::<Arc<dyn DryRunner>>(Arc::new(runner));
-        let manager = chain::start(setup.config, setup.registry, &Handle::with_services(cache, None, services)).await?;
+        let manager = chain::start(setup.config, setup.registry, &Handle::over_files(cache, Arc::new(runner))).await?;
         for document in stored().filter(|document| rules.is_param(&document.value)).collect::<Vec<_>>() {
             rules.insert_param(&manager, &offline::complete(document, setup.namespace)?);
         }

@@ -14,7 +14,7 @@ use crate::{
     plugins::ExpectedPods,
     quota::OfflineCount,
     replay::is_sound,
-    workloads::Workload,
+    workloads::WorkloadKind,
 };
 
 /// Stores a workload in the place of `old`, and with it the pools that its controller would write.
@@ -57,7 +57,7 @@ pub(super) async fn note_existing(manager: &Manager, object: &Value) {
     }
 }
 
-async fn store(manager: &Manager, workload: &Workload, object: &Value) -> Result<()> {
+async fn store(manager: &Manager, workload: &WorkloadKind, object: &Value) -> Result<()> {
     let cache = manager.handle().cache();
     let stored = Stored::from_value(object)?;
     OfflineCount::of(cache).add(manager, workload, &stored).await.map_err(Error::msg)?;
@@ -99,7 +99,7 @@ async fn pods(manager: &Manager, object: &Value) -> Option<(Kind, Replica, u32)>
     Some((pool.kind(), manager.replica(&pool).await?, pool.replicas()))
 }
 
-fn workload_of<'a>(manager: &'a Manager, object: &Value) -> Option<&'a Workload> {
+fn workload_of<'a>(manager: &'a Manager, object: &Value) -> Option<&'a WorkloadKind> {
     manager.chain.workloads.by_type(text(&object["apiVersion"]), text(&object["kind"]))
 }
 

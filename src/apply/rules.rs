@@ -29,7 +29,7 @@ use crate::{
     replay,
     replay::{Outcome, call_admissions, is_sound},
     review::User,
-    workloads::{Scope, Workload},
+    workloads::{Scope, WorkloadKind},
 };
 
 #[derive(Default)]
@@ -204,7 +204,7 @@ impl Judge<'_> {
         self.manager.handle().cache().get(Kind::NAMESPACE, "", name)?.parse().ok()
     }
 
-    fn workload_of(&self, object: &Value) -> Option<&Workload> {
+    fn workload_of(&self, object: &Value) -> Option<&WorkloadKind> {
         self.manager.chain.workloads.by_type(text(&object["apiVersion"]), text(&object["kind"]))
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     framework::Registry,
     json::{JsonBuf, Object, text},
     objects::{Kind, Pool, Stored, is_dns_name},
-    workloads::Workload,
+    workloads::WorkloadKind,
 };
 
 /// As kubectl has them.
@@ -103,7 +103,7 @@ impl Args {
     async fn stored(&self, target: &Target) -> Result<Option<Pool>> {
         let given = self.pool.to_string_lossy();
         let (kind, name) = given.split_once('/').unwrap_or(("sbp", &given));
-        let is_named = |workload: &&Workload| is_name_of(kind, workload.kind());
+        let is_named = |workload: &&WorkloadKind| is_name_of(kind, workload.kind());
         let versions: Vec<_> = target.manager.chain.workloads.iter().filter(is_named).collect();
         if self.pool.is_file() || versions.is_empty() || !is_dns_name(name) {
             return Ok(None);

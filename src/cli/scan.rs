@@ -27,7 +27,7 @@ use crate::{
     objects::{Kind, Stored, excluded_namespaces},
     quota, replay,
     replay::{Outcome, audit},
-    workloads::{Family, Scope, Workload},
+    workloads::{Family, Scope, WorkloadKind},
 };
 
 const PROGRESS: Duration = Duration::from_secs(2);
@@ -130,7 +130,12 @@ impl Args {
     }
 
     /// Scans one kind of workload, or else the pods. Returns whether another version of it would only repeat this.
-    async fn scan_kind(&self, target: &Target, of: Option<(&Family, &Workload)>, tally: &mut Tally) -> Result<bool> {
+    async fn scan_kind(
+        &self,
+        target: &Target,
+        of: Option<(&Family, &WorkloadKind)>,
+        tally: &mut Tally,
+    ) -> Result<bool> {
         let kind = of.map_or(Kind::POD, |(_, workload)| workload.kind());
         let namespace = self.targets.policy.namespace.as_deref();
         if namespace.is_some() && of.is_some_and(|(_, workload)| !workload.is_namespaced) {

@@ -14,8 +14,8 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     cluster,
     cluster::fleet::{Fleet, Health, Member, MemberSource, for_each_member},
-    engine::{Manager, OtherClusters},
-    framework::{Call, Handle},
+    engine::Manager,
+    framework::{Call, Handle, OtherClusters},
     metrics::METRICS,
     objects::{Kind, Pool},
     store::Cache,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use kube::{Client, api::ListParams};
 use tokio::{sync::watch, time::timeout};
 
-use crate::{cluster, engine::Manager, metrics::METRICS, workloads::Workload};
+use crate::{cluster, engine::Manager, metrics::METRICS, workloads::WorkloadKind};
 
 const PERIOD: Duration = Duration::from_secs(600);
 
@@ -59,7 +59,7 @@ impl WorkloadAccess {
     }
 
     /// `None` if the API server did not say.
-    async fn access(&self, versions: &[Workload]) -> Option<Access> {
+    async fn access(&self, versions: &[WorkloadKind]) -> Option<Access> {
         for workload in versions {
             let api = cluster::api(&self.client, &workload.kind().resource(), "");
             match api.list_metadata(&ListParams::default().limit(1)).await.map_err(|error| cluster::code(&error)) {

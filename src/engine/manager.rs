@@ -6,8 +6,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    chain::Chain, decode, defaulting, effort, effort::Effort, entry::Entry, judge, judge::Selection, made, made::Made,
-    pool_hooks::PoolHooks, price, price::Price, probe, probe::Probe, replica, report::Report, workload,
+    answer,
+    answer::Selection,
+    chain::{Chain, entry::Entry},
+    price::{defaulting, stored, stored::Price},
+    report::Report,
+    request::{decode, effort, effort::Effort},
+    workload::{admission, hooks::PoolHooks, made, made::Made, pods, probe, probe::Probe},
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
@@ -125,7 +130,7 @@ impl Manager {
         review: &Review<'_, Parsed>,
         deadline: Instant,
     ) -> (Response, Report) {
-        judge::judge(&self.chain, purpose, phase, review, deadline, Selection::All).await
+        answer::answer(&self.chain, purpose, phase, review, deadline, Selection::All).await
     }
 
     /// As [`Self::judge`], for a request that is sent for the sake of the hard limits alone.
@@ -135,7 +140,7 @@ impl Manager {
         review: &Review<'_, Parsed>,
         deadline: Instant,
     ) -> (Response, Report) {
-        judge::judge(&self.chain, Purpose::Admit, phase, review, deadline, Selection::Limits).await
+        answer::answer(&self.chain, Purpose::Admit, phase, review, deadline, Selection::Limits).await
     }
 
     /// As [`Self::judge`], without the hooks that are `left_out`.
@@ -146,7 +151,7 @@ impl Manager {
         phase: Phase,
         review: &Review<'_, Parsed>,
     ) -> (Response, Report) {
-        judge::judge(
+        answer::answer(
             &self.chain,
             purpose,
             phase,
@@ -170,18 +175,18 @@ impl Manager {
     pub(crate) async fn probe_manifest(&self, pool: &mut Pool, old: Option<&Pool>) -> Probe {
         // Room is for the probe to find, so the edits are made as if the pool needed none.
         let call = Call::new(Purpose::Audit, pool.namespace(), DEFAULT_TIMEOUT);
-        let (resolved, findings) = match workload::resolve(&self.chain, &call, pool).await {
+        let (resolved, findings) = match admission::resolve(&self.chain, &call, pool).await {
             Ok(resolved) => resolved,
             Err(refusal) => return Probe::refused(0, refusal, Report::default()),
         };
         let dry_run = Call { purpose: Purpose::DryRun, ..call.clone() };
         let mut report = Report::default();
-        if let Err(refusal) = workload::answer_for(&self.chain, &dry_run, findings, pool, old, &mut report).await {
+        if let Err(refusal) = admission::answer_for(&self.chain, &dry_run, findings, pool, old, &mut report).await {
             return Probe::refused(0, refusal, report);
         }
         *pool = resolved;
         let old = match old {
-            Some(old) => workload::resolve(&self.chain, &call, old).await.ok().map(|(old, _)| old),
+            Some(old) => admission::resolve(&self.chain, &call, old).await.ok().map(|(old, _)| old),
             None => None,
         };
         if let Err(refusal) =
@@ -216,7 +221,7 @@ impl Manager {
     pub(crate) async fn price(&self, pool: &Pool, timeout: Duration) -> Price {
         let call =
             Call { only_limits: !self.is_in_scope(pool), ..Call::new(Purpose::Price, pool.namespace(), timeout) };
-        price::price(&self.chain, &call, pool).await
+        stored::price(&self.chain, &call, pool).await
     }
 
     /// Whether the plugins get to edit its pods. Among files, they always do.
@@ -231,8 +236,8 @@ impl Manager {
     /// The pod of a stored workload, with the template that it refers to.
     pub(crate) async fn replica(&self, pool: &Pool) -> Option<Replica> {
         let call = Call::new(Purpose::Price, pool.namespace(), DEFAULT_TIMEOUT);
-        let (pool, _) = workload::resolve(&self.chain, &call, pool).await.ok()?;
-        let sizing = replica::price_only(&self.chain, &call, &pool, None).await;
+        let (pool, _) = admission::resolve(&self.chain, &call, pool).await.ok()?;
+        let sizing = pods::price_only(&self.chain, &call, &pool, None).await;
         Arc::into_inner(sizing.new?)
     }
 

@@ -1,11 +1,13 @@
 //! Judges a pod, or a change to one of its subresources.
 
 use super::{
-    chain::Chain,
-    decode::Objects,
-    pass::{Change, Pass},
+    chain::{
+        Chain,
+        pass::{Change, Pass},
+    },
     refusal::Refusal,
     report::Report,
+    request::decode::Objects,
 };
 use crate::{
     crds::policy::Mode,

@@ -3,11 +3,11 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use hyper::http::Extensions;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
+    call::Call,
     dry_run::DryRunner,
     error::{Cause, Error},
 };
@@ -29,6 +29,13 @@ pub(crate) trait Backend: DryRunner {
     async fn list(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Cause>;
 }
 
+/// The rest of a fleet.
+#[async_trait]
+pub(crate) trait OtherClusters: Send + Sync {
+    /// How many of the workload's replicas fit in each of them.
+    async fn room(&self, call: &Call, pool: &Pool) -> Vec<(String, u32)>;
+}
+
 /// Read access to the cluster, or to the files that stand in for it. Cloning is cheap.
 ///
 /// To log, use the `tracing` crate.
@@ -38,7 +45,9 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     cache: Arc<Cache>,
     backend: Option<Box<dyn Backend>>,
-    services: Extensions,
+    /// Over files, what answers dry runs in the backend's place.
+    dry_runner: Option<Arc<dyn DryRunner>>,
+    other_clusters: Option<Arc<dyn OtherClusters>>,
 }
 
 impl Handle {
@@ -60,12 +69,15 @@ impl Handle {
     }
 
     pub(crate) fn new(cache: Arc<Cache>, backend: Option<Box<dyn Backend>>) -> Self {
-        Self::with_services(cache, backend, Extensions::new())
+        Self(Arc::new(Shared { cache, backend, dry_runner: None, other_clusters: None }))
     }
 
-    /// `services` are what built-in code finds by type, such as the capacity of other clusters.
-    pub(crate) fn with_services(cache: Arc<Cache>, backend: Option<Box<dyn Backend>>, services: Extensions) -> Self {
-        Self(Arc::new(Shared { cache, backend, services }))
+    pub(crate) fn in_fleet(cache: Arc<Cache>, backend: Box<dyn Backend>, others: Arc<dyn OtherClusters>) -> Self {
+        Self(Arc::new(Shared { cache, backend: Some(backend), dry_runner: None, other_clusters: Some(others) }))
+    }
+
+    pub(crate) fn over_files(cache: Arc<Cache>, dry_runner: Arc<dyn DryRunner>) -> Self {
+        Self(Arc::new(Shared { cache, backend: None, dry_runner: Some(dry_runner), other_clusters: None }))
     }
 
     /// Keeps every object of `kind` in memory, so that reads of it cost no request. Call this from
@@ -129,12 +141,12 @@ impl Handle {
     pub(crate) fn dry_runner(&self) -> Option<&dyn DryRunner> {
         match self.backend() {
             Some(backend) => Some(backend),
-            None => self.service::<Arc<dyn DryRunner>>().map(Arc::as_ref),
+            None => self.0.dry_runner.as_deref(),
         }
     }
 
-    pub(crate) fn service<T: Send + Sync + 'static>(&self) -> Option<&T> {
-        self.0.services.get()
+    pub(crate) fn other_clusters(&self) -> Option<&dyn OtherClusters> {
+        self.0.other_clusters.as_deref()
     }
 
     /// A cache miss is never a verdict: the object may have been created a moment ago.

@@ -23,6 +23,10 @@ pub(crate) struct Layout {
     pub min_available: fn(Json<'_>, u32) -> u32,
     /// Whether a quota counts it under `pools`.
     pub is_pool: bool,
+    /// Whether every plugin's pool hooks take it. If not, only those do that are for any workload.
+    pub is_for_every_plugin: bool,
+    /// Whether plugins may edit its template. In most kinds, a GitOps tool would see that as drift.
+    pub takes_template_edits: bool,
 }
 
 #[derive(Debug)]
@@ -58,7 +62,12 @@ pub(crate) const KUBERNETES: &str = "kubernetes";
 /// That of a `Pool` which a plugin's author makes from JSON.
 pub(crate) static SANDBOX_POOL: LazyLock<Arc<Layout>> = LazyLock::new(|| {
     let count = Count { default: 0, ..Count::at("spec.replicas") };
-    Arc::new(Layout { membership: Membership::PoolLabel, ..Layout::new(SCITIX, Kind::POOL, "spec.template", count) })
+    Arc::new(Layout {
+        membership: Membership::PoolLabel,
+        is_for_every_plugin: true,
+        takes_template_edits: true,
+        ..Layout::new(SCITIX, Kind::POOL, "spec.template", count)
+    })
 });
 
 impl Layout {
@@ -74,6 +83,8 @@ impl Layout {
             references: |_| Vec::new(),
             adopts: |object| Some(Selector::widest(object.get("spec").get("selector"))),
             min_available: |_, _| 0,
+            is_for_every_plugin: false,
+            takes_template_edits: false,
         }
     }
 }

@@ -67,11 +67,6 @@ impl Pool {
         &self.sources
     }
 
-    /// Whether it is of the kind that every pool hook takes.
-    pub(crate) fn is_native(&self) -> bool {
-        self.kind() == Kind::POOL
-    }
-
     pub(crate) fn replicas_path(&self) -> Option<&Path> {
         self.layout.count.path.as_ref()
     }

@@ -17,9 +17,9 @@ use self::{
 };
 use super::{
     family::{Family, Scope},
+    kind::{Controller, Findings, WorkloadKind, same_fields},
     planned::PlannedPod,
     reader::{Reader, Unresolved},
-    workload::{Controller, Findings, Workload, same_fields},
 };
 use crate::{
     json::{Json, Path},
@@ -34,7 +34,7 @@ pub(super) fn family() -> Family {
     let layout = |kind, role, count| Layout { role, is_pool: false, ..Layout::new(FAMILY, kind, POD_TEMPLATE, count) };
     let sandbox_of = |kind, count| {
         let count = Count { expiry: Some("spec.shutdownTime".into()), ..count };
-        Workload::new(layout(kind, Role::Child, count), Sandbox)
+        WorkloadKind::new(layout(kind, Role::Child, count), Sandbox)
     };
     let most = |sandbox: Json<'_>| u32::from(sandbox.get("spec").get("operatingMode") != "Suspended");
     let mut workloads = vec![
@@ -43,7 +43,7 @@ pub(super) fn family() -> Family {
     ];
     workloads.extend(TEMPLATES.map(|kind| {
         let layout = layout(kind, Role::Template, Count::fixed(0));
-        Workload { is_referable: true, ..Workload::new(layout, Template) }
+        WorkloadKind { is_referable: true, ..WorkloadKind::new(layout, Template) }
     }));
     workloads.extend(WARM_POOLS.map(|kind| {
         let role = Role::Owner { child: sandbox };
@@ -54,12 +54,12 @@ pub(super) fn family() -> Family {
             is_pool: true,
             ..layout(kind, role, Count::at("spec.replicas"))
         };
-        Workload { is_referable: true, ..Workload::new(layout, WarmPool) }
+        WorkloadKind { is_referable: true, ..WorkloadKind::new(layout, WarmPool) }
     }));
     workloads.extend(CLAIMS.map(|kind| {
         let count = Count { most: claim::limit, expiry: Some("spec.lifecycle.shutdownTime".into()), ..Count::fixed(1) };
         let layout = Layout { references: claim::references, ..layout(kind, Role::Claim { child: sandbox }, count) };
-        Workload::new(layout, Claim)
+        WorkloadKind::new(layout, Claim)
     }));
     Family { name: FAMILY, scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
 }

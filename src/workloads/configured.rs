@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use super::{
     family::{Family, Scope},
+    kind::{Controller, WorkloadKind},
     planned::PlannedPod,
     rollback::REPLICA_SET,
-    workload::{Controller, Workload},
 };
 use crate::{
     json::Path,
@@ -109,7 +109,7 @@ impl WorkloadEntry {
             name,
             scope: self.scope.unwrap_or(Scope::Enforced),
             pod_label,
-            workloads: vec![Workload::new(layout, Plain { pod_label })],
+            workloads: vec![WorkloadKind::new(layout, Plain { pod_label })],
         })
     }
 

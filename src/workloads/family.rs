@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::workload::Workload;
+use super::kind::WorkloadKind;
 use crate::objects::{Kind, Pod, group_of};
 
 pub(crate) struct Family {
@@ -12,7 +12,7 @@ pub(crate) struct Family {
     /// Its pods have this label, which brings them into its scope.
     pub pod_label: Option<&'static str>,
     /// One for each version of each kind, the preferred version first.
-    pub workloads: Vec<Workload>,
+    pub workloads: Vec<WorkloadKind>,
 }
 
 /// The namespaces whose objects the API server sends.
@@ -39,11 +39,11 @@ impl Family {
     }
 
     /// The versions of each kind.
-    pub fn versions(&self) -> impl Iterator<Item = &[Workload]> {
+    pub fn versions(&self) -> impl Iterator<Item = &[WorkloadKind]> {
         self.workloads.chunk_by(|a, b| a.kind().group() == b.kind().group() && a.kind().name == b.kind().name)
     }
 
     fn kinds(&self) -> impl Iterator<Item = Kind> {
-        self.workloads.iter().map(Workload::kind)
+        self.workloads.iter().map(WorkloadKind::kind)
     }
 }

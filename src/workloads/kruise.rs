@@ -2,10 +2,10 @@
 
 use super::{
     family::{Family, Scope},
+    kind::WorkloadKind,
     kubernetes::{HASH, Templated},
     planned::PlannedPod,
     rollback::History,
-    workload::Workload,
 };
 use crate::objects::{Count, Kind, Layout, Pool};
 
@@ -15,7 +15,7 @@ pub(super) fn family() -> Family {
     let clone_set = |api_version| {
         let kind = Kind::new(api_version, "CloneSet", "clonesets");
         let controller = Templated { add: clone_set_pod, history: Some(History::REVISIONS) };
-        Workload::new(Layout::new(FAMILY, kind, "spec.template", Count::at("spec.replicas")), controller)
+        WorkloadKind::new(Layout::new(FAMILY, kind, "spec.template", Count::at("spec.replicas")), controller)
     };
     let workloads = ["apps.kruise.io/v1beta1", "apps.kruise.io/v1alpha1"].map(clone_set).into();
     Family { name: FAMILY, scope: Scope::Enforced, pod_label: None, workloads }

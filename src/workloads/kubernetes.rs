@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{
     family::{Family, Scope},
+    kind::{Controller, WorkloadKind, same_fields},
     planned::PlannedPod,
     reader::Reader,
     rollback::{History, REPLICA_SET},
-    workload::{Controller, Workload, same_fields},
 };
 use crate::{
     framework::{Accounts, Violation},
@@ -64,9 +64,9 @@ impl Controller for Templated {
 }
 
 pub(super) fn family() -> Family {
-    let workload = |layout, add, history| Workload {
+    let workload = |layout, add, history| WorkloadKind {
         creator: Some(&CONTROLLER_MANAGER),
-        ..Workload::new(layout, Templated { add, history })
+        ..WorkloadKind::new(layout, Templated { add, history })
     };
     let layout = |kind, role, count| Layout { role, ..Layout::new(KUBERNETES, kind, "spec.template", count) };
     let replicated = |kind, role| layout(kind, role, Count::at("spec.replicas"));
@@ -94,8 +94,8 @@ pub(super) fn family() -> Family {
         workload(replication_controller, |_, _| {}, None),
         workload(replicated(STATEFUL_SET, Role::Pods), stateful_set_pod, Some(History::REVISIONS)),
         workload(daemon_set, daemon_set_pod, Some(History::REVISIONS)),
-        Workload { has_scale: false, ..workload(job, job_pod, None) },
-        Workload { has_scale: false, ..workload(cron_job, cron_job_pod, None) },
+        WorkloadKind { has_scale: false, ..workload(job, job_pod, None) },
+        WorkloadKind { has_scale: false, ..workload(cron_job, cron_job_pod, None) },
     ];
     Family { name: KUBERNETES, scope: Scope::Enforced, pod_label: None, workloads }
 }

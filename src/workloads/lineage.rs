@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{reader::Reader, rollback::REPLICA_SET, set::Workloads, workload::Workload};
+use super::{kind::WorkloadKind, reader::Reader, rollback::REPLICA_SET, set::Workloads};
 use crate::{
     json::{Json, Object},
     objects::{Pod, Pool},
@@ -72,7 +72,7 @@ pub(crate) fn is_made_by_workload(workloads: &Workloads, object: &Object) -> boo
 async fn names_of(
     workloads: &Workloads,
     reader: Reader<'_>,
-    first: Vec<(&Workload, String)>,
+    first: Vec<(&WorkloadKind, String)>,
     deadline: Instant,
 ) -> Vec<String> {
     let mut queue = VecDeque::from(first);
@@ -89,9 +89,9 @@ async fn names_of(
 }
 
 /// Tries each version of its kind, since a cluster may serve either.
-async fn read(workloads: &Workloads, reader: Reader<'_>, workload: &Workload, name: &str) -> Option<Pool> {
+async fn read(workloads: &Workloads, reader: Reader<'_>, workload: &WorkloadKind, name: &str) -> Option<Pool> {
     let kind = workload.kind();
-    let is_version = |other: &&Workload| other.kind().name == kind.name && other.kind().group() == kind.group();
+    let is_version = |other: &&WorkloadKind| other.kind().name == kind.name && other.kind().group() == kind.group();
     for version in workloads.iter().filter(is_version).collect::<Vec<_>>() {
         if let Some(stored) = reader.get(version.kind(), name).await.ok()? {
             return Some(version.pool(stored.unparsed()));
@@ -100,7 +100,7 @@ async fn read(workloads: &Workloads, reader: Reader<'_>, workload: &Workload, na
     None
 }
 
-fn relatives<'a>(workloads: &'a Workloads, pool: &Pool) -> Vec<(&'a Workload, String)> {
+fn relatives<'a>(workloads: &'a Workloads, pool: &Pool) -> Vec<(&'a WorkloadKind, String)> {
     let references = (pool.layout().references)(pool.view()).into_iter();
     let references =
         references.filter_map(|(kind, name)| Some((workloads.by_type(kind.api_version, kind.name)?, name)));
@@ -108,7 +108,7 @@ fn relatives<'a>(workloads: &'a Workloads, pool: &Pool) -> Vec<(&'a Workload, St
     owner.into_iter().chain(references).map(|(workload, name)| (workload, name.to_owned())).collect()
 }
 
-fn named_by<'w, 'a>(workloads: &'w Workloads, owner: Json<'a>) -> Option<(&'w Workload, &'a str)> {
+fn named_by<'w, 'a>(workloads: &'w Workloads, owner: Json<'a>) -> Option<(&'w WorkloadKind, &'a str)> {
     let workload = workloads.by_type(owner.get("apiVersion").text(), owner.get("kind").text())?;
     Some((workload, owner.get("name").text()))
 }

@@ -12,7 +12,7 @@ use self::{
 };
 use super::{
     family::{Family, Scope},
-    workload::Workload,
+    kind::WorkloadKind,
 };
 use crate::objects::{Count, Layout, POOL_LABEL, Role, SANDBOX_POOL, SCITIX};
 
@@ -21,21 +21,21 @@ pub(crate) use pool::pod;
 pub(super) fn family() -> Family {
     let blueprint =
         |kind| Layout { role: Role::Blueprint, ..Layout::new(SCITIX, kind, "spec.template", Count::fixed(0)) };
-    let env = Workload::new(blueprint(render::ENV), Env);
-    let template = Workload::new(blueprint(render::TEMPLATE), Template);
+    let env = WorkloadKind::new(blueprint(render::ENV), Env);
+    let template = WorkloadKind::new(blueprint(render::TEMPLATE), Template);
     let workloads = vec![
         sandbox_pool(),
-        Workload { is_referable: true, ..env },
-        Workload { is_referable: true, is_namespaced: false, images: vec![IDLE_IMAGE.into()], ..template },
+        WorkloadKind { is_referable: true, ..env },
+        WorkloadKind { is_referable: true, is_namespaced: false, images: vec![IDLE_IMAGE.into()], ..template },
     ];
     Family { name: SCITIX, scope: Scope::All, pod_label: Some(POOL_LABEL), workloads }
 }
 
-pub(crate) fn sandbox_pool() -> Workload {
-    Workload {
+pub(crate) fn sandbox_pool() -> WorkloadKind {
+    WorkloadKind {
         pool_label: Some(POOL_LABEL),
         images: vec![IDLE_IMAGE.into()],
         creator: None,
-        ..Workload::new(SANDBOX_POOL.clone(), Operator)
+        ..WorkloadKind::new(SANDBOX_POOL.clone(), Operator)
     }
 }

@@ -6,22 +6,22 @@ use super::{
     agent_sandbox,
     configured::WorkloadEntry,
     family::{Family, Scope},
+    kind::WorkloadKind,
     kruise, kubernetes,
     reader::Reader,
     scitix,
-    workload::Workload,
 };
 use crate::{
     framework::Violation,
     json::Path,
-    objects::{Pod, Pool, group_of},
+    objects::{Kind, Pod, Pool, group_of},
 };
 
 pub(crate) struct Workloads {
     /// With those that are switched off.
     families: Vec<Arc<Family>>,
     /// The kind of a pool that does not say what it is.
-    fallback: Workload,
+    fallback: WorkloadKind,
 }
 
 fn built_in() -> Vec<Family> {
@@ -75,34 +75,34 @@ impl Workloads {
         })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Workload> {
+    pub fn iter(&self) -> impl Iterator<Item = &WorkloadKind> {
         self.families().flat_map(|family| &family.workloads)
     }
 
-    pub fn fallback(&self) -> &Workload {
+    pub fn fallback(&self) -> &WorkloadKind {
         &self.fallback
     }
 
-    pub fn of(&self, pool: &Pool) -> &Workload {
+    pub fn of(&self, pool: &Pool) -> &WorkloadKind {
         self.iter().find(|workload| workload.kind() == pool.kind()).unwrap_or(&self.fallback)
     }
 
-    pub fn by_resource(&self, group: &str, version: &str, plural: &str) -> Option<&Workload> {
+    pub fn by_resource(&self, group: &str, version: &str, plural: &str) -> Option<&WorkloadKind> {
         self.closest(group, version, |workload| workload.kind().plural == plural)
     }
 
-    pub fn by_kind(&self, group: &str, version: &str, kind: &str) -> Option<&Workload> {
+    pub fn by_kind(&self, group: &str, version: &str, kind: &str) -> Option<&WorkloadKind> {
         self.closest(group, version, |workload| workload.kind().name == kind)
     }
 
     /// By the `apiVersion` and the `kind` of an object, or of a reference to one.
-    pub fn by_type(&self, api_version: &str, kind: &str) -> Option<&Workload> {
+    pub fn by_type(&self, api_version: &str, kind: &str) -> Option<&WorkloadKind> {
         let version = api_version.rsplit('/').next().unwrap_or_default();
         self.by_kind(group_of(api_version), version, kind)
     }
 
     /// The kind and the name of the pool that a pod says it belongs to.
-    pub fn pool_of<'p>(&self, pod: &'p Pod) -> Option<(&Workload, &'p str)> {
+    pub fn pool_of<'p>(&self, pod: &'p Pod) -> Option<(&WorkloadKind, &'p str)> {
         self.iter().find_map(|workload| Some((workload, pod.label(workload.pool_label?)?)))
     }
 
@@ -114,7 +114,7 @@ impl Workloads {
         old: Option<&Pool>,
         faults: &[Violation],
     ) -> Option<&'static str> {
-        if pool.is_native() {
+        if pool.kind() == Kind::POOL {
             return None;
         }
         if self.has_judged_owner(reader, pool).await {
@@ -137,7 +137,7 @@ impl Workloads {
     }
 
     /// A review typed by hand may leave the group out. A version that we do not know reads as the preferred one.
-    fn closest(&self, group: &str, version: &str, is_named: impl Fn(&Workload) -> bool) -> Option<&Workload> {
+    fn closest(&self, group: &str, version: &str, is_named: impl Fn(&WorkloadKind) -> bool) -> Option<&WorkloadKind> {
         let named = self.iter().filter(|workload| is_named(workload));
         named
             .filter(|workload| group.is_empty() || workload.kind().group() == group)

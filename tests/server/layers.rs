@@ -79,7 +79,7 @@ fn imports_point_down_the_layers() {
         }
     }
     assert!(imports["cli/test"].contains("cli/test/case"));
-    assert!(imports["engine/judge"].contains("engine/chain") && imports["engine/judge"].contains("framework"));
+    assert!(imports["engine/answer"].contains("engine/chain") && imports["engine/answer"].contains("framework"));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::{
     replay::audit,
     review::Reason,
     scheduling,
-    workloads::{Family, Workload},
+    workloads::{Family, WorkloadKind},
 };
 
 /// What a verdict may depend on beside the config, the workloads, and the policies that only a dry run shows.
@@ -42,7 +42,7 @@ pub(super) struct Verdict {
 
 struct Subject<'a> {
     family: &'a Family,
-    workload: &'a Workload,
+    workload: &'a WorkloadKind,
     stored: &'a Arc<Stored>,
     inputs: u64,
 }
@@ -97,10 +97,11 @@ fn subjects<'a>(manager: &'a Manager, objects: &'a Objects, home: &str) -> Vec<S
     let cache = manager.handle().cache();
     let excluded = excluded_namespaces(home);
     let workloads = &manager.chain.workloads;
-    let of_kind = |workload: &Workload| objects.get(&workload.kind()).into_iter().flat_map(|own| own.values());
+    let of_kind = |workload: &WorkloadKind| objects.get(&workload.kind()).into_iter().flat_map(|own| own.values());
 
     let mut templates = HashMap::<&str, u64>::new();
-    let is_template = |workload: &&Workload| matches!(workload.layout.role, Role::Template) || !workload.is_namespaced;
+    let is_template =
+        |workload: &&WorkloadKind| matches!(workload.layout.role, Role::Template) || !workload.is_namespaced;
     for Indexed { stored, digest } in workloads.iter().filter(is_template).flat_map(of_kind) {
         let known = templates.entry(stored.namespace()).or_default();
         *known = digest_of((*known, digest));

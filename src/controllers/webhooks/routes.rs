@@ -10,7 +10,7 @@ use crate::{
         ENFORCE_LABEL, Enforcement, Kind, POOL_LABEL, Role,
         selector::{Operator, Selector},
     },
-    workloads::{Family, Scope, Workload},
+    workloads::{Family, Scope, WorkloadKind},
 };
 
 /// What one webhook entry takes.
@@ -190,7 +190,7 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
     let declared = chain.entries.iter().filter(|entry| entry.hooks.takes_any_workload());
     let hooks = declared.fold(Hooks::default(), |all, entry| all | entry.hooks);
     let mut operations = [Hook::CreatePool, Hook::UpdatePool, Hook::DeletePool].map(|hook| hooks.has(phase, hook));
-    let mut workloads: Vec<&Workload> =
+    let mut workloads: Vec<&WorkloadKind> =
         family.workloads.iter().filter(|workload| workload.kind() != Kind::POOL).collect();
     let mut conditions = Vec::new();
     if phase == Phase::Validate {
@@ -240,7 +240,8 @@ fn for_quota(phase: Phase, chain: &Chain, index: usize, term: &Selector) -> Vec<
     };
     let route = Route { is_counted: true, is_for_quota: true, ..Route::default() };
     let families = chain.workloads.families().filter(|family| family.scope == Scope::Enforced);
-    let is_booked = |workload: &&Workload| workload.is_namespaced && !matches!(workload.layout.role, Role::Blueprint);
+    let is_booked =
+        |workload: &&WorkloadKind| workload.is_namespaced && !matches!(workload.layout.role, Role::Blueprint);
     let mut kinds: Vec<_> = families.flat_map(|family| &family.workloads).filter(is_booked).collect();
     kinds.retain(|workload| phase == Phase::Validate || workload.layout.count.path.is_some());
     let workloads = Route {
@@ -266,7 +267,7 @@ fn for_quota(phase: Phase, chain: &Chain, index: usize, term: &Selector) -> Vec<
     vec![workloads, pods]
 }
 
-fn workload_rules(workload: &Workload, [create, update, delete]: [bool; 3]) -> Vec<RuleWithOperations> {
+fn workload_rules(workload: &WorkloadKind, [create, update, delete]: [bool; 3]) -> Vec<RuleWithOperations> {
     let kind = workload.kind();
     let scale = format!("{}/scale", kind.plural);
     let updated = if workload.has_scale { vec![kind.plural, &scale] } else { vec![kind.plural] };

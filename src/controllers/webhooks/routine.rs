@@ -8,7 +8,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{json::Segment, objects::Count, workloads::Workload};
+use crate::{json::Segment, objects::Count, workloads::WorkloadKind};
 
 /// kubectl and the controllers of ReplicaSets write these as they scale.
 const SCALING_ANNOTATIONS: [&str; 4] = [
@@ -26,7 +26,7 @@ pub(super) fn of_pods() -> String {
     format!("{IS_UPDATE} && {}", same.join(" && "))
 }
 
-pub(super) fn of_workloads(workloads: &[&Workload]) -> String {
+pub(super) fn of_workloads(workloads: &[&WorkloadKind]) -> String {
     let mut by_field = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for workload in workloads {
         let kind = workload.kind();

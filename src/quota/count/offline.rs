@@ -63,7 +63,12 @@ impl OfflineCount {
     }
 
     /// Counts one more workload, or a later version of one. It costs the same however many there are.
-    pub async fn add(&self, manager: &Manager, workload: &workloads::Workload, stored: &Stored) -> Result<(), String> {
+    pub async fn add(
+        &self,
+        manager: &Manager,
+        workload: &workloads::WorkloadKind,
+        stored: &Stored,
+    ) -> Result<(), String> {
         self.left_out.lock().remove(&id(workload.kind(), stored));
         if manager.handle().cache().len(Kind::QUOTA) > 0 {
             put_workload(manager, workload, stored).await;
@@ -108,7 +113,7 @@ fn id(kind: Kind, stored: &Stored) -> Id {
     Id::of_maybe_unnamed(stored.namespace(), kind, stored.name())
 }
 
-async fn put_workload(manager: &Manager, kind: &workloads::Workload, stored: &Stored) {
+async fn put_workload(manager: &Manager, kind: &workloads::WorkloadKind, stored: &Stored) {
     if !matches!(kind.layout.role, Role::Blueprint) {
         let id = id(kind.kind(), stored);
         let (workload, _) = Workload::of_stored(manager, kind, stored).await;

@@ -81,7 +81,7 @@ impl Workload {
     }
 
     /// With whether its price is exact. If a plugin fails, it costs what the others make of it.
-    pub async fn of_stored(manager: &Manager, kind: &workloads::Workload, stored: &Stored) -> (Arc<Self>, bool) {
+    pub async fn of_stored(manager: &Manager, kind: &workloads::WorkloadKind, stored: &Stored) -> (Arc<Self>, bool) {
         let pool = kind.pool(stored.unparsed());
         let mut price = Default::default();
         // A template that it gives beside a reference is one that its controller ignores.

@@ -281,11 +281,11 @@ impl KindWatch {
     }
 }
 
-fn workload_of(manager: &Manager, kind: Kind) -> Option<&workloads::Workload> {
+fn workload_of(manager: &Manager, kind: Kind) -> Option<&workloads::WorkloadKind> {
     manager.chain.workloads.iter().find(|workload| workload.kind() == kind)
 }
 
-async fn price(manager: &Manager, kind: &workloads::Workload, step: Step) -> Step {
+async fn price(manager: &Manager, kind: &workloads::WorkloadKind, step: Step) -> Step {
     let Step::Event(Event::Update(Update::Put(stored))) = step else { return step };
     let (workload, is_exact) = Workload::of_stored(manager, kind, &stored).await;
     Step::Priced(stored, workload, is_exact)

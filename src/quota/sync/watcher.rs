@@ -23,7 +23,7 @@ use crate::{
         inventory::{POD_KEY, kind_key},
         state::{Quotas, State},
     },
-    workloads::Workload,
+    workloads::WorkloadKind,
 };
 
 /// How often it looks for workloads that have expired, and for pods whose grace period has run out.
@@ -93,8 +93,9 @@ impl InventoryWatcher {
         let needed = state.directory.quotas().flat_map(|quota| state.inventory.kinds.needed_by(quota));
         let needed: BTreeSet<_> = needed.map(|(key, _)| key.to_owned()).collect();
         let all = manager.chain.workloads.families().flat_map(|family| family.versions());
-        let mut wanted: BTreeMap<_, Vec<_>> =
-            all.map(|versions| (kind_key(versions[0].kind()), versions.iter().map(Workload::kind).collect())).collect();
+        let mut wanted: BTreeMap<_, Vec<_>> = all
+            .map(|versions| (kind_key(versions[0].kind()), versions.iter().map(WorkloadKind::kind).collect()))
+            .collect();
         wanted.retain(|key, _| needed.contains(key));
 
         for (key, _) in watches.extract_if(.., |key, watch| wanted.get(key) != Some(&watch.versions)) {

@@ -14,9 +14,9 @@ use crate::{
     json::{Json, Object, Path},
     objects::{Intermediate, Kind, Pool, name_hash},
     workloads::{
+        kind::{Controller, Findings, same_fields},
         planned::PlannedPod,
         reader::{Reader, Unresolved, title},
-        workload::{Controller, Findings, same_fields},
     },
 };
 

@@ -13,7 +13,7 @@ use crate::{
     framework::Violation,
     json::{Json, JsonBuf, Object, Path, quote},
     objects::{Pool, Sources, is_label_key, is_label_value},
-    workloads::{additions::overlay, reader::title, workload::Findings},
+    workloads::{additions::overlay, kind::Findings, reader::title},
 };
 
 pub(super) const ADDED_METADATA: &str = "spec.additionalPodMetadata";

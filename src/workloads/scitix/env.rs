@@ -12,10 +12,10 @@ use crate::{
     json::{Json, Object, Path, quote},
     objects::Pool,
     workloads::{
+        kind::{Controller, same_fields},
         members::{Member, Members},
         planned::PlannedPod,
         reader::{Reader, Unresolved, title},
-        workload::{Controller, same_fields},
     },
 };
 

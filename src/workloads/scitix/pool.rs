@@ -6,8 +6,8 @@ use crate::{
     json::{Path, quote},
     objects::{PHASE_LABEL, POOL_LABEL, Pod, Pool},
     workloads::{
+        kind::{Controller, same_fields},
         planned::PlannedPod,
-        workload::{Controller, same_fields},
     },
 };
 
