@@ -162,9 +162,10 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
         Ops { waiting_for, leaving: shutdown.leaving.clone(), cache: cache.clone(), background: background.clone() };
     let serve_ops = server::listen(ops_listener, None, ops.router(), bulk.clone(), Default::default());
     let mut tasks = vec![AbortOnDropHandle::new(health.spawn(serve_ops))];
-    if let Some(client) = &client {
+    let definitions = client.clone().map(cluster::Definitions::new);
+    if let Some((client, definitions)) = client.as_ref().zip(definitions.clone()) {
         require_namespace(client, &settings.namespace).await?;
-        tasks.push(behind(Box::pin(cluster::fill(client.clone(), cache.clone(), cluster::report))));
+        tasks.push(behind(Box::pin(cluster::fill(client.clone(), definitions, cache.clone(), cluster::report))));
     }
 
     waiting.send_replace(Some("a certificate"));
@@ -177,8 +178,8 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
 
     waiting.send_replace(Some("the caches"));
     cache.synced().await;
-    if let Some(client) = client.clone() {
-        let watcher = InventoryWatcher { client, manager: manager.clone() };
+    if let Some((client, definitions)) = client.clone().zip(definitions.clone()) {
+        let watcher = InventoryWatcher { client, definitions, manager: manager.clone() };
         tasks.push(behind(supervised("inventory", watcher.clone(), InventoryWatcher::run)));
         watcher.synced().await;
     }
@@ -221,24 +222,26 @@ async fn start(settings: &Settings, registry: Registry, runtimes: &Runtimes, shu
     tasks.push(behind(Box::pin(chain.follow())));
     let measured = admissions.clone();
     tasks.push(behind(Box::pin(async move { measured.forget_deleted().await })));
-    let election = clients.map(|Clients { background: client, anonymous, lease, .. }| {
-        let parts = leader::Parts {
-            client,
-            anonymous,
-            lease,
-            namespace: settings.namespace.clone(),
-            target: settings.target.clone(),
-            registration,
-            shutdown_delay: settings.shutdown_delay,
-            manager,
-            admissions,
-            serving,
-            is_leader,
-        };
-        let campaign =
-            leader::campaign(settings.leadership.clone(), parts, background.clone(), shutdown.leaving.clone());
-        AbortOnDropHandle::new(health.spawn(campaign))
-    });
+    let election =
+        clients.zip(definitions).map(|(Clients { background: client, anonymous, lease, .. }, definitions)| {
+            let parts = leader::Parts {
+                client,
+                anonymous,
+                lease,
+                definitions,
+                namespace: settings.namespace.clone(),
+                target: settings.target.clone(),
+                registration,
+                shutdown_delay: settings.shutdown_delay,
+                manager,
+                admissions,
+                serving,
+                is_leader,
+            };
+            let campaign =
+                leader::campaign(settings.leadership.clone(), parts, background.clone(), shutdown.leaving.clone());
+            AbortOnDropHandle::new(health.spawn(campaign))
+        });
     Ok(Running { server, ledger, election, _tasks: tasks })
 }
 

@@ -179,8 +179,8 @@ mod tests {
                 "workloads[0].template: must be field names",
             ),
             (
-                "plugins: []\nworkloads:\n- {name: a, apiVersion: apps/v1, kind: Deployment, resource: deployments, template: x}",
-                "workloads[0].kind: is one of kubernetes already",
+                "plugins: []\nworkloads:\n- {name: a, apiVersion: agents.navix.sh/v1alpha1, kind: SandboxPool, resource: sandboxpools, template: x}",
+                "workloads[0].kind: is one of scitix already",
             ),
             ("plugins:\n- name: images\n  exemptions: [{expires: 2027-03-01, reason: x}]", "would exempt everything"),
             ("plugins:\n- name: images\n  exemptions: [{names: [a], expires: 01/03/2027}]", "is not a date like"),

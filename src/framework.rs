@@ -27,6 +27,6 @@ pub use plugin::Plugin;
 pub(crate) use registry::ENGINE;
 pub use registry::{Args, BuildError, Factory, Registry, RegistryError};
 pub(crate) use reserve::{Reserve, ReserveError, Tally};
-pub(crate) use sizing::{Replica, Sizing};
+pub(crate) use sizing::{PricedPod, PricedSet, PricedSets, Sizing};
 pub(crate) use violation::MISSING_EDIT;
 pub use violation::Violation;

@@ -49,7 +49,7 @@ pub use crate::{
         RegistryError, Violation,
     },
     json::{Object, Path},
-    objects::{Container, ContainerKind, Kind, Pod, PodSummary, Pool},
+    objects::{Container, ContainerKind, Kind, Pod, PodSet, PodSummary, Pool},
     review::User,
 };
 

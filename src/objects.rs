@@ -13,6 +13,7 @@ mod name;
 mod node;
 mod outline;
 mod pod;
+mod pod_set;
 mod pod_summary;
 mod pool;
 mod role;
@@ -34,6 +35,8 @@ pub(crate) use name::{is_dns_label, is_dns_name, is_label_key, is_label_value, i
 pub(crate) use node::{NodeSummary, SHUTDOWN_TAINT, Taint};
 pub(crate) use outline::Outline;
 pub use pod::{Container, ContainerKind, Pod};
+pub use pod_set::PodSet;
+pub(crate) use pod_set::{Evaluation, MAX_POD_SETS, Rules, SetLayout, SetPlace};
 pub use pod_summary::PodSummary;
 pub use pool::Pool;
 pub(crate) use role::Role;

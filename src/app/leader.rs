@@ -8,7 +8,7 @@ use tokio::{runtime, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    cluster::{fleet::MemberSource, lease::Elector},
+    cluster::{Definitions, fleet::MemberSource, lease::Elector},
     controllers::{
         admissions::AdmissionController,
         managed::ManagedResourceController,
@@ -53,6 +53,7 @@ pub(super) struct Parts {
     /// With no credentials.
     pub anonymous: Client,
     pub lease: Client,
+    pub definitions: Definitions,
     pub namespace: String,
     pub target: Option<Arc<Target>>,
     /// There is one if there is a target.
@@ -112,7 +113,8 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
     };
     let mut all = vec![supervised("quota", counter, QuotaController::run)];
     all.push(supervised("quota-views", views, ViewController::run));
-    let access = WorkloadAccess { client: client.clone(), manager: manager.clone() };
+    let access =
+        WorkloadAccess { client: client.clone(), definitions: parts.definitions.clone(), manager: manager.clone() };
     all.push(supervised("workloads", access, WorkloadAccess::run));
     let labels = NamespaceLabels { client: client.clone(), cache: cache.clone() };
     all.push(supervised("namespaces", labels, NamespaceLabels::run));

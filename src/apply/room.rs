@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::step::is;
 use crate::{
     engine::Manager,
-    framework::Replica,
+    framework::PricedSets,
     json::{Object, text},
     objects::{Key, Kind, Pod, Pool, Role, Stored},
     plugins::ExpectedPods,
@@ -52,8 +52,8 @@ pub(super) async fn take(manager: &Manager, object: &Value, old: Option<&Value>)
 
 /// For an object that the cluster has, before its first update.
 pub(super) async fn note_existing(manager: &Manager, object: &Value) {
-    if let Some((kind, replica, replicas)) = pods(manager, object).await {
-        ExpectedPods::note_existing(manager.handle().cache(), kind, &key(object), &replica, replicas);
+    if let Some((kind, sets, replicas)) = pods(manager, object).await {
+        ExpectedPods::note_existing(manager.handle().cache(), kind, &key(object), &sets, replicas);
     }
 }
 
@@ -67,8 +67,8 @@ async fn store(manager: &Manager, workload: &WorkloadKind, object: &Value) -> Re
 }
 
 async fn expect_pods(manager: &Manager, object: &Value) {
-    if let Some((kind, replica, replicas)) = pods(manager, object).await {
-        ExpectedPods::add(manager.handle().cache(), kind, &key(object), &replica, replicas);
+    if let Some((kind, sets, replicas)) = pods(manager, object).await {
+        ExpectedPods::add(manager.handle().cache(), kind, &key(object), &sets, replicas);
     }
 }
 
@@ -83,20 +83,20 @@ async fn members(manager: &Manager, pool: &Pool) -> Vec<Value> {
 }
 
 /// The pods that a ResourceQuota would see at once. Those of an owned object are its owner's.
-async fn pods(manager: &Manager, object: &Value) -> Option<(Kind, Replica, u32)> {
+async fn pods(manager: &Manager, object: &Value) -> Option<(Kind, PricedSets, u32)> {
     if manager.handle().cache().list(Kind::RESOURCE_QUOTA, Some(&key(object).0)).is_empty() {
         return None;
     }
     if is(object, Kind::POD) {
         let pod = Pod::from(object.clone());
-        return is_sound(&pod).then(|| (Kind::POD, Replica::of(pod), 1));
+        return is_sound(&pod).then(|| (Kind::POD, PricedSets::of_pod(pod), 1));
     }
     let pool = workload_of(manager, object)?.pool(Object::new(object.clone()));
     let is_owned = matches!(pool.layout().role, Role::Child) && pool.has_controller();
     if is_owned || matches!(pool.layout().role, Role::Schedule { .. }) {
         return None;
     }
-    Some((pool.kind(), manager.replica(&pool).await?, pool.replicas()))
+    Some((pool.kind(), manager.priced_sets(&pool).await?, pool.replicas()))
 }
 
 fn workload_of<'a>(manager: &'a Manager, object: &Value) -> Option<&'a WorkloadKind> {

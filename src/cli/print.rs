@@ -23,6 +23,7 @@ use crate::{
     pki::Directory,
     quota::{SandboxQuota, view_crd},
     registration::PHASES,
+    workloads::CATALOGUE,
 };
 
 #[derive(clap::Subcommand)]
@@ -51,6 +52,8 @@ pub(super) enum What {
     },
     /// A JSON Schema of the config, with each built-in plugin's arguments
     Schema,
+    /// The built-in kinds of workload, with the catalogue in the config's own format
+    Workloads,
 }
 
 impl What {
@@ -64,6 +67,7 @@ impl What {
                 emit(&to_yaml(&config.effective(&config.build(registry, &Handle::default())?)))?;
             }
             Self::Schema => emit_json(&config::schema(registry))?,
+            Self::Workloads => emit(CATALOGUE)?,
             Self::Webhooks { config, namespace, cert_dir, registration } => {
                 let manager = Config::load(config.as_deref())?.build(registry, &Handle::default())?;
                 let ca = cert_dir

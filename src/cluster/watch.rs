@@ -8,11 +8,12 @@ use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 use futures::StreamExt;
 use kube::{Api, Client, api::WatchParams, runtime::watcher};
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, sleep},
 };
 
 use super::{
+    definitions::Definitions,
     delays::Delays,
     error::{code, describe},
     position::with_positions,
@@ -194,47 +195,69 @@ pub(crate) fn watch(
 }
 
 /// Keeps every kind that `cache` wants, now or later, in step with the cluster.
-pub(crate) async fn fill(client: Client, cache: Arc<Cache>, failed: impl Fn(Kind, &str) + Clone + Send + 'static) {
+pub(crate) async fn fill(
+    client: Client,
+    definitions: Definitions,
+    cache: Arc<Cache>,
+    failed: impl Fn(Kind, &str) + Clone + Send + Sync + 'static,
+) {
     let mut wanted = cache.wanted();
     let mut watches = BTreeMap::new();
     loop {
         let kinds = wanted.borrow_and_update().clone();
         watches.retain(|kind, _| kinds.contains(kind));
         for kind in kinds {
-            watches.entry(kind).or_insert_with(|| {
-                let positions = cache.clone();
-                let client = with_positions(&client, move |version| positions.set_position(kind, version));
-                let cache = cache.clone();
-                let failed = failed.clone();
-                let mut is_missing = false;
-                spawn(follow(
-                    api(&client, &kind.resource(), ""),
-                    watcher::Config::default(),
-                    Recovery::Resume,
-                    move |event| match event {
-                        Event::Update(update) => {
-                            if matches!(update, Update::Put(_)) && std::mem::take(&mut is_missing) {
-                                tracing::info!(%kind, "the CRD is installed now");
-                            }
-                            cache.update(kind, update);
-                        }
-                        Event::Missing if !std::mem::replace(&mut is_missing, true) => {
-                            tracing::info!(%kind, "the CRD is not installed; it counts as empty until it appears");
-                        }
-                        Event::Missing => {}
-                        Event::Forbidden => cache.set_forbidden(kind),
-                        Event::Resumed => cache.set_lost(kind, false),
-                        Event::Failed(error) => {
-                            cache.set_lost(kind, true);
-                            failed(kind, &error);
-                        }
-                    },
-                ))
-            });
+            let start = || spawn(fill_kind(client.clone(), definitions.clone(), cache.clone(), kind, failed.clone()));
+            watches.entry(kind).or_insert_with(start);
         }
         if wanted.changed().await.is_err() {
             return;
         }
+    }
+}
+
+async fn fill_kind(
+    client: Client,
+    definitions: Definitions,
+    cache: Arc<Cache>,
+    kind: Kind,
+    failed: impl Fn(Kind, &str),
+) {
+    let positions = cache.clone();
+    let client = with_positions(&client, move |version| positions.set_position(kind, version));
+    let mut delays = Delays::new(Duration::from_millis(200), Duration::from_secs(3));
+    let mut is_missing = false;
+    loop {
+        let missing = Notify::new();
+        let on = |event| match event {
+            Event::Update(update) => {
+                if matches!(update, Update::Put(_)) && std::mem::take(&mut is_missing) {
+                    tracing::info!(%kind, "the CRD is installed now");
+                }
+                cache.update(kind, update);
+            }
+            Event::Missing => {
+                if !std::mem::replace(&mut is_missing, true) {
+                    tracing::info!(%kind, "the CRD is not installed; it counts as empty until it appears");
+                }
+                missing.notify_one();
+            }
+            Event::Forbidden => cache.set_forbidden(kind),
+            Event::Resumed => cache.set_lost(kind, false),
+            Event::Failed(error) => {
+                cache.set_lost(kind, true);
+                failed(kind, &error);
+            }
+        };
+        tokio::select! {
+            () = follow(api(&client, &kind.resource(), ""), watcher::Config::default(), Recovery::Resume, on) => {}
+            () = missing.notified() => {}
+        }
+        if definitions.lack(kind) {
+            definitions.wait_for(kind).await;
+            delays.reset();
+        }
+        sleep(delays.next()).await;
     }
 }
 

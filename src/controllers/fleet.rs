@@ -98,7 +98,12 @@ impl FleetController {
             }
         };
         let _watches = match &member.client {
-            Some(client) if !is_local => Some(cluster::spawn(cluster::fill(client.clone(), cache.clone(), failed))),
+            Some(client) if !is_local => Some(cluster::spawn(cluster::fill(
+                client.clone(),
+                cluster::Definitions::new(client.clone()),
+                cache.clone(),
+                failed,
+            ))),
             _ => None,
         };
 

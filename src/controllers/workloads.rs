@@ -5,13 +5,20 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use kube::{Client, api::ListParams};
 use tokio::{sync::watch, time::timeout};
 
-use crate::{cluster, engine::Manager, metrics::METRICS, workloads::WorkloadKind};
+use crate::{
+    cluster,
+    cluster::{Definitions, discovery::is_served},
+    engine::Manager,
+    metrics::METRICS,
+    workloads::WorkloadKind,
+};
 
 const PERIOD: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub(crate) struct WorkloadAccess {
     pub client: Client,
+    pub definitions: Definitions,
     pub manager: watch::Receiver<Arc<Manager>>,
 }
 
@@ -37,20 +44,24 @@ impl WorkloadAccess {
         let mut known = BTreeMap::new();
         loop {
             let manager = self.manager.borrow_and_update().clone();
-            let mut found = BTreeMap::new();
+            let (mut found, mut reported) = (BTreeMap::new(), BTreeMap::new());
             for family in manager.chain.workloads.families() {
                 for versions in family.versions() {
                     let kind = versions[0].kind();
                     let resource = format!("{}.{}", kind.plural, kind.group());
                     let before = known.get(&resource).copied();
-                    let Some(access) = self.access(versions).await.or(before) else { continue };
-                    if before != Some(access) {
-                        announce(family.name, &resource, access);
+                    let Some(access) = self.access(versions, before).await.or(before) else { continue };
+                    // No cluster has all of the catalogue.
+                    if !(family.is_from_catalogue && access == Access::MissingCrd) {
+                        if before != Some(access) {
+                            announce(family.name, &resource, access);
+                        }
+                        reported.insert(resource.clone(), access);
                     }
                     found.insert(resource, access);
                 }
             }
-            publish(&found);
+            publish(&reported);
             known = found;
             if let Ok(Err(_)) = timeout(PERIOD, self.manager.changed()).await {
                 return;
@@ -59,13 +70,18 @@ impl WorkloadAccess {
     }
 
     /// `None` if the API server did not say.
-    async fn access(&self, versions: &[WorkloadKind]) -> Option<Access> {
+    async fn access(&self, versions: &[Arc<WorkloadKind>], before: Option<Access>) -> Option<Access> {
+        if before == Some(Access::MissingCrd) && self.definitions.lack(versions[0].kind()) {
+            return before;
+        }
         for workload in versions {
             let api = cluster::api(&self.client, &workload.kind().resource(), "");
             match api.list_metadata(&ListParams::default().limit(1)).await.map_err(|error| cluster::code(&error)) {
                 Ok(_) => return Some(Access::Readable),
-                Err(Some(403)) => return Some(Access::Forbidden),
-                Err(Some(404)) => {}
+                Err(Some(403)) if is_served(&self.client, workload.kind()).await.ok()? => {
+                    return Some(Access::Forbidden);
+                }
+                Err(Some(403 | 404)) => {}
                 Err(_) => return None,
             }
         }

@@ -1,6 +1,6 @@
 //! The engine's public face.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
-    framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, Purpose, Replica},
+    framework::{Call, DEFAULT_TIMEOUT, Error, Handle, Phase, Plugin, PricedSets, Purpose},
     objects::{Enforcement, Kind, Pod, Pool},
     review::{Parsed, Response, Review},
     workloads::{Family, Members, Reader, Scope, Workloads},
@@ -233,12 +233,11 @@ impl Manager {
             || self.chain.workloads.families().any(is_global)
     }
 
-    /// The pod of a stored workload, with the template that it refers to.
-    pub(crate) async fn replica(&self, pool: &Pool) -> Option<Replica> {
+    /// The pods of a stored workload, with the template that it refers to.
+    pub(crate) async fn priced_sets(&self, pool: &Pool) -> Option<PricedSets> {
         let call = Call::new(Purpose::Price, pool.namespace(), DEFAULT_TIMEOUT);
         let (pool, _) = admission::resolve(&self.chain, &call, pool).await.ok()?;
-        let sizing = pods::price_only(&self.chain, &call, &pool, None).await;
-        Arc::into_inner(sizing.new?)
+        Some(pods::price_only(&self.chain, &call, &pool, None).await.new)
     }
 
     /// What its controller would create. Without `gets_edits`, no plugin touches the pods.

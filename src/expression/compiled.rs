@@ -1,14 +1,16 @@
 //! An expression that has been parsed, and whose names have been checked. Its types have not.
 
 use std::{
-    collections::BTreeSet,
     fmt,
     sync::atomic::{AtomicBool, Ordering},
 };
 
 use cel::{Context, ExecutionError, IdedExpr, Value, common::value::CowVal};
 
-use super::{rewrite::Rewriter, runtime::ENV};
+use super::{
+    rewrite::{Rewriter, Summary},
+    runtime::ENV,
+};
 use crate::json::clip;
 
 /// As in Kubernetes.
@@ -20,8 +22,7 @@ const STACK_PER_LEVEL: usize = 128 << 10;
 pub(crate) struct Expression {
     source: String,
     tree: IdedExpr,
-    depth: usize,
-    inputs: BTreeSet<String>,
+    summary: Summary,
     /// One that has run out of time is not tried again, so that it cannot hold up each of many objects.
     is_too_slow: AtomicBool,
 }
@@ -41,8 +42,8 @@ impl Expression {
             let ((line, column), fault) = first.unwrap_or_default();
             format!("is not CEL, at {line}:{column}: {fault}")
         })?;
-        let (inputs, depth) = Rewriter::run(&mut tree, declared)?;
-        Ok(Self { source: source.to_owned(), tree, depth, inputs, is_too_slow: AtomicBool::new(false) })
+        let summary = Rewriter::run(&mut tree, declared)?;
+        Ok(Self { source: source.to_owned(), tree, summary, is_too_slow: AtomicBool::new(false) })
     }
 
     pub fn source(&self) -> &str {
@@ -50,11 +51,15 @@ impl Expression {
     }
 
     pub fn reads(&self, input: &str) -> bool {
-        self.inputs.contains(input)
+        self.summary.inputs.contains(input)
+    }
+
+    pub fn lacking_function(&self) -> Option<&str> {
+        self.summary.lacking.as_deref()
     }
 
     pub(super) fn resolve<'e, 'v>(&'e self, context: &'e Context<'_, 'v>) -> Result<CowVal<'e, 'v>, ExecutionError> {
-        let stack = (self.depth + 1) * STACK_PER_LEVEL;
+        let stack = (self.summary.depth + 1) * STACK_PER_LEVEL;
         stacker::maybe_grow(stack, stack, || Value::resolve_val(&self.tree, context))
     }
 

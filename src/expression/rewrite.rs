@@ -33,22 +33,30 @@ pub(super) struct Rewriter<'a> {
     declared: &'a [&'a str],
     /// The variables of the loops that we are in.
     locals: Vec<String>,
-    read: BTreeSet<String>,
     depth: usize,
-    deepest: usize,
+    found: Summary,
+}
+
+/// What an expression has in it.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// Those of the declared names that it reads.
+    pub inputs: BTreeSet<String>,
+    pub depth: usize,
+    /// The first function that it calls and we do not have.
+    pub lacking: Option<String>,
 }
 
 impl<'a> Rewriter<'a> {
-    /// Returns those of `declared` that it reads, and how deep it is.
-    pub fn run(tree: &mut IdedExpr, declared: &'a [&'a str]) -> Result<(BTreeSet<String>, usize), String> {
-        let mut rewriter = Self { declared, locals: Vec::new(), read: BTreeSet::new(), depth: 0, deepest: 0 };
+    pub fn run(tree: &mut IdedExpr, declared: &'a [&'a str]) -> Result<Summary, String> {
+        let mut rewriter = Self { declared, locals: Vec::new(), depth: 0, found: Summary::default() };
         rewriter.visit(tree)?;
-        Ok((rewriter.read, rewriter.deepest))
+        Ok(rewriter.found)
     }
 
     fn visit(&mut self, node: &mut IdedExpr) -> Result<(), String> {
         self.depth += 1;
-        self.deepest = self.deepest.max(self.depth);
+        self.found.depth = self.found.depth.max(self.depth);
         if self.depth > MAX_DEPTH {
             return Err(format!("is nested more than {MAX_DEPTH} deep"));
         }
@@ -65,7 +73,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn visit_input(&mut self, node: &mut IdedExpr, name: String) {
-        self.read.insert(name);
+        self.found.inputs.insert(name);
         wrap(READ, node);
     }
 
@@ -152,6 +160,7 @@ impl<'a> Rewriter<'a> {
 
         let name = literal(&call.func_name);
         if ENV.function(&call.func_name).is_none() {
+            self.found.lacking.get_or_insert_with(|| clip(&call.func_name, 200).to_owned());
             let target = call.target.map_or_else(|| literal(""), |target| *target);
             return Ok(metered(LACKING, [name, target]));
         }

@@ -18,17 +18,23 @@ pub(crate) struct Headroom {
     pub reserved: Quantity,
     pub hard: Quantity,
     pub each: Quantity,
+    /// How the pod sets of a replica make up `each`. Empty if a replica is one pod.
+    #[serde(skip)]
+    pub sets: String,
     pub fit: u32,
 }
 
 impl fmt::Display for Headroom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { limit, resource, used, reserved, hard, each, .. } = self;
+        let Self { limit, resource, used, reserved, hard, each, sets, .. } = self;
         write!(f, "{limit}, {resource}: {used} of {hard} used")?;
         if !reserved.is_zero() {
             write!(f, " ({reserved} of that reserved for requests that are not stored yet)")?;
         }
-        if each.is_zero() { Ok(()) } else { write!(f, ", each replica needs {each}") }
+        if !each.is_zero() {
+            write!(f, ", each replica needs {each}")?;
+        }
+        if sets.is_empty() { Ok(()) } else { write!(f, " ({sets}), and {} is left", *hard - *used) }
     }
 }
 

@@ -4,15 +4,26 @@ use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{kind::Kind, role::Role, selector::Selector};
+use super::{
+    kind::Kind,
+    pod_set::{Rules, SetLayout, SetPlace},
+    role::Role,
+    selector::Selector,
+};
 use crate::json::{Json, Path};
 
 #[derive(Debug)]
 pub(crate) struct Layout {
     pub family: &'static str,
     pub kind: Kind,
+    /// For a kind with several, the field that leads to the first.
     pub template: Path,
+    /// Empty for a kind whose replica is one pod from `template`.
+    pub sets: Vec<SetLayout>,
+    pub rules: Option<Box<dyn Rules>>,
     pub count: Count,
+    /// Whether another workload may own it, and book its pods.
+    pub is_ownable: bool,
     pub membership: Membership,
     pub role: Role,
     /// The kinds and names of the objects that it may take its template from.
@@ -23,6 +34,8 @@ pub(crate) struct Layout {
     pub min_available: fn(Json<'_>, u32) -> u32,
     /// Whether a quota counts it under `pools`.
     pub is_pool: bool,
+    /// Whether a quota of the family `kubernetes` counts it too, as it does the pods of kinds that no family knows.
+    pub counts_as_kubernetes: bool,
     /// Whether every plugin's pool hooks take it. If not, only those do that are for any workload.
     pub is_for_every_plugin: bool,
     /// Whether plugins may edit its template. In most kinds, a GitOps tool would see that as drift.
@@ -76,6 +89,9 @@ impl Layout {
             family,
             kind,
             template: template.into(),
+            sets: Vec::new(),
+            rules: None,
+            is_ownable: false,
             is_pool: count.path.is_some(),
             count,
             membership: Membership::Owner,
@@ -83,9 +99,22 @@ impl Layout {
             references: |_| Vec::new(),
             adopts: |object| Some(Selector::widest(object.get("spec").get("selector"))),
             min_available: |_, _| 0,
+            counts_as_kubernetes: false,
             is_for_every_plugin: false,
             takes_template_edits: false,
         }
+    }
+
+    /// Where `object` has its templates. This evaluates no expression.
+    pub fn places(&self, object: Json<'_>) -> Vec<SetPlace> {
+        if self.sets.is_empty() {
+            return vec![SetPlace { layout: 0, entry: Path::default(), template: self.template.clone() }];
+        }
+        SetLayout::places(&self.sets, object)
+    }
+
+    pub fn may_have_owner(&self) -> bool {
+        self.is_ownable || matches!(self.role, Role::Child)
     }
 }
 

@@ -44,9 +44,9 @@ pub(crate) fn check(object: Json<'_>) -> Result<(), Excess> {
 }
 
 /// Whether judging it is too much work for a thread that serves other requests.
-/// `pod` is the object itself, or its template.
-pub(crate) fn is_costly(object: &JsonBuf, pod: Json<'_>) -> bool {
-    object.parsed_values() + weight_of_parts(pod) > COSTLY
+/// `pods` are the object itself, or its templates.
+pub(crate) fn is_costly<'a>(object: &JsonBuf, pods: impl IntoIterator<Item = Json<'a>>) -> bool {
+    object.parsed_values() + pods.into_iter().map(weight_of_parts).sum::<usize>() > COSTLY
 }
 
 /// Whether a pod of few bytes is costly all the same.

@@ -2,7 +2,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use serde_json::{Value, json};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{
     kind::Kind,
     layout::{Layout, SANDBOX_POOL},
+    pod_set::{Evaluation, PodSet},
     sources::Sources,
 };
 use crate::json::{Json, Object, Path};
@@ -23,6 +24,8 @@ pub struct Pool {
     layout: Arc<Layout>,
     /// For the fields that its author did not write in it.
     sources: Sources,
+    /// What the layout's rules make of it, until it is edited.
+    evaluation: OnceLock<Arc<Evaluation>>,
 }
 
 impl Pool {
@@ -32,8 +35,19 @@ impl Pool {
     }
 
     /// How many pods it asks for. For a SandboxPool that is `spec.replicas`, or 0 when that is absent or negative.
+    ///
+    /// In a kind with several [pod sets](Self::pod_sets), a replica is a group of pods. A job that needs all of its
+    /// pods is one replica.
     pub fn replicas(&self) -> u32 {
-        self.layout.count.of(self.view())
+        if self.is_inactive() { 0 } else { self.layout.count.of(self.view()) }
+    }
+
+    /// Its templates, each with how many pods it gives. Most kinds have one, with one pod for each replica.
+    pub fn pod_sets(&self) -> Vec<PodSet> {
+        match self.evaluation() {
+            Some(evaluation) => evaluation.sets.clone(),
+            None => vec![PodSet { template: self.layout.template.clone(), pods: 1 }],
+        }
     }
 
     /// What it is, such as [`Kind::POOL`].
@@ -41,22 +55,22 @@ impl Pool {
         self.layout.kind
     }
 
-    /// Its pod template, with `metadata` and `spec`, or null if it has none.
+    /// Its pod template, with `metadata` and `spec`, or null if it has none. Of several, it is the first.
     ///
     /// A template that it refers to is read for it, except in a deletion, and in an update that changes no pod
     /// and adds none.
     pub fn template(&self) -> &Value {
-        self.get(&self.layout.template)
+        self.pod_sets().first().map_or(&Value::Null, |set| self.get(&set.template))
     }
 
     pub(crate) fn new(object: Object, layout: Arc<Layout>) -> Self {
-        Self { object, layout, sources: Sources::default() }
+        Self { object, layout, sources: Sources::default(), evaluation: OnceLock::new() }
     }
 
     /// One that was put together from what people wrote. The edits that did so are part of no patch.
     pub(crate) fn derived(mut object: Object, layout: Arc<Layout>, sources: Sources) -> Self {
         object.take_edits();
-        Self { object, layout, sources }
+        Self { sources, ..Self::new(object, layout) }
     }
 
     pub(crate) fn layout(&self) -> &Arc<Layout> {
@@ -67,6 +81,22 @@ impl Pool {
         &self.sources
     }
 
+    /// `None` for a kind with no expressions.
+    pub(crate) fn evaluation(&self) -> Option<&Evaluation> {
+        let rules = self.layout.rules.as_ref()?;
+        Some(self.evaluation.get_or_init(|| rules.evaluate(self.view(), self.layout.places(self.view())).into()))
+    }
+
+    pub(crate) fn is_inactive(&self) -> bool {
+        self.evaluation().is_some_and(|evaluation| evaluation.is_inactive)
+    }
+
+    /// For one that is suspended, what it will ask for.
+    pub(crate) fn replicas_when_resumed(&self) -> Option<u32> {
+        let count = &self.layout.count;
+        if self.is_inactive() { Some(count.of(self.view())) } else { (count.when_resumed)(self.view()) }
+    }
+
     pub(crate) fn replicas_path(&self) -> Option<&Path> {
         self.layout.count.path.as_ref()
     }
@@ -74,7 +104,7 @@ impl Pool {
     /// A kind with no count stays as it is.
     pub(crate) fn set_replicas(&mut self, replicas: u32) {
         if let Some(path) = self.layout.count.path.clone() {
-            self.object.set(path, replicas);
+            self.set(path, replicas);
         }
     }
 
@@ -136,6 +166,7 @@ impl Deref for Pool {
 
 impl DerefMut for Pool {
     fn deref_mut(&mut self) -> &mut Object {
+        self.evaluation.take();
         &mut self.object
     }
 }

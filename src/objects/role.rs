@@ -10,12 +10,12 @@ pub(crate) enum Role {
     Child,
     /// It makes a pod for each node.
     Daemon,
-    /// It keeps objects of the kind `child`, which together have its replicas.
-    Owner { child: Kind },
+    /// It keeps objects of these kinds, which have its pods. One that hangs from a pod names it by `label`.
+    Owner { children: &'static [Kind], label: Option<&'static str> },
     /// It makes or adopts one `child`, and asks for nothing after that.
-    Claim { child: Kind },
+    Claim { child: &'static Kind },
     /// It makes any number of `child`, as time passes.
-    Schedule { child: Kind },
+    Schedule { child: &'static Kind },
     /// Others refer to it for their pods.
     Template,
     /// A controller writes SandboxPools from it.
@@ -28,10 +28,15 @@ impl Role {
         matches!(self, Self::Template | Self::Daemon)
     }
 
-    pub fn child(self) -> Option<Kind> {
+    pub fn children(self) -> &'static [Kind] {
         match self {
-            Self::Owner { child, .. } | Self::Claim { child } | Self::Schedule { child } => Some(child),
-            Self::Pods | Self::Child | Self::Daemon | Self::Template | Self::Blueprint => None,
+            Self::Owner { children, .. } => children,
+            Self::Claim { child } | Self::Schedule { child } => std::slice::from_ref(child),
+            Self::Pods | Self::Child | Self::Daemon | Self::Template | Self::Blueprint => &[],
         }
+    }
+
+    pub fn has_children(self) -> bool {
+        !self.children().is_empty()
     }
 }

@@ -123,7 +123,7 @@ impl Shape {
     pub fn check_at(self, object: Json<'_>, path: &Path) -> Vec<(Path, String)> {
         let mut value = object;
         for (depth, segment) in path.0.iter().enumerate() {
-            if !value.is_object() && !value.is_null() {
+            if matches!(segment, Segment::Key(_)) && !value.is_object() && !value.is_null() {
                 return Vec::from_iter(ANY_OBJECT.fault(value).map(|fault| (Path(path.0[..depth].to_vec()), fault)));
             }
             value = value.step(segment).unwrap_or(Json::NULL);

@@ -11,8 +11,8 @@ use async_trait::async_trait;
 pub(crate) use placement::Placement;
 
 use crate::{
-    framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},
-    objects::{Kind, NodeSummary, Pool},
+    framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin, PricedPod, Sizing},
+    objects::{Kind, NodeSummary, PodSet, Pool},
     resources::{Quantity, ResourceList},
     store::{NodeUsage, Reach},
 };
@@ -66,11 +66,23 @@ impl<'a> Packing<'a> {
 }
 
 impl Capacity {
+    /// Each pod set is packed as if it had the nodes to itself.
     fn check(cx: &mut Context<'_>, pool: &Pool, is_stored: bool) {
-        let Some((sizing, replica)) = cx.sizing().and_then(|sizing| Some((sizing, sizing.new.as_ref()?))) else {
-            return;
-        };
-        let moves = sizing.old.as_ref().is_none_or(|old| Placement::of(&old.pod) != Placement::of(&replica.pod));
+        let Some(sizing) = cx.sizing() else { return };
+        for (set, replica) in sizing.new.iter().filter(|(set, _)| set.pods > 0) {
+            Self::check_set(cx, pool, is_stored, sizing, (set, replica));
+        }
+    }
+
+    fn check_set(
+        cx: &mut Context<'_>,
+        pool: &Pool,
+        is_stored: bool,
+        sizing: &Sizing,
+        (set, replica): (&PodSet, &PricedPod),
+    ) {
+        let moves =
+            sizing.old.counterpart(set).is_none_or(|old| Placement::of(&old.pod) != Placement::of(&replica.pod));
         let pod = replica.returned().unwrap_or(&replica.pod);
         let mut placement = Placement::of(pod);
         let cache = cx.handle().cache();
@@ -129,8 +141,13 @@ impl Capacity {
             used: total.used,
             reserved: Quantity::ZERO,
             hard: total.allocatable,
-            each: total.each,
-            fit: total.fit.saturating_add(stranded),
+            each: total.each * set.pods,
+            sets: if sizing.new.is_group() {
+                format!("{} x {} for {}", set.pods, total.each, set.template)
+            } else {
+                String::new()
+            },
+            fit: total.fit.saturating_add(stranded) / set.pods,
         });
         let rows: Vec<_> = if packing.nodes > 0 { rows.collect() } else { Vec::new() };
         let reason = match rows.iter().min_by_key(|row| row.fit) {
@@ -142,7 +159,7 @@ impl Capacity {
             None if nodes.is_empty() => "the cluster has no nodes".into(),
             None => format!("{limit}; check their selector, affinity and tolerations, and that the nodes are Ready"),
         };
-        cx.cap(packing.fit.saturating_add(stranded), reason);
+        cx.cap(packing.fit.saturating_add(stranded) / set.pods, reason);
         cx.report(rows);
     }
 }

@@ -22,9 +22,7 @@ pub(crate) struct ResourceQuota;
 
 impl ResourceQuota {
     fn check(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
-        let Some((sizing, replica)) = cx.sizing().and_then(|sizing| Some((sizing, sizing.new.as_ref()?))) else {
-            return Ok(());
-        };
+        let Some(sizing) = cx.sizing().filter(|sizing| sizing.new.first().is_some()) else { return Ok(()) };
         let cache = cx.handle().cache();
         if cache.reach(Kind::RESOURCE_QUOTA) == Reach::Nothing {
             cx.cannot_tell_room(Kind::RESOURCE_QUOTA);
@@ -36,35 +34,38 @@ impl ResourceQuota {
             let quota = stored
                 .decode::<Quota>()
                 .map_err(|fault| Error::internal(format!("{limit} cannot be read: {fault}")))?;
-            if !quota.spec.covers(replica.returned().unwrap_or(&replica.pod)) {
+            let covered: Vec<_> = sizing.new.iter().filter(|(_, priced)| quota.covers(priced)).collect();
+            if covered.is_empty() {
                 continue;
             }
-            let keys = quota.spec.hard.iter().map(|(key, _)| key);
-            violations.extend(unset::violations(
-                &limit,
-                keys,
-                &replica.pod,
-                (pool.template_view(), &pool.layout().template),
-                &[ContainerKind::Init, ContainerKind::App],
-            ));
+            for (set, priced) in covered {
+                let keys = quota.spec.hard.iter().map(|(key, _)| key);
+                let template = (pool.at(&set.template), &set.template);
+                violations.extend(unset::violations(
+                    &limit,
+                    keys,
+                    &priced.pod,
+                    template,
+                    &[ContainerKind::Init, ContainerKind::App],
+                ));
+            }
 
             // The pool's pods are part of `used`, and are among the replicas that it asks for.
-            let was_covered = sizing.old.as_ref().is_some_and(|old| quota.spec.covers(&old.pod));
+            let was_covered = sizing.old.iter().any(|(_, old)| quota.covers(old));
             let own = if was_covered { own.as_slice() } else { &[] };
             let expected = ExpectedPods::beside(cache, &stored, pool);
             let kept = old.filter(|_| was_covered).map_or(0, |old| {
                 pods_kept_in_rollout(pool, old, if cache.is_offline() { old.replicas() } else { own.len() as u32 })
             });
-            let old_price = sizing.old_price();
             let mut stuck = None;
             let rows = quota.spec.hard.iter().map(|(key, hard)| {
                 let counted = quota.status.used.amount(key);
                 let used = counted + expected.of_others.amount(key);
-                let each = charge(&replica.cost, key);
+                let each = sizing.new.total(|pod| quota.charge(pod, key));
                 let held = own.iter().fold(Quantity::ZERO, |sum, pod| sum + charge(&pod.cost, key));
                 let held = if own.is_empty() { expected.counted.amount(key).min(counted) } else { held };
                 let room = (hard - used) + held;
-                if kept > 0 && !each.is_zero() && charge(&old_price, key) * kept + each > room {
+                if kept > 0 && !each.is_zero() && sizing.old.total(|pod| quota.charge(pod, key)) * kept + each > room {
                     stuck.get_or_insert(key);
                 }
                 Headroom {
@@ -74,6 +75,7 @@ impl ResourceQuota {
                     reserved: Quantity::ZERO,
                     hard,
                     each,
+                    sets: sizing.new.describe(|pod| quota.charge(pod, key)),
                     fit: room.fits(each),
                 }
             });

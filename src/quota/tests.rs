@@ -91,7 +91,7 @@ fn node_of(object: &Value) -> (Id, Node) {
     }
     let pool = WORKLOADS.by_type("apps/v1", "StatefulSet").unwrap().pool(Object::new(object.clone()));
     let price = PodResources::of(pool.template_view().get("spec")).cost();
-    let workload = Workload::of(&pool, namespace, None, price, &Cache::default());
+    let workload = Workload::of(&pool, namespace, None, vec![(1, price)], &Cache::default());
     (workload.id.clone(), Node::Workload(workload.into()))
 }
 

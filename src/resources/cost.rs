@@ -160,6 +160,12 @@ fn pod_level(list: &ResourceList) -> ResourceList {
 }
 
 impl PodCost {
+    pub fn times(&self, count: u32) -> Self {
+        let [requests, limits] =
+            [&self.requests, &self.limits].map(|list| list.iter().map(|(name, each)| (name, each * count)).collect());
+        Self { requests, limits }
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.requests.add(&other.requests);
         self.limits.add(&other.limits);

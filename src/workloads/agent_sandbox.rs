@@ -16,7 +16,7 @@ use self::{
     template::{NAME_LABEL, POD_TEMPLATE, SAFE_TO_EVICT, TEMPLATE_LABEL},
 };
 use super::{
-    family::{Family, Scope},
+    family::Family,
     kind::{Controller, Findings, WorkloadKind, same_fields},
     planned::PlannedPod,
     reader::{Reader, Unresolved},
@@ -46,7 +46,7 @@ pub(super) fn family() -> Family {
         WorkloadKind { is_referable: true, ..WorkloadKind::new(layout, Template) }
     }));
     workloads.extend(WARM_POOLS.map(|kind| {
-        let role = Role::Owner { child: sandbox };
+        let role = Role::Owner { children: &SANDBOXES, label: None };
         let layout = Layout {
             membership: Membership::WarmPoolLabel,
             references: template::references,
@@ -58,10 +58,11 @@ pub(super) fn family() -> Family {
     }));
     workloads.extend(CLAIMS.map(|kind| {
         let count = Count { most: claim::limit, expiry: Some("spec.lifecycle.shutdownTime".into()), ..Count::fixed(1) };
-        let layout = Layout { references: claim::references, ..layout(kind, Role::Claim { child: sandbox }, count) };
+        let layout =
+            Layout { references: claim::references, ..layout(kind, Role::Claim { child: &SANDBOXES[0] }, count) };
         WorkloadKind::new(layout, Claim)
     }));
-    Family { name: FAMILY, scope: Scope::Enforced, pod_label: Some(NAME_LABEL), workloads }
+    Family { pod_label: Some(NAME_LABEL), ..Family::new(FAMILY, workloads) }
 }
 
 fn warm_sandboxes(pool: Json<'_>) -> Option<Selector> {

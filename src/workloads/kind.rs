@@ -12,7 +12,7 @@ use super::{
 use crate::{
     framework::{Accounts, Violation},
     json::{Json, JsonBuf, Object, Path},
-    objects::{Kind, Layout, Pool, Role, limits, limits::Excess, shape, shape::Shape},
+    objects::{Kind, Layout, MAX_POD_SETS, Pool, Role, limits, limits::Excess, shape, shape::Shape},
 };
 
 pub(crate) struct WorkloadKind {
@@ -41,7 +41,7 @@ pub(crate) struct Findings {
 /// What the controller of a kind does with an object.
 #[async_trait]
 pub(crate) trait Controller: Send + Sync {
-    /// The pod that is priced, and then any other form that it takes in its life.
+    /// A pod of each set, and any other form that it takes in its life.
     fn pods(&self, pool: &Pool, namespace: &str) -> Vec<PlannedPod>;
 
     /// Whether both make the same pods.
@@ -57,6 +57,11 @@ pub(crate) trait Controller: Send + Sync {
     /// What is wrong with the object under any policy.
     fn faults(&self, _pool: &Pool) -> Vec<Violation> {
         Vec::new()
+    }
+
+    /// What will be in its pods, and cannot be known now.
+    fn warnings(&self, pool: &Pool) -> Vec<String> {
+        Vec::from_iter(pool.template_view().is_null().then(|| no_template(&pool.layout().template)))
     }
 
     /// Whether [`Self::resolve`] or [`Self::members`] reads other objects.
@@ -116,7 +121,7 @@ impl WorkloadKind {
 
     /// Whether both make the same pods, for the same quotas to count. Those go by labels and by owner.
     pub fn same_pods(&self, pool: &Pool, other: &Pool) -> bool {
-        let has_same_owner = !matches!(self.layout.role, Role::Child) || pool.controller() == other.controller();
+        let has_same_owner = !self.layout.may_have_owner() || pool.controller() == other.controller();
         let has_same_labels = matches!(self.layout.role, Role::Blueprint) || pool.labels() == other.labels();
         has_same_owner && has_same_labels && self.controller.same_pods(pool, other)
     }
@@ -127,7 +132,11 @@ impl WorkloadKind {
     }
 
     pub fn check_limits(&self, object: Json<'_>) -> Result<(), Excess> {
-        limits::check_template(object, &self.layout.template)?;
+        let places = self.layout.places(object);
+        if let Some(excess) = places.get(MAX_POD_SETS) {
+            return Err((excess.entry.clone(), format!("a workload may have up to {MAX_POD_SETS} pod sets")));
+        }
+        places.iter().try_for_each(|place| limits::check_template(object, &place.template))?;
         for path in &self.images {
             limits::check_name(object.at(path), || path.clone())?;
         }
@@ -143,18 +152,25 @@ impl WorkloadKind {
         if let Some(path) = &self.layout.count.path {
             faults.extend(Shape::Count.check_at(object, path));
         }
-        faults.extend(shape::POD.check_at(object, &self.layout.template));
+        for place in self.layout.places(object) {
+            faults.extend(shape::POD.check_at(object, &place.template));
+        }
         faults.dedup();
         faults
     }
 
     /// Whether judging it is too much work for a thread that serves other requests.
     pub fn is_costly(&self, object: &JsonBuf) -> bool {
-        limits::is_costly(object, object.view().at(&self.layout.template))
+        let places = self.layout.places(object.view());
+        limits::is_costly(object, places.iter().map(|place| object.view().at(&place.template)))
     }
 }
 
 /// Whether these fields of the two specs are equal.
 pub(super) fn same_fields(pool: &Pool, other: &Pool, fields: &[&str]) -> bool {
     fields.iter().all(|field| pool.spec_view().get(field) == other.spec_view().get(field))
+}
+
+pub(super) fn no_template(path: &Path) -> String {
+    format!("{path} is not set, so the pods are neither judged nor priced until they are created")
 }

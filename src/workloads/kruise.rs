@@ -1,9 +1,9 @@
-//! The CloneSet of OpenKruise.
+//! The CloneSet and the Advanced StatefulSet of OpenKruise. The catalogue adds its sandboxes to this family.
 
 use super::{
-    family::{Family, Scope},
+    family::Family,
     kind::WorkloadKind,
-    kubernetes::{HASH, Templated},
+    kubernetes::{HASH, Templated, stateful_set_pod},
     planned::PlannedPod,
     rollback::History,
 };
@@ -12,13 +12,17 @@ use crate::objects::{Count, Kind, Layout, Pool};
 const FAMILY: &str = "kruise";
 
 pub(super) fn family() -> Family {
-    let clone_set = |api_version| {
-        let kind = Kind::new(api_version, "CloneSet", "clonesets");
-        let controller = Templated { add: clone_set_pod, history: Some(History::REVISIONS) };
-        WorkloadKind::new(Layout::new(FAMILY, kind, "spec.template", Count::at("spec.replicas")), controller)
+    let versions = |name, plural, add| {
+        ["apps.kruise.io/v1beta1", "apps.kruise.io/v1alpha1"].map(|api_version| {
+            let layout =
+                Layout::new(FAMILY, Kind::new(api_version, name, plural), "spec.template", Count::at("spec.replicas"));
+            let layout = Layout { counts_as_kubernetes: name == "StatefulSet", ..layout };
+            WorkloadKind::new(layout, Templated { add, history: Some(History::REVISIONS) })
+        })
     };
-    let workloads = ["apps.kruise.io/v1beta1", "apps.kruise.io/v1alpha1"].map(clone_set).into();
-    Family { name: FAMILY, scope: Scope::Enforced, pod_label: None, workloads }
+    let kinds =
+        [versions("CloneSet", "clonesets", clone_set_pod), versions("StatefulSet", "statefulsets", stateful_set_pod)];
+    Family::new(FAMILY, kinds.into_iter().flatten().collect())
 }
 
 fn clone_set_pod(planned: &mut PlannedPod, set: &Pool) {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    family::{Family, Scope},
+    family::Family,
     kind::{Controller, WorkloadKind, same_fields},
     planned::PlannedPod,
     reader::Reader,
@@ -70,7 +70,8 @@ pub(super) fn family() -> Family {
     };
     let layout = |kind, role, count| Layout { role, ..Layout::new(KUBERNETES, kind, "spec.template", count) };
     let replicated = |kind, role| layout(kind, role, Count::at("spec.replicas"));
-    let deployment = Layout { min_available, ..replicated(DEPLOYMENT, Role::Owner { child: REPLICA_SET }) };
+    let deployment =
+        Layout { min_available, ..replicated(DEPLOYMENT, Role::Owner { children: &[REPLICA_SET], label: None }) };
     let replication_controller = Layout { adopts: plain_selector, ..replicated(REPLICATION_CONTROLLER, Role::Pods) };
     // One pod is judged. A quota books one for each node that would take it.
     let daemon_set = layout(DAEMON_SET, Role::Daemon, Count::fixed(1));
@@ -84,7 +85,7 @@ pub(super) fn family() -> Family {
     let job = Layout { is_pool: false, ..layout(JOB, Role::Child, job_count) };
     let cron_count = Count { most: cron_job_limit, ..Count::at("spec.jobTemplate.spec.parallelism") };
     let cron_job = Layout {
-        role: Role::Schedule { child: JOB },
+        role: Role::Schedule { child: &JOB },
         is_pool: false,
         ..Layout::new(KUBERNETES, CRON_JOB, "spec.jobTemplate.spec.template", cron_count)
     };
@@ -92,12 +93,16 @@ pub(super) fn family() -> Family {
         workload(deployment, deployment_pod, Some(History::REPLICA_SETS)),
         workload(replicated(REPLICA_SET, Role::Child), |_, _| {}, None),
         workload(replication_controller, |_, _| {}, None),
-        workload(replicated(STATEFUL_SET, Role::Pods), stateful_set_pod, Some(History::REVISIONS)),
+        workload(
+            Layout { is_ownable: true, ..replicated(STATEFUL_SET, Role::Pods) },
+            stateful_set_pod,
+            Some(History::REVISIONS),
+        ),
         workload(daemon_set, daemon_set_pod, Some(History::REVISIONS)),
         WorkloadKind { has_scale: false, ..workload(job, job_pod, None) },
         WorkloadKind { has_scale: false, ..workload(cron_job, cron_job_pod, None) },
     ];
-    Family { name: KUBERNETES, scope: Scope::Enforced, pod_label: None, workloads }
+    Family::new(KUBERNETES, workloads)
 }
 
 fn replica_set_of(deployment: &Pool) -> Intermediate {
@@ -186,7 +191,7 @@ fn deployment_pod(planned: &mut PlannedPod, deployment: &Pool) {
     planned.label("pod-template-hash", HASH);
 }
 
-fn stateful_set_pod(planned: &mut PlannedPod, set: &Pool) {
+pub(super) fn stateful_set_pod(planned: &mut PlannedPod, set: &Pool) {
     let ordinal = set.spec_view().get("ordinals").get("start").as_count().to_string();
     let name = format!("{}-{ordinal}", set.own_name());
     planned.label("controller-revision-hash", &format!("{}-{HASH}", set.own_name()));

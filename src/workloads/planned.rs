@@ -7,8 +7,8 @@ use serde_json::json;
 use super::additions::{add_claim_volumes, overlay, positions_by_name};
 use crate::{
     framework::Violation,
-    json::{JsonBuf, Object, Path, Segment},
-    objects::{Intermediate, Kind, Pod, Pool, Sources},
+    json::{Json, JsonBuf, Object, Path, Segment},
+    objects::{Intermediate, Kind, Pod, PodSet, Pool, Sources},
 };
 
 #[derive(Clone)]
@@ -19,6 +19,10 @@ pub(crate) struct PlannedPod {
 
 #[derive(Clone)]
 pub(crate) struct Origin {
+    /// Where the workload has its template.
+    pub template: Path,
+    /// How many such pods one replica has. `None` for another form of a pod that is counted already.
+    pub count: Option<u32>,
     pub sources: Sources,
     /// The containers that the controller adds, of which we know some fields and not the image.
     pub assumed: &'static [&'static str],
@@ -32,10 +36,25 @@ pub(crate) struct Origin {
     pub intermediate: Option<fn(&Pool) -> Intermediate>,
 }
 
+impl Origin {
+    /// Whether it is the same form of the same set as `old`, with no more pods.
+    pub fn takes_place_of(&self, old: &Self) -> bool {
+        self.template == old.template && self.count.is_some() == old.count.is_some() && self.count <= old.count
+    }
+}
+
 impl PlannedPod {
     /// The template as it is, with the object as its owner. `None` if it has no template.
     pub(super) fn of(pool: &Pool, namespace: &str) -> Option<Self> {
-        let template = pool.template_view();
+        Self::of_set(pool, namespace, &PodSet { template: pool.layout().template.clone(), pods: 1 })
+    }
+
+    pub(super) fn of_set(pool: &Pool, namespace: &str, set: &PodSet) -> Option<Self> {
+        Self::of_template(pool, namespace, set, pool.at(&set.template))
+    }
+
+    /// For a set whose controller has a template of its own to fall back on.
+    pub(super) fn of_template(pool: &Pool, namespace: &str, set: &PodSet, template: Json<'_>) -> Option<Self> {
         if !template.is_object() {
             return None;
         }
@@ -57,10 +76,12 @@ impl PlannedPod {
             ("spec", template.get("spec").to_buf()),
         ]);
         let mut sources = Sources::default();
-        sources.add(Path::default(), pool.layout().template.clone());
+        sources.add(Path::default(), set.template.clone());
         Some(Self {
             pod: Object::of(pod).into(),
             origin: Origin {
+                template: set.template.clone(),
+                count: Some(set.pods),
                 sources,
                 assumed: &[],
                 is_guess: false,

@@ -28,7 +28,7 @@ pub(super) fn family() -> Family {
         WorkloadKind { is_referable: true, ..env },
         WorkloadKind { is_referable: true, is_namespaced: false, images: vec![IDLE_IMAGE.into()], ..template },
     ];
-    Family { name: SCITIX, scope: Scope::All, pod_label: Some(POOL_LABEL), workloads }
+    Family { scope: Scope::All, pod_label: Some(POOL_LABEL), ..Family::new(SCITIX, workloads) }
 }
 
 pub(crate) fn sandbox_pool() -> WorkloadKind {

@@ -3,11 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    agent_sandbox,
-    configured::WorkloadEntry,
+    agent_sandbox, catalogue,
+    entry::WorkloadEntry,
     family::{Family, Scope},
     kind::WorkloadKind,
-    kruise, kubernetes,
     reader::Reader,
     scitix,
 };
@@ -17,6 +16,9 @@ use crate::{
     objects::{Kind, Pod, Pool, group_of},
 };
 
+/// The groups of the catalogue's sandboxes.
+const SANDBOX_GROUPS: [&str; 2] = ["agents.kruise.io", "sandbox.opensandbox.io"];
+
 pub(crate) struct Workloads {
     /// With those that are switched off.
     families: Vec<Arc<Family>>,
@@ -24,39 +26,23 @@ pub(crate) struct Workloads {
     fallback: WorkloadKind,
 }
 
-fn built_in() -> Vec<Family> {
-    vec![scitix::family(), agent_sandbox::family(), kubernetes::family(), kruise::family()]
-}
-
 /// Whether the pod is of a family of sandboxes, even if a config has switched that family off.
 pub(crate) fn is_sandbox(pod: &Pod) -> bool {
     static SANDBOXES: LazyLock<[Family; 2]> = LazyLock::new(|| [scitix::family(), agent_sandbox::family()]);
     SANDBOXES.iter().any(|family| family.has_pod(pod))
+        || pod.controller().is_some_and(|owner| SANDBOX_GROUPS.contains(&group_of(owner.get("apiVersion").text())))
 }
 
 impl Default for Workloads {
     fn default() -> Self {
-        Self::of_families(built_in())
+        Self::of_families(catalogue::built_in())
     }
 }
 
 impl Workloads {
     /// The built-in families, as `entries` change and extend them. An error has its path in that list.
     pub fn configure(entries: &[WorkloadEntry]) -> Result<Self, (Path, String)> {
-        let mut families = built_in();
-        let at = |index, field: Path| Path::default().index(index).join(field);
-        for (index, entry) in entries.iter().enumerate() {
-            if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
-                return Err((at(index, "name".into()), format!("{:?} is listed twice", entry.name)));
-            }
-            entry.apply(&mut families).map_err(|(field, fault)| (at(index, field), fault))?;
-        }
-        for (index, entry) in entries.iter().enumerate() {
-            if let Some(other) = entry.rival(&families) {
-                return Err((at(index, "kind".into()), format!("is one of {other} already; give that scope none")));
-            }
-        }
-        Ok(Self::of_families(families))
+        catalogue::configured(entries).map(Self::of_families)
     }
 
     fn of_families(families: Vec<Family>) -> Self {
@@ -76,7 +62,7 @@ impl Workloads {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &WorkloadKind> {
-        self.families().flat_map(|family| &family.workloads)
+        self.families().flat_map(|family| &family.workloads).map(Arc::as_ref)
     }
 
     pub fn fallback(&self) -> &WorkloadKind {

@@ -1,6 +1,7 @@
 //! Each family, through the whole chain.
 
 mod agent_sandbox;
+mod catalogue;
 mod kubernetes;
 mod scitix;
 

@@ -1,6 +1,7 @@
 //! Every kind that tenants write: at kubectl, under the real controller manager, and under stand-in controllers.
 
 mod beside;
+mod catalogue;
 mod controller_manager;
 mod kinds;
 mod mixed_run;

@@ -52,12 +52,59 @@ rules:
   {{- end }}
   {{- if not (hasKey $off "kruise") }}
   - apiGroups: [apps.kruise.io]
-    resources: [clonesets]
+    resources: [clonesets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [agents.kruise.io]
+    resources: [sandboxsets, sandboxes]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list]
   {{- end }}
+  {{- if not (hasKey $off "jobset") }}
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if not (hasKey $off "lws") }}
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if not (hasKey $off "ray") }}
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs, rayservices]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if not (hasKey $off "kubeflow") }}
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, mpijobs, notebooks]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if not (hasKey $off "volcano") }}
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if not (hasKey $off "keda") }}
+  - apiGroups: [keda.sh]
+    resources: [scaledjobs]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if not (hasKey $off "argo-rollouts") }}
+  - apiGroups: [argoproj.io]
+    resources: [rollouts]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if not (hasKey $off "opensandbox") }}
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [pools, batchsandboxes]
+    verbs: [get, list, watch]
+  {{- end }}
+  # To learn that a kind has been installed, without polling for it.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
   - apiGroups: [poolgate.dev]
     resources: [sandboxquotas, admissions, clusteradmissions, jsonnetlibraries]
     verbs: [get, list, watch]

@@ -1,5 +1,7 @@
 //! Which requests the API server is to send to the plugin chain. It sends none that no hook is for.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
 
 use super::routine;
@@ -34,8 +36,14 @@ pub(super) struct Route {
 /// `quota_terms` select the namespaces of quotas.
 pub(super) fn all(phase: Phase, chain: &Chain, quota_terms: &[Selector]) -> Vec<Route> {
     let mut of_workloads = Vec::from_iter(pools(phase, chain));
-    for family in chain.workloads.families() {
-        of_workloads.extend(other_kinds(phase, chain, family));
+    // The API server compiles the conditions of each webhook, so the catalogue's families share one where they can.
+    let (shared, apart): (Vec<_>, Vec<_>) =
+        chain.workloads.families().partition(|family| family.is_from_catalogue && family.scope == Scope::Enforced);
+    for family in apart {
+        of_workloads.extend(other_kinds(phase, chain, family.name, &[family]));
+    }
+    if !shared.is_empty() {
+        of_workloads.extend(other_kinds(phase, chain, "built-in.catalogue", &shared));
     }
     let mut routes = Vec::new();
     for (group, hook) in [(of_workloads, Hook::UpdatePool), (pods(phase, chain), Hook::UpdatePod)] {
@@ -185,13 +193,14 @@ fn pool_label(phase: Phase, chain: &Chain) -> Option<Route> {
     })
 }
 
-/// The kinds of a family, but for SandboxPool.
-fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
+/// The kinds of some families that have one scope, but for SandboxPool.
+fn other_kinds(phase: Phase, chain: &Chain, name: &str, families: &[&Family]) -> [Route; 2] {
+    let family = families[0];
     let declared = chain.entries.iter().filter(|entry| entry.hooks.takes_any_workload());
     let hooks = declared.fold(Hooks::default(), |all, entry| all | entry.hooks);
     let mut operations = [Hook::CreatePool, Hook::UpdatePool, Hook::DeletePool].map(|hook| hooks.has(phase, hook));
-    let mut workloads: Vec<&WorkloadKind> =
-        family.workloads.iter().filter(|workload| workload.kind() != Kind::POOL).collect();
+    let all = families.iter().flat_map(|family| &family.workloads).map(Arc::as_ref);
+    let mut workloads: Vec<_> = all.filter(|workload| workload.kind() != Kind::POOL).collect();
     let mut conditions = Vec::new();
     if phase == Phase::Validate {
         // The members of a SandboxEnv go through every pool hook.
@@ -202,7 +211,9 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
         }
     } else if chain.prices_by_dry_run() {
         operations[..2].fill(true);
-    } else if operations == [false; 3] && chain.entries.iter().any(|entry| entry.enforces(family)) {
+    } else if operations == [false; 3]
+        && chain.entries.iter().any(|entry| families.iter().any(|own| entry.enforces(own)))
+    {
         operations[..2].fill(true);
         workloads.retain(|workload| workload.layout.count.path.is_some());
         conditions.push(may_ask_to_fit());
@@ -212,7 +223,6 @@ fn other_kinds(phase: Phase, chain: &Chain, family: &Family) -> [Route; 2] {
         let workloads = workloads.iter().filter(|workload| workload.is_namespaced == is_namespaced);
         workloads.flat_map(|workload| workload_rules(workload, operations)).collect()
     };
-    let name = family.name;
     [
         Route {
             name: format!("{name}.workloads"),
@@ -242,7 +252,7 @@ fn for_quota(phase: Phase, chain: &Chain, index: usize, term: &Selector) -> Vec<
     let families = chain.workloads.families().filter(|family| family.scope == Scope::Enforced);
     let is_booked =
         |workload: &&WorkloadKind| workload.is_namespaced && !matches!(workload.layout.role, Role::Blueprint);
-    let mut kinds: Vec<_> = families.flat_map(|family| &family.workloads).filter(is_booked).collect();
+    let mut kinds: Vec<_> = families.flat_map(|family| &family.workloads).map(Arc::as_ref).filter(is_booked).collect();
     kinds.retain(|workload| phase == Phase::Validate || workload.layout.count.path.is_some());
     let workloads = Route {
         name: format!("workloads.quota-{index}"),

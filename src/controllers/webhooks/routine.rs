@@ -31,18 +31,15 @@ pub(super) fn of_workloads(workloads: &[&WorkloadKind]) -> String {
     for workload in workloads {
         let kind = workload.kind();
         let Some((field, lowered)) = only_lowers(&workload.layout.count) else { continue };
-        by_field.entry(field).or_default().entry(lowered).or_default().push(format!(
-            "{}/{}",
-            kind.version(),
-            kind.plural
-        ));
+        let resource = format!("{}/{}/{}", kind.group(), kind.version(), kind.plural);
+        by_field.entry(field).or_default().entry(lowered).or_default().push(resource);
     }
     let mut bodies = Vec::new();
     for (field, kinds) in by_field {
         let mut changes = vec![format!("object[?{field:?}] == oldObject[?{field:?}]")];
         for (lowered, kinds) in kinds {
             changes.push(format!(
-                "(request.resource.version + '/' + request.resource.resource in {kinds:?} && {lowered})"
+                "([request.resource.group, request.resource.version, request.resource.resource].join('/') in {kinds:?} && {lowered})"
             ));
         }
         bodies.push(format!("({} && ({}))", is_same_but("", &["metadata", "status", field]), changes.join(" || ")));

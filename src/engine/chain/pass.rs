@@ -118,7 +118,7 @@ impl<'a, S: Subject> Pass<'a, S> {
 
     /// The pod that exemptions look at: the subject, or the one that it would make.
     pub fn pod_of(&self, subject: &'a S) -> Option<&'a Pod> {
-        subject.pod().or_else(|| Some(&self.sizing?.new.as_ref()?.pod))
+        subject.pod().or_else(|| Some(&self.sizing?.new.first()?.pod))
     }
 }
 

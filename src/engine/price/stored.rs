@@ -10,7 +10,7 @@ use crate::{
         },
         report::Report,
     },
-    framework::{Call, Phase, Purpose, Replica},
+    framework::{Call, Phase, PricedPod, Purpose},
     json::{JsonBuf, Path},
     objects::{ContainerKind, Pod, Pool, limits},
     resources::PodCost,
@@ -20,8 +20,9 @@ use crate::{
 /// What one replica costs.
 #[derive(Default)]
 pub(crate) struct Price {
-    pub cost: PodCost,
-    /// The replica, or of one with too many containers its last part.
+    /// For each pod set, how many pods it has, and what each costs.
+    pub sets: Vec<(u32, PodCost)>,
+    /// One of its pods, or of one with too many containers its last part.
     pub pod: Option<Pod>,
     /// Why the cost may be too low.
     pub failure: Option<String>,
@@ -29,19 +30,22 @@ pub(crate) struct Price {
 
 pub(crate) async fn price(chain: &Chain, call: &Call, pool: &Pool) -> Price {
     let mut price = Price::default();
-    let Some(planned) = chain.workloads.of(pool).pods(pool, &call.namespace).into_iter().next() else { return price };
-    price.cost = surcharge::recorded(chain, pool);
-    for part in parts(&planned.pod) {
-        let (replica, failure) = replica(chain, call, pool, part).await;
-        price.cost.add(&replica.cost);
-        price.pod = Some(replica.pod);
-        price.failure = price.failure.or(failure);
+    for planned in chain.workloads.of(pool).pods(pool, &call.namespace) {
+        let Some(count) = planned.origin.count else { continue };
+        let mut cost = surcharge::recorded(chain, pool);
+        for part in parts(&planned.pod) {
+            let (priced, failure) = replica(chain, call, pool, part).await;
+            cost.add(&priced.cost);
+            price.pod = Some(priced.pod);
+            price.failure = price.failure.or(failure);
+        }
+        price.sets.push((count, cost));
     }
     price
 }
 
 /// If a step fails, the pod lacks only what that step would have added, and the text says which it was.
-pub(crate) async fn replica(chain: &Chain, call: &Call, pool: &Pool, mut pod: Pod) -> (Replica, Option<String>) {
+pub(crate) async fn replica(chain: &Chain, call: &Call, pool: &Pool, mut pod: Pod) -> (PricedPod, Option<String>) {
     let call = &Call { purpose: Purpose::Price, ..call.as_operator() };
     let pass = Pass { pool: Some(pool), ..Pass::new(call, Phase::Mutate, Change::Create) };
     defaulting::before_webhooks(&chain.handle, &call.namespace, &mut pod);
@@ -56,7 +60,7 @@ pub(crate) async fn replica(chain: &Chain, call: &Call, pool: &Pool, mut pod: Po
         Some(objection) => Some(format!("the plugin {} failed", objection.plugin)),
         None => defaulted.err().map(|error| error.to_string()),
     };
-    (Replica::of(pod), failure)
+    (PricedPod::of(pod), failure)
 }
 
 /// A pod with too many containers to edit at once, as several pods that share them out. Together they cost

@@ -35,8 +35,8 @@ pub(crate) fn is_kept_on(chain: &Chain, pool: &Pool) -> bool {
 }
 
 /// With no `measured`, the old one stays.
-pub(crate) fn record(chain: &Chain, pool: &mut Pool, old: Option<&Pool>, measured: Option<&PodCost>) {
-    let Some(due) = measured.cloned().or_else(|| Some(recorded(chain, old?))) else { return };
+pub(crate) fn record(chain: &Chain, pool: &mut Pool, old: Option<&Pool>, measured: Option<PodCost>) {
+    let Some(due) = measured.or_else(|| Some(recorded(chain, old?))) else { return };
     if due == recorded(chain, pool) {
         return;
     }
@@ -60,7 +60,7 @@ pub(crate) fn check(
     }
     let given = recorded(chain, pool);
     let before = old.map(|old| recorded(chain, old)).unwrap_or_default();
-    let due = sizing.and_then(Sizing::measured_surcharge).unwrap_or(&before);
+    let due = sizing.and_then(Sizing::measured_surcharge).unwrap_or_else(|| before.clone());
     let is_right = match sizing {
         None => given == before,
         Some(_) => !due.exceeds(1, &given, 1) || old.is_some_and(|old| is_scale(chain, pool, old)),
@@ -68,7 +68,7 @@ pub(crate) fn check(
     if is_right {
         return Ok(());
     }
-    let message = format!("must be {}; /mutate would have set it", text_of(due));
+    let message = format!("must be {}; /mutate would have set it", text_of(&due));
     Refusal::unless_none([Violation::new(MISSING_EDIT, path(), message)])
 }
 

@@ -88,7 +88,7 @@ fn mistyped(target: Target<'_>, object: &Object) -> Vec<Violation> {
 
 fn replicas(target: Target<'_>, object: &Object) -> u32 {
     match target {
-        Target::Pool(workload) => workload.layout.count.of(object.view()),
+        Target::Pool(workload) => workload.pool(object.clone()).replicas(),
         Target::Pod | Target::Scale(_) => object.view().get("spec").get("replicas").as_count(),
     }
 }

@@ -22,7 +22,7 @@ pub(crate) fn effort(chain: &Chain, review: &Review<'_, Parsed>) -> Effort {
     let Ok(request) = &review.request else { return Effort::Small };
     let mut objects = [&request.object, &request.old_object].into_iter().flatten().flatten();
     match dispatch(&chain.workloads, review, request) {
-        Some(Target::Pod) if objects.any(|pod| limits::is_costly(pod, pod.view())) => Effort::Costly,
+        Some(Target::Pod) if objects.any(|pod| limits::is_costly(pod, [pod.view()])) => Effort::Costly,
         Some(Target::Pool(workload)) if objects.any(|pool| workload.is_costly(pool)) => Effort::Costly,
         Some(Target::Pool(workload)) if reads_others(workload, request) => match workload.layout.role {
             // It may have any number of members.

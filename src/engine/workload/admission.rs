@@ -18,7 +18,7 @@ use crate::{
     },
     framework::{Call, Phase, Purpose},
     json::Edit,
-    objects::{Pool, limits},
+    objects::{Pool, SetPlace, limits},
     scheduling,
     workloads::{Findings, Reader},
 };
@@ -130,12 +130,7 @@ pub(crate) async fn resolve(chain: &Chain, call: &Call, pool: &Pool) -> Result<(
     let workload = chain.workloads.of(pool);
     let mut findings = Findings::default();
     if !workload.controller.has_references() {
-        if pool.template_view().is_null() {
-            let path = &pool.layout().template;
-            findings
-                .warnings
-                .push(format!("{path} is not set, so the pods are neither judged nor priced until they are created"));
-        }
+        findings.warnings = workload.controller.warnings(pool);
         return Ok((pool.clone(), findings));
     }
     let reader = Reader { handle: &chain.handle, namespace: &call.namespace };
@@ -161,8 +156,9 @@ pub(crate) async fn resolve(chain: &Chain, call: &Call, pool: &Pool) -> Result<(
 fn edits_of(pool: &mut Pool) -> Vec<Edit> {
     let mut edits = pool.take_edits();
     if !pool.layout().takes_template_edits {
-        let template = &pool.layout().template;
-        edits.retain(|edit| !edit.path.starts_with(template) && !template.starts_with(&edit.path));
+        for SetPlace { template, .. } in pool.layout().places(pool.view()) {
+            edits.retain(|edit| !edit.path.starts_with(&template) && !template.starts_with(&edit.path));
+        }
     }
     edits
 }

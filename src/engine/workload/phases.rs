@@ -114,9 +114,8 @@ async fn validate(
 /// Adds what the pool hooks say to the faults of its pods, so that one refusal tells all. It reserves nothing.
 async fn with_own_faults(chain: &Chain, call: &Call, pool: &mut Pool, old: Option<&Pool>, faults: Refusal) -> Refusal {
     let call = &call.as_dry_run();
-    let mut sizing = pods::price_only(chain, call, pool, old).await;
-    sizing.grows =
-        old.is_none_or(|old| sizing.new_price().exceeds(pool.replicas(), &sizing.old_price(), old.replicas()));
+    let Sizing { new, old: before, .. } = pods::price_only(chain, call, pool, old).await;
+    let sizing = Sizing::between(new, before, pool.replicas(), old.map(Pool::replicas));
     match PoolHooks::validating(chain, old, Some(&sizing)).run(call, pool, &mut Report::default()).await {
         Ok(()) => faults,
         Err(later) => faults.with_later(later, Some(pool)),

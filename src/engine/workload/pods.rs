@@ -1,9 +1,9 @@
-//! A pool is judged, and priced, by the pods that it would make.
+//! A workload is judged, and priced, by the pods that it would make.
 //!
 //! Each takes the API server's own path: defaults, our mutating hooks, defaults again, and our validating
 //! hooks. No edit of it reaches the pool.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use crate::{
     crds::policy::Mode,
@@ -17,13 +17,15 @@ use crate::{
         refusal::Refusal,
         report::Report,
     },
-    framework::{Call, Phase, Purpose, Replica, Sizing, Violation},
+    framework::{Call, Phase, PricedPod, PricedSet, PricedSets, Purpose, Sizing, Violation},
     json::Path,
-    objects::{Intermediate, Kind, Pod, Pool, limits},
+    objects::{Intermediate, Kind, Pod, PodSet, Pool, limits},
+    resources::PodCost,
     store::Reach,
+    workloads::{Origin, PlannedPod},
 };
 
-/// Runs the pod hooks on the pods of `pool`, and prices the first of them.
+/// Runs the pod hooks on the pods of `pool`, and prices one of each set.
 pub(crate) async fn judge_and_price(
     chain: &Chain,
     call: &Call,
@@ -37,60 +39,74 @@ pub(crate) async fn judge_and_price(
         None => call.as_dry_run(),
     };
     let inherits = old.is_some_and(|old| pool.replicas() <= old.replicas());
-
     let mut before = Vec::new();
     if let Some(old) = old {
-        let needed = if inherits { usize::MAX } else { 1 };
-        for planned in workload.pods(old, &call.namespace).into_iter().take(needed) {
-            before.push(stored::replica(chain, call, old, planned.pod).await.0);
+        for PlannedPod { pod, origin } in workload.pods(old, &call.namespace) {
+            if inherits || origin.count.is_some() {
+                before.push((origin, stored::replica(chain, call, old, pod).await.0));
+            }
         }
     }
+
     let mut after = Vec::new();
-    for (index, mut planned) in workload.pods(pool, &call.namespace).into_iter().enumerate() {
+    let mut faults = None;
+    for mut planned in workload.pods(pool, &call.namespace) {
         if call.is_member {
             planned.origin.intermediate = Some(Intermediate::copy_of);
         }
-        let change = match before.get(index) {
-            Some(before) if inherits => Change::Replace(&before.pod),
-            _ => Change::Create,
-        };
+        let replaced = before.iter().find(|(origin, _)| inherits && planned.origin.takes_place_of(origin));
+        let change = replaced.map_or(Change::Create, |(_, priced)| Change::Replace(&priced.pod));
         let pass =
             Pass { pool: Some(pool), old_pool: old, planned: Some(&planned), ..Pass::new(call, Phase::Mutate, change) };
-        after.push(admit_for_any_account(chain, &pass, &planned.pod, report).await?);
+        match admit_for_any_account(chain, &pass, &planned.pod, report).await {
+            Ok(priced) => after.push((planned.origin, priced)),
+            // Another form of the same pod would repeat its faults, but another set has its own.
+            Err(refusal) if refusal.is_of_fields() && !pool.layout().sets.is_empty() => {
+                faults = Some(refusal.after(faults))
+            }
+            Err(refusal) => return Err(refusal.after(faults)),
+        }
+    }
+    if let Some(faults) = faults {
+        return Err(faults);
     }
 
     let mut added = surcharge::recorded(chain, pool);
-    if let Some(new) = after.first_mut() {
-        new.measured_surcharge().into_iter().for_each(|measured| added.raise_to(measured));
-        new.cost.add(&added);
-    }
-    if let (Some(old), Some(before)) = (old, before.first_mut()) {
+    let counted = after.iter().filter(|(origin, _)| origin.count.is_some());
+    counted.filter_map(|(_, priced)| priced.measured_surcharge()).for_each(|measured| added.raise_to(measured));
+    let paid = match old {
         // The pods that it has are charged no more for being measured now.
-        let paid = if surcharge::is_scale(chain, pool, old) { added } else { surcharge::recorded(chain, old) };
-        before.cost.add(&paid);
-    }
-
-    let first = |replicas: Vec<Replica>| replicas.into_iter().next().map(Arc::new);
-    let mut sizing = Sizing { new: first(after), old: first(before), grows: true, is_unknown: false };
-    if let Some(old) = old {
-        sizing.grows = sizing.new_price().exceeds(pool.replicas(), &sizing.old_price(), old.replicas());
-    }
-    Ok(sizing)
+        Some(old) if !surcharge::is_scale(chain, pool, old) => surcharge::recorded(chain, old),
+        _ => added.clone(),
+    };
+    Ok(Sizing::between(sets_of(after, &added), sets_of(before, &paid), pool.replicas(), old.map(Pool::replicas)))
 }
 
-/// Prices the pods of a pool that is stored whatever the pod hooks say of them.
+/// Prices the pods of a workload that is stored whatever the pod hooks say of them.
 pub(crate) async fn price_only(chain: &Chain, call: &Call, pool: &Pool, old: Option<&Pool>) -> Sizing {
-    let first_pod = async |pool: &Pool| {
-        let planned = chain.workloads.of(pool).pods(pool, &call.namespace).into_iter().next()?;
-        let (mut replica, _) = stored::replica(chain, call, pool, planned.pod).await;
-        replica.cost.add(&surcharge::recorded(chain, pool));
-        Some(Arc::new(replica))
+    let price = async |pool: &Pool| {
+        let mut pods = Vec::new();
+        for PlannedPod { pod, origin } in chain.workloads.of(pool).pods(pool, &call.namespace) {
+            if origin.count.is_some() {
+                pods.push((origin, stored::replica(chain, call, pool, pod).await.0));
+            }
+        }
+        sets_of(pods, &surcharge::recorded(chain, pool))
     };
-    let mut sizing = Sizing { new: first_pod(pool).await, grows: true, ..Sizing::default() };
+    let mut sizing = Sizing { new: price(pool).await, grows: true, ..Sizing::default() };
     if let Some(old) = old {
-        sizing.old = first_pod(old).await;
+        sizing.old = price(old).await;
     }
     sizing
+}
+
+/// Those that are counted, each dearer by `surcharge`.
+fn sets_of(pods: Vec<(Origin, PricedPod)>, surcharge: &PodCost) -> PricedSets {
+    let set = |(origin, mut pod): (Origin, PricedPod)| {
+        pod.cost.add(surcharge);
+        Some(PricedSet { set: PodSet { pods: origin.count?, template: origin.template }, pod })
+    };
+    pods.into_iter().filter_map(set).collect()
 }
 
 /// An update that changes no pod but for the annotations that it inherits answers only for those.
@@ -118,7 +134,7 @@ async fn admit_for_any_account(
     pass: &Pass<'_, Pod>,
     pod: &Pod,
     report: &mut Report,
-) -> Result<Replica, Refusal> {
+) -> Result<PricedPod, Refusal> {
     let edited = admit_planned_pod(chain, pass, pod.clone(), report).await;
     let may_be_skipped = |entry: &Entry| entry.applies(pass, pod) && entry.may_skip_edits(pass, pod);
     if !chain.entries.iter().any(may_be_skipped) {
@@ -140,7 +156,7 @@ async fn admit_planned_pod(
     pass: &Pass<'_, Pod>,
     mut pod: Pod,
     report: &mut Report,
-) -> Result<Replica, Refusal> {
+) -> Result<PricedPod, Refusal> {
     let Pass { call, change, .. } = *pass;
     pod.take_edits();
     defaulting::before_webhooks(&chain.handle, &call.namespace, &mut pod);
@@ -157,7 +173,7 @@ async fn admit_planned_pod(
         chain.apply_mode(Refusal::own(error), Mode::Enforce, report)?;
     }
 
-    let mut replica = Replica::of(pod);
+    let mut replica = PricedPod::of(pod);
     report.returned_pod = None;
     chain.run(&Pass { phase: Phase::Validate, ..*pass }, &mut replica.pod, report).await?;
     if let Some(returned) = report.returned_pod.take() {
@@ -167,7 +183,7 @@ async fn admit_planned_pod(
     Ok(replica)
 }
 
-async fn warn_of_unknown_defaults(chain: &Chain, call: &Call, replica: &Replica, report: &mut Report) {
+async fn warn_of_unknown_defaults(chain: &Chain, call: &Call, replica: &PricedPod, report: &mut Report) {
     if chain.handle.backend().is_none() {
         return;
     }

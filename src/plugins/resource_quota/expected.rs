@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::quota::{Quota, charge};
+use super::quota::Quota;
 use crate::{
-    framework::Replica,
+    framework::PricedSets,
     objects::{Key, Kind, Pool, Stored},
     resources::ResourceList,
     store::Cache,
@@ -40,13 +40,13 @@ pub(super) struct Expectation {
 
 impl ExpectedPods {
     /// Notes the pods of an object that is in the cluster, before its first update.
-    pub fn note_existing(cache: &Cache, kind: Kind, key: &Key, replica: &Replica, replicas: u32) {
-        Self::edit(cache, kind, key, replica, replicas, |share, amount| share.counted = amount);
+    pub fn note_existing(cache: &Cache, kind: Kind, key: &Key, sets: &PricedSets, replicas: u32) {
+        Self::edit(cache, kind, key, sets, replicas, |share, amount| share.counted = amount);
     }
 
     /// Notes the pods of an object that has been admitted.
-    pub fn add(cache: &Cache, kind: Kind, key: &Key, replica: &Replica, replicas: u32) {
-        Self::edit(cache, kind, key, replica, replicas, |share, mut amount| {
+    pub fn add(cache: &Cache, kind: Kind, key: &Key, sets: &PricedSets, replicas: u32) {
+        Self::edit(cache, kind, key, sets, replicas, |share, mut amount| {
             amount.subtract(&share.counted);
             share.added = amount;
         });
@@ -71,7 +71,7 @@ impl ExpectedPods {
         cache: &Cache,
         kind: Kind,
         (namespace, name): &Key,
-        replica: &Replica,
+        sets: &PricedSets,
         replicas: u32,
         edit: impl Fn(&mut Share, ResourceList),
     ) {
@@ -79,8 +79,8 @@ impl ExpectedPods {
         let mut quotas = expected.0.lock();
         for stored in cache.list(Kind::RESOURCE_QUOTA, Some(namespace)) {
             let Ok(quota) = stored.decode::<Quota>() else { continue };
-            let covered = if quota.spec.covers(&replica.pod) { replicas } else { 0 };
-            let amount = quota.spec.hard.iter().map(|(key, _)| (key, charge(&replica.cost, key) * covered));
+            let amount =
+                quota.spec.hard.iter().map(|(key, _)| (key, sets.total(|pod| quota.charge(pod, key)) * replicas));
             let shares = quotas.entry(stored.key()).or_default();
             let share = shares.by_object.entry((kind, name.clone())).or_default();
             shares.total.subtract(&share.added);

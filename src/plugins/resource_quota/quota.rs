@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::{
+    framework::PricedPod,
     json::Json,
     objects::{
         Pod,
@@ -45,6 +46,17 @@ struct Scope {
 #[serde(default)]
 pub(super) struct Status {
     pub used: ResourceList,
+}
+
+impl Quota {
+    pub fn covers(&self, priced: &PricedPod) -> bool {
+        self.spec.covers(priced.returned().unwrap_or(&priced.pod))
+    }
+
+    /// Nothing for a pod outside its scopes.
+    pub fn charge(&self, priced: &PricedPod, key: &str) -> Quantity {
+        if self.covers(priced) { charge(&priced.cost, key) } else { Quantity::ZERO }
+    }
 }
 
 impl Spec {

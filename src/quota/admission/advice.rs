@@ -79,7 +79,7 @@ fn later_jobs(rows: &[Headroom], request: &QuotaRequest, pool: &Pool) -> Option<
 }
 
 fn oversized_suspended(rows: &[Headroom], pool: &Pool) -> Option<String> {
-    let asked = (pool.layout().count.when_resumed)(pool.view())?;
+    let asked = pool.replicas_when_resumed()?;
     let most = |row: &&Headroom| row.hard.fits(row.each);
     let row = rows.iter().min_by_key(most)?;
     let Headroom { limit, resource, hard, each, .. } = row;

@@ -7,7 +7,7 @@ use crate::{
     framework::{Cap, Headroom},
     objects::Role,
     quota::{
-        inventory::Costing,
+        inventory::{Costing, price_under},
         ledger::Need,
         resource::{Amounts, Coverage, QuotaSnapshot},
         state::State,
@@ -123,6 +123,7 @@ impl Assessment {
             reserved,
             hard: self.quota.spec.hard.amount(key),
             each: self.delta.after.each.amount(key),
+            sets: request.sets.describe(|pod| price_under(&pod.cost, key)),
             fit: self.fit(key, free, request),
         }
     }

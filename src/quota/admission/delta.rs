@@ -105,11 +105,11 @@ impl CostDelta {
     /// dearer pods that its rollout replaces.
     pub fn credit(&self, costing: Costing<'_>, request: &QuotaRequest) -> ResourceList {
         if let Some(selector) = &request.adopts {
-            let kind = request.role.child().map_or_else(|| POD_KEY.to_owned(), kind_key);
+            let kind = request.role.children().first().map_or_else(|| POD_KEY.to_owned(), |child| kind_key(*child));
             return costing.total(costing.orphans(request.id().namespace(), &kind, selector)).booked;
         }
         match request.rollout {
-            Some(min_available) if min_available < self.after.active_pods && request.role.child().is_some() => {
+            Some(min_available) if min_available < self.after.active_pods && request.role.has_children() => {
                 self.of_dearer_pods(request)
             }
             _ => ResourceList::default(),

@@ -118,11 +118,10 @@ async fn check_workload(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -
         )));
     }
     let mut unset = Vec::new();
-    if let Some(replica) = &sizing.new {
-        let judged = assessments.iter().filter(|own| !own.delta.after.is_copy);
-        unset.extend(
-            judged.flat_map(|own| unset_resources(own, &replica.pod, pool.template_view(), &pool.layout().template)),
-        );
+    for own in assessments.iter().filter(|own| !own.delta.after.is_copy) {
+        for (set, priced) in sizing.new.iter() {
+            unset.extend(unset_resources(own, &priced.pod, pool.at(&set.template), &set.template));
+        }
     }
 
     assessments.iter().for_each(|own| cx.report(own.headroom(&request)));

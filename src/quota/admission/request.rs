@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use crate::{
-    framework::{Context, Purpose, Replica, Sizing, Tally},
+    framework::{Context, PricedSets, Purpose, Sizing, Tally},
     objects::{Kind, Pod, PodSummary, Pool, Role, selector::Selector},
     quota::{
         inventory::{Id, Node, Workload},
@@ -19,6 +19,8 @@ pub(crate) struct QuotaRequest {
     pub old: Option<Node>,
     pub new: Node,
     pub role: Role,
+    /// For messages, the pods of a workload's replica.
+    pub sets: PricedSets,
     /// For a new workload, the orphans that its controller will adopt.
     pub adopts: Option<Selector>,
     /// For a change of template, how many pods its rollout keeps available.
@@ -46,21 +48,33 @@ impl QuotaRequest {
             may_be_held: false,
             admitted_at: now,
         };
-        Self { attempt, old, new, role, adopts: None, rollout: None, is_probe: false, is_dry_run: false, planned: None }
+        Self {
+            attempt,
+            old,
+            new,
+            role,
+            sets: PricedSets::default(),
+            adopts: None,
+            rollout: None,
+            is_probe: false,
+            is_dry_run: false,
+            planned: None,
+        }
     }
 
     pub fn of_workload(cx: &Context<'_>, sizing: &Sizing, pool: &Pool, old: Option<&Pool>) -> Self {
         let layout = pool.layout();
         let id = Id::of_maybe_unnamed(cx.namespace(), layout.kind, pool.meta("name"));
-        let node = |pool: &Pool, replica: &Option<Arc<Replica>>| {
-            let price = replica.as_ref().map(|replica| replica.cost.clone()).unwrap_or_default();
-            let pod = replica.as_ref().map(|replica| &replica.pod);
-            let workload = Workload::of(pool, cx.namespace(), pod, price, cx.handle().cache());
+        let node = |pool: &Pool, sets: &PricedSets| {
+            let prices = sets.iter().map(|(set, priced)| (set.pods, priced.cost.clone())).collect();
+            let pod = sets.first().map(|priced| &priced.pod);
+            let workload = Workload::of(pool, cx.namespace(), pod, prices, cx.handle().cache());
             Node::Workload(Workload { id: id.clone(), ..workload }.into())
         };
         let stored = old.map(|old| (node(old, &sizing.old), version_of(old.meta("resourceVersion"))));
         let is_rolling = old.is_some_and(|old| old.template_view() != pool.template_view());
         Self {
+            sets: sizing.new.clone(),
             adopts: (layout.adopts)(pool.view()).filter(|selector| old.is_none() && !selector.is_empty()),
             rollout: is_rolling.then(|| (layout.min_available)(pool.view(), pool.replicas())),
             ..Self::new(id.clone(), stored, node(pool, &sizing.new), layout.role, Instant::now()).within(cx)

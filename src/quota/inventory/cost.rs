@@ -1,7 +1,7 @@
 //! What a root costs one quota. The leader's count and a request's price are both sums of this.
 //!
-//! A root has a place for each replica that it asks for. Its dearest pods take them, each at no less than the price
-//! of a place. The pods that find none are its excess.
+//! A root has a place for each pod that it asks for. Its dearest pods take its dearest places, each at no less than
+//! the price of that place. The pods that find none are its excess.
 
 use std::cmp::Reverse;
 
@@ -90,6 +90,12 @@ impl<'a> Costing<'a> {
 
     /// What a new replica would cost under `key`.
     pub fn place_price(self, workload: &Workload, key: &str) -> Quantity {
+        if !workload.sets.is_empty() {
+            return workload
+                .sets
+                .iter()
+                .fold(Quantity::ZERO, |sum, (count, each)| sum + price_under(each, key) * *count);
+        }
         let lineage = self.inventory.lineage(workload);
         let planned = lineage.iter().map(|own| own.containers).max().unwrap_or(0);
         // If every pod has more containers than the template, a webhook injects them, and will again.
@@ -132,21 +138,27 @@ impl<'a> Costing<'a> {
         should_have_owner && self.inventory.is_complete && self.inventory.root_of(id) == id
     }
 
-    /// Whether its owner has a template of the same price, which was judged in its place.
+    /// Whether its owner has pod sets, or a template of the same price, which was judged in its place.
     pub fn is_copy(self, workload: &Workload) -> bool {
         let owner = workload.owner.as_ref().and_then(|(id, _)| self.inventory.workload(id));
         let planned = |own, key| self.inventory.lineage(own).iter().map(|own| price_under(&own.price, key)).max();
-        owner.is_some_and(|owner| self.quota.keys().all(|key| planned(owner, key) == planned(workload, key)))
+        owner.is_some_and(|owner| {
+            !owner.sets.is_empty() || self.quota.keys().all(|key| planned(owner, key) == planned(workload, key))
+        })
     }
 
     fn of_workload(self, root: &Workload) -> Cost {
         let mut cost = match self.inventory.sandbox_of(root) {
             // A claim that has been served follows its Sandbox, which may be suspended, or of an older template.
             Some(sandbox) => {
-                self.fill(&root.id, root.replicas.min(sandbox.replicas), |key| price_under(&sandbox.price, key))
+                self.fill(&root.id, &[root.replicas.min(sandbox.replicas)], |_, key| price_under(&sandbox.price, key))
             }
-            None if self.is_stray(&root.id) => return self.fill(&root.id, 0, |_| Quantity::ZERO),
-            None => self.fill(&root.id, root.replicas, |key| self.place_price(root, key)),
+            None if self.is_stray(&root.id) => return self.fill(&root.id, &[], |_, _| Quantity::ZERO),
+            None if root.sets.is_empty() => self.fill(&root.id, &[root.replicas], |_, key| self.place_price(root, key)),
+            None => {
+                let places: Vec<_> = root.sets.iter().map(|(count, _)| count.saturating_mul(root.replicas)).collect();
+                self.fill(&root.id, &places, |set, key| price_under(&root.sets[set].1, key))
+            }
         };
         if root.is_pool && self.quota.spec.hard.get(POOLS).is_some() {
             cost.booked.set(POOLS, 1.into());
@@ -156,21 +168,24 @@ impl<'a> Costing<'a> {
 
     fn of_pod(self, id: &Id, pod: &PodSummary) -> Cost {
         let places = u32::from(!pod.is_terminating && !self.is_stray(id));
-        let mut cost = self.fill(id, places, |_| Quantity::ZERO);
+        let mut cost = self.fill(id, &[places], |_, _| Quantity::ZERO);
         if pod.owner.is_some() {
             cost.of_unknown_owners = cost.booked.clone();
         }
         cost
     }
 
-    fn fill(self, root: &Id, places: u32, place_price: impl Fn(&str) -> Quantity) -> Cost {
-        let mut cost = Cost { places: places.into(), ..Cost::default() };
+    /// `places` has a count for each pod set, and `place_price` takes the index of one.
+    fn fill(self, root: &Id, places: &[u32], place_price: impl Fn(usize, &str) -> Quantity) -> Cost {
+        let mut cost = Cost { places: places.iter().copied().map(u64::from).sum(), ..Cost::default() };
         let mut pods: Vec<_> = self.inventory.pods_of(root).iter().collect();
+        let mut vacant = Vec::new();
         for key in self.quota.keys().filter(|key| *key != POOLS) {
-            let least = if places > 0 { place_price(key) } else { Quantity::ZERO };
+            let sets = places.iter().enumerate().filter(|(_, count)| **count > 0);
+            vacant.extend(sets.map(|(set, count)| (place_price(set, key), *count)));
+            vacant.sort_unstable();
             let [mut booked, mut excess, mut running, mut terminating] = [Quantity::ZERO; 4];
-            let mut dearest = least;
-            let mut vacant = places;
+            let mut dearest = vacant.last().map_or(Quantity::ZERO, |(price, _)| *price);
             pods.sort_by_key(|pods| Reverse(price_under(&pods.price, key)));
             for group in &pods {
                 let price = price_under(&group.price, key);
@@ -179,14 +194,22 @@ impl<'a> Costing<'a> {
                     terminating = terminating + price * group.count;
                     continue;
                 }
-                let placed = group.count.min(vacant);
-                vacant -= placed;
-                booked = booked + price.max(least) * placed;
-                excess = excess + price * (group.count - placed);
-                dearest = dearest.max(price * placed.min(1));
+                let mut unplaced = group.count;
+                while unplaced > 0
+                    && let Some((least, count)) = vacant.last_mut()
+                {
+                    let placed = unplaced.min(*count);
+                    booked = booked + price.max(*least) * placed;
+                    dearest = dearest.max(price);
+                    unplaced -= placed;
+                    *count -= placed;
+                    vacant.pop_if(|(_, count)| *count == 0);
+                }
+                excess = excess + price * unplaced;
             }
+            let booked = vacant.drain(..).fold(booked, |sum, (least, count)| sum + least * count);
             for (list, amount) in [
-                (&mut cost.booked, booked + least * vacant),
+                (&mut cost.booked, booked),
                 (&mut cost.excess, excess),
                 (&mut cost.running, running),
                 (&mut cost.terminating, terminating),
@@ -203,14 +226,14 @@ impl<'a> Costing<'a> {
     fn counts(self, root: &Workload) -> bool {
         let Some(kind) = self.kind(&root.id) else { return false };
         // The ReplicaSets of a Rollout are of the family `kubernetes`.
-        let child = || self.inventory.kinds.get(&kind_key(kind.role.child()?));
-        if !self.counts_kind(kind) && !child().is_some_and(|child| self.counts_kind(child)) {
+        let mut children = kind.role.children().iter().filter_map(|child| self.inventory.kinds.get(&kind_key(*child)));
+        if !self.counts_kind(kind) && !children.any(|child| self.counts_kind(child)) {
             return false;
         }
         let Some(selector) = &self.quota.spec.pool_selector else { return true };
         // A claim also goes by the labels of its warm pool, and a Job by those of its CronJob.
         let sources = root.references.iter().chain(root.owner.iter().map(|(id, _)| id));
-        let sources = sources.filter(|id| self.kind(id).is_some_and(|kind| kind.role.child().is_some()));
+        let sources = sources.filter(|id| self.kind(id).is_some_and(|kind| kind.role.has_children()));
         sources.filter_map(|id| self.inventory.workload(id)).chain([root]).any(|own| own.labels.match_with(selector))
     }
 
@@ -223,7 +246,7 @@ impl<'a> Costing<'a> {
     }
 
     fn counts_kind(self, kind: &KindState) -> bool {
-        self.quota.counts_family(kind.family) && (self.coverage == Coverage::Whole || kind.is_global)
+        kind.is_counted_by(self.quota) && (self.coverage == Coverage::Whole || kind.is_global)
     }
 
     fn kind(self, id: &Id) -> Option<&'a KindState> {

@@ -211,7 +211,7 @@ impl Inventory {
     /// The role of the kind that a workload names as its owner, if that kind makes such workloads.
     pub(super) fn owner_role(&self, workload: &Workload) -> Option<Role> {
         let role = self.kinds.known(workload.owner.as_ref()?.0.kind_key())?.role;
-        (kind_key(role.child()?) == workload.id.kind_key()).then_some(role)
+        role.children().iter().any(|child| kind_key(*child) == workload.id.kind_key()).then_some(role)
     }
 
     /// The owner that books for a workload. A CronJob books nothing, so its Jobs are roots.
@@ -239,8 +239,24 @@ impl Inventory {
         std::iter::once(workload).chain(further).collect()
     }
 
+    /// A workload that a pod owns is given to the workload that its label names. That pod comes and goes.
+    fn past_pod(&self, node: Node) -> Node {
+        let Node::Workload(own) = &node else { return node };
+        if own.owner.as_ref().is_none_or(|(owner, _)| owner.kind_key() != POD_KEY) {
+            return node;
+        }
+        let named = self.kinds.iter().find_map(|(key, kind)| {
+            let Role::Owner { label, .. } = kind.role else { return None };
+            Some(Id::of_key(own.id.namespace(), key, own.labels.get(label?)?))
+        });
+        match named {
+            Some(owner) => Node::Workload(Workload { owner: Some((owner, "".into())), ..Workload::clone(own) }.into()),
+            None => node,
+        }
+    }
+
     fn replace(&mut self, id: &Id, node: Option<Node>, touched: &mut BTreeSet<Id>) -> Option<Node> {
-        let (old, node) = (self.get(id), node.and_then(|node| node.at(self.now)));
+        let (old, node) = (self.get(id), node.and_then(|node| node.at(self.now)).map(|node| self.past_pod(node)));
         if old == node {
             return old;
         }

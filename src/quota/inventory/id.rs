@@ -21,6 +21,11 @@ impl Id {
         Self(format!("{namespace}/{kind}.{}/{name}", group_of(api_version)).into())
     }
 
+    /// `kind` is as [`kind_key`] gives it.
+    pub fn of_key(namespace: &str, kind: &str, name: &str) -> Self {
+        Self(format!("{namespace}/{kind}/{name}").into())
+    }
+
     /// For an object under review. Two whose names are still to be generated are not the same.
     pub fn of_maybe_unnamed(namespace: &str, kind: Kind, name: &str) -> Self {
         let name = if name.is_empty() { &format!("{:016x}", fastrand::u64(..)) } else { name };

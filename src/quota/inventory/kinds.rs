@@ -18,6 +18,7 @@ pub(crate) struct Kinds(BTreeMap<String, KindState>);
 #[derive(Clone, Debug)]
 pub(crate) struct KindState {
     pub family: &'static str,
+    pub counts_as_kubernetes: bool,
     pub role: Role,
     /// Whether its family has the scope `all`.
     pub is_global: bool,
@@ -68,11 +69,27 @@ impl Progress {
 impl KindState {
     fn new(family: &'static str, role: Role, is_global: bool) -> Self {
         let progress = Progress::default();
-        Self { family, role, is_global, served: None, is_unreadable: false, is_lost: false, progress }
+        Self {
+            family,
+            counts_as_kubernetes: false,
+            role,
+            is_global,
+            served: None,
+            is_unreadable: false,
+            is_lost: false,
+            progress,
+        }
     }
 
     pub fn stop_watching(&mut self) {
-        *self = Self::new(self.family, self.role, self.is_global);
+        *self = Self {
+            counts_as_kubernetes: self.counts_as_kubernetes,
+            ..Self::new(self.family, self.role, self.is_global)
+        };
+    }
+
+    pub fn is_counted_by(&self, quota: &QuotaSnapshot) -> bool {
+        quota.counts_family(self.family) || (self.counts_as_kubernetes && quota.counts_family(KUBERNETES))
     }
 }
 
@@ -89,7 +106,17 @@ impl Kinds {
                 let key = kind_key(layout.kind);
                 let new = KindState::new(family.name, layout.role, family.scope == Scope::All);
                 let old = known.remove(&key).unwrap_or_else(|| new.clone());
-                self.0.insert(key, KindState { family: new.family, role: new.role, is_global: new.is_global, ..old });
+                let counts_as_kubernetes = layout.counts_as_kubernetes;
+                self.0.insert(
+                    key,
+                    KindState {
+                        family: new.family,
+                        counts_as_kubernetes,
+                        role: new.role,
+                        is_global: new.is_global,
+                        ..old
+                    },
+                );
             }
         }
         self.pods();
@@ -131,7 +158,7 @@ impl Kinds {
     pub fn needed_by<'a>(&'a self, quota: &'a QuotaSnapshot) -> impl Iterator<Item = (&'a str, &'a KindState)> {
         let is_child = move |key: &str| {
             let counted = self.0.values().filter(|kind| quota.counts_family(kind.family));
-            counted.filter_map(|kind| kind.role.child()).any(|child| kind_key(child) == key)
+            counted.flat_map(|kind| kind.role.children()).any(|child| kind_key(*child) == key)
         };
         let needs_all = quota.counts_family(KUBERNETES);
         self.iter().filter(move |(key, kind)| {

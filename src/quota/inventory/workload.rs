@@ -35,6 +35,8 @@ pub(crate) struct Workload {
     pub replicas: u32,
     /// Of one replica. A template that it refers to may raise it.
     pub price: PodCost,
+    /// Empty if a replica is one pod. Otherwise, how many pods of which price it has.
+    pub sets: Box<[(u32, PodCost)]>,
     /// In that replica.
     pub containers: usize,
     /// Whether it counts under `pools`.
@@ -48,16 +50,21 @@ impl Workload {
         *self == Self { version: self.version, ..other.clone() }
     }
 
-    /// `pod` is one of its replicas, as it would be stored.
-    pub fn of(pool: &Pool, namespace: &str, pod: Option<&Pod>, price: PodCost, cache: &Cache) -> Self {
+    /// `pod` is one of its pods, as it would be stored. `sets` has the count and the price of each set in a replica.
+    pub fn of(pool: &Pool, namespace: &str, pod: Option<&Pod>, mut sets: Vec<(u32, PodCost)>, cache: &Cache) -> Self {
+        let mut price = PodCost::default();
+        sets.iter().for_each(|(count, each)| price.add(&each.times(*count)));
+        if let [(1, _)] = sets.as_slice() {
+            sets.clear();
+        }
         let layout = pool.layout();
         let references = (layout.references)(pool.view()).into_iter().filter(|(_, name)| is_dns_name(name));
-        let owner = pool.controller().filter(|_| matches!(layout.role, Role::Child)).map(|owner| {
+        let owner = pool.controller().filter(|_| layout.may_have_owner()).map(|owner| {
             let [api_version, kind, name, uid] = ["apiVersion", "kind", "name", "uid"].map(|key| owner.get(key).text());
             (Id::of_reference(namespace, api_version, kind, name), uid.into())
         });
         // The controller of an owner that is being deleted makes nothing more, and its children may be orphaned.
-        let is_going = layout.role.child().is_some() && !pool.meta("deletionTimestamp").is_empty();
+        let is_going = layout.role.has_children() && !pool.meta("deletionTimestamp").is_empty();
         let replicas = match layout.role {
             _ if is_going => 0,
             Role::Schedule { .. } => 0,
@@ -73,6 +80,7 @@ impl Workload {
             references: references.map(|(kind, name)| Id::new(namespace, kind, name)).collect(),
             replicas,
             price,
+            sets: sets.into(),
             containers: pod.map_or(0, |pod| pod.containers().count()),
             // Or else each old revision of an orphaned Deployment would be one.
             is_pool: layout.is_pool && !is_going && (replicas > 0 || !matches!(layout.role, Role::Child)),
@@ -95,7 +103,7 @@ impl Workload {
             let (namespace, name) = (stored.namespace(), stored.name());
             tracing::warn!(kind = pool.kind().name, namespace, name, why, "a workload's price may be too low");
         }
-        let workload = Self::of(&pool, stored.namespace(), price.pod.as_ref(), price.cost, manager.handle().cache());
+        let workload = Self::of(&pool, stored.namespace(), price.pod.as_ref(), price.sets, manager.handle().cache());
         (Arc::new(workload), price.failure.is_none())
     }
 }

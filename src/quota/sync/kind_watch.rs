@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{
     cluster,
-    cluster::{Delays, Event, Recovery},
+    cluster::{Definitions, Delays, Event, Recovery, discovery::is_served},
     engine::Manager,
     objects::{Kind, Stored},
     quota::{
@@ -40,6 +40,7 @@ const PRICED_AT_ONCE: usize = 64;
 
 pub(super) struct KindWatch {
     pub client: Client,
+    pub definitions: Definitions,
     pub manager: watch::Receiver<Arc<Manager>>,
     pub quotas: Arc<Quotas>,
     pub key: String,
@@ -75,7 +76,13 @@ impl KindWatch {
             while reprice.try_recv().is_ok() {}
             match served {
                 Ok(Some(kind)) => self.follow(kind, &mut reprice, &mut failing_since).await,
-                Ok(None) => self.take_listing(None, Vec::new()),
+                Ok(None) => {
+                    self.take_listing(None, Vec::new());
+                    if self.definitions.lack(self.versions[0]) {
+                        self.definitions.wait_for(self.versions[0]).await;
+                        delays.reset();
+                    }
+                }
                 Err(error) => {
                     self.fail(cluster::code(&error) == Some(403), &mut failing_since);
                     cluster::report(self.versions[0], &cluster::describe(&error));
@@ -89,8 +96,11 @@ impl KindWatch {
         for &kind in &self.versions {
             let api = cluster::api(&self.client, &kind.resource(), "");
             let listed = timeout(REQUEST, api.list_metadata(&ListParams::default().limit(1))).await;
-            if cluster::found(listed.map_err(|elapsed| kube::Error::Service(elapsed.into()))?)?.is_some() {
-                return Ok(Some(kind));
+            match cluster::found(listed.map_err(|elapsed| kube::Error::Service(elapsed.into()))?) {
+                Ok(Some(_)) => return Ok(Some(kind)),
+                Ok(None) => {}
+                Err(error) if cluster::code(&error) == Some(403) && !is_served(&self.client, kind).await? => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(None)
@@ -294,7 +304,15 @@ async fn price(manager: &Manager, kind: &workloads::WorkloadKind, step: Step) ->
 /// Takes only the price, since the listing may be newer than the watch.
 fn take_price(state: &mut State, listed: &Workload) {
     let Some(known) = state.inventory.workload(&listed.id).filter(|known| known.uid == listed.uid) else { return };
-    let repriced = Workload { price: listed.price.clone(), containers: listed.containers, ..known.clone() };
+    if !known.sets.iter().map(|(count, _)| count).eq(listed.sets.iter().map(|(count, _)| count)) {
+        return;
+    }
+    let repriced = Workload {
+        price: listed.price.clone(),
+        sets: listed.sets.clone(),
+        containers: listed.containers,
+        ..known.clone()
+    };
     let mut touched = BTreeSet::new();
     state.inventory.set(&listed.id, Some(Node::Workload(repriced.into())), &mut touched);
     state.touch(touched);

@@ -16,14 +16,13 @@ use tokio::{
 use super::kind_watch::KindWatch;
 use crate::{
     cluster,
-    cluster::Task,
+    cluster::{Definitions, Task},
     engine::Manager,
     objects::Kind,
     quota::{
         inventory::{POD_KEY, kind_key},
         state::{Quotas, State},
     },
-    workloads::WorkloadKind,
 };
 
 /// How often it looks for workloads that have expired, and for pods whose grace period has run out.
@@ -32,6 +31,7 @@ const TICK: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub(crate) struct InventoryWatcher {
     pub client: Client,
+    pub definitions: Definitions,
     pub manager: watch::Receiver<Arc<Manager>>,
 }
 
@@ -94,7 +94,7 @@ impl InventoryWatcher {
         let needed: BTreeSet<_> = needed.map(|(key, _)| key.to_owned()).collect();
         let all = manager.chain.workloads.families().flat_map(|family| family.versions());
         let mut wanted: BTreeMap<_, Vec<_>> = all
-            .map(|versions| (kind_key(versions[0].kind()), versions.iter().map(WorkloadKind::kind).collect()))
+            .map(|versions| (kind_key(versions[0].kind()), versions.iter().map(|version| version.kind()).collect()))
             .collect();
         wanted.retain(|key, _| needed.contains(key));
 
@@ -106,6 +106,7 @@ impl InventoryWatcher {
                 let (reprice, requests) = mpsc::unbounded_channel();
                 let watch = KindWatch {
                     client: self.client.clone(),
+                    definitions: self.definitions.clone(),
                     manager: self.manager.clone(),
                     quotas: quotas.clone(),
                     key,

@@ -31,6 +31,7 @@ impl Controller for Operator {
             && idle.pod.set(first_image.clone(), image)
         {
             idle.origin.sources.add(first_image, IDLE_IMAGE);
+            idle.origin.count = None;
             pods.push(idle);
         }
         pods

@@ -1,0 +1,68 @@
+//! The CEL in the description of a kind.
+//!
+//! Invariant: an expression that fails makes nothing free. The workload is then active, and its set has a pod.
+
+use serde_json::{Value, json};
+
+use crate::{
+    expression::{Expression, Inputs, Scalar, Scope},
+    json::{Json, clip},
+    objects::{Evaluation, PodSet, Rules, SetPlace},
+};
+
+#[derive(Debug)]
+pub(super) struct Expressions {
+    pub inactive: Option<Expression>,
+    /// One for each of the kind's set layouts.
+    pub counts: Vec<Option<Expression>>,
+}
+
+impl Rules for Expressions {
+    fn evaluate(&self, object: Json<'_>, places: Vec<SetPlace>) -> Evaluation {
+        let inputs = Inputs::default().with("object", &without_nulls(json!(object)));
+        let is_true =
+            |expression| Scope::over(&[&inputs], |scope| scope.evaluate(expression)) == Ok(Scalar::Bool(true));
+        let mut evaluation =
+            Evaluation { is_inactive: self.inactive.as_ref().is_some_and(is_true), ..Evaluation::default() };
+        for SetPlace { layout, entry, template } in places {
+            let mut pods = 1;
+            if let Some(Some(expression)) = self.counts.get(layout) {
+                let item = if entry.is_root() {
+                    Inputs::default()
+                } else {
+                    Inputs::default().with("item", &without_nulls(json!(object.at(&entry))))
+                };
+                match count(expression, &[&inputs, &item]) {
+                    Ok(count) => pods = count,
+                    Err(why) => {
+                        let fault =
+                            format!("its pods cannot be counted by `{}`: {why}", clip(expression.source(), 200));
+                        evaluation.faults.push((if entry.is_root() { template.clone() } else { entry }, fault));
+                    }
+                }
+            }
+            evaluation.sets.push(PodSet { template, pods });
+        }
+        evaluation
+    }
+}
+
+fn count(expression: &Expression, inputs: &[&Inputs]) -> Result<u32, String> {
+    match Scope::over(inputs, |scope| scope.evaluate(expression)).map_err(|failure| failure.to_string())? {
+        Scalar::Int(count) if count < 0 => Err(format!("it gives {count}")),
+        Scalar::Int(count) => Ok(count.try_into().unwrap_or(u32::MAX)),
+        _ => Err("it gives no whole number".into()),
+    }
+}
+
+/// As the API server stores a custom resource. A file can have them.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Value::Object(fields) => {
+            let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+            given.map(|(key, value)| (key, without_nulls(value))).collect()
+        }
+        scalar => scalar,
+    }
+}
