@@ -1,28 +1,23 @@
-# Kinds of one's own. docs/workloads.md says what these paths cannot express.
+# Kinds of one's own. docs/workloads.md has every key, and `poolgate print workloads` more examples.
 apiVersion: poolgate.dev/v1alpha1
 kind: Config
 workloads:
-  - name: rollouts
-    apiVersion: argoproj.io/v1alpha1
-    kind: Rollout
-    resource: rollouts
+  - name: runners
+    apiVersion: example.com/v1
+    kind: RunnerSet
+    resource: runnersets
     template: spec.template
     replicas: spec.replicas
-    podLabel: rollouts-pod-template-hash
-  - name: sandbox-sets
-    apiVersion: agents.kruise.io/v1alpha1
-    kind: SandboxSet
-    resource: sandboxsets
-    template: spec.template
-    replicas: spec.replicas
-    podLabel: agents.kruise.io/created-by
-  - name: opensandbox
-    apiVersion: sandbox.opensandbox.io/v1alpha1
-    kind: Pool
-    resource: pools
-    template: spec.template
-    replicas: spec.capacitySpec.poolMax
-    podLabel: sandbox.opensandbox.io/pool-name
+  - name: herds
+    apiVersion: example.com/v1
+    kind: Herd
+    resource: herds
+    inactive: object.spec.?suspend.orValue(false)
+    podSets:
+      - template: spec.leader.template
+      - each: spec.groups
+        template: template
+        count: item.replicas * item.?hosts.orValue(1)
 plugins:
   - name: pod-security
   - name: resource-quota

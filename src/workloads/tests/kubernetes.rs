@@ -170,7 +170,11 @@ fn a_family_that_is_switched_off_is_not_judged() {
 
 #[test]
 fn the_example_kinds_are_judged_by_their_paths() {
-    let gate = Gate::build(&Registry::builtin(), include_str!("../../../examples/workloads.yaml"), []);
+    let gate = Gate::build(
+        &Registry::builtin(),
+        include_str!("../../../tests/fixtures/release/0.2.0/configs/workloads.yaml"),
+        [],
+    );
     for (api_version, kind) in [
         ("argoproj.io/v1alpha1", "Rollout"),
         ("agents.kruise.io/v1alpha1", "SandboxSet"),

@@ -103,7 +103,7 @@ fn absent_kinds_cost_nothing_and_every_kind_is_judged_once_it_is_installed() {
     let agree = |cases: &[(Value, String)], expected: &dyn Fn(&Value, &str) -> String| {
         let file = site.file(documents(cases.iter().map(|(object, _)| object)));
         let checked = poolgate(&["check", "--objects", &objects, &file]).out;
-        let probed = poolgate(&["probe", "--kubeconfig", &kubeconfig, "-f", &file]);
+        let probed = poolgate(&["probe", "--kubeconfig", &kubeconfig, &file]);
         for (object, path) in cases {
             let (expected, title) = (expected(object, path), format!("{} {TEAM}/", text(&object["kind"])));
             for out in [&checked, &probed.out] {
@@ -141,7 +141,7 @@ fn absent_kinds_cost_nothing_and_every_kind_is_judged_once_it_is_installed() {
     agree(&good, &|_, _| String::new());
     let file = site.file(documents(good.iter().map(|(object, _)| object)));
     holds(poolgate(&["check", "--objects", &objects, &file]).ok(), "16 admitted").unwrap();
-    poolgate(&["probe", "--kubeconfig", &kubeconfig, "-f", &file]).ok();
+    poolgate(&["probe", "--kubeconfig", &kubeconfig, &file]).ok();
     for (object, _) in &good {
         assert_eq!(site.create(object).unwrap()["spec"], object["spec"]);
     }
