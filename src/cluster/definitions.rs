@@ -59,7 +59,8 @@ impl Definitions {
 }
 
 fn lacks(names: &Names, kind: Kind) -> bool {
-    names.as_ref().is_some_and(|names| !names.contains(&format!("{}.{}", kind.plural, kind.group())))
+    let is_built_in = !kind.group().contains('.') || kind.group().ends_with(".k8s.io");
+    !is_built_in && names.as_ref().is_some_and(|names| !names.contains(&format!("{}.{}", kind.plural, kind.group())))
 }
 
 /// Ends if we may not watch CRDs.
@@ -90,4 +91,16 @@ async fn follow(client: Client, names: watch::Sender<Names>) {
         }
     }
     names.send_replace(None);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_waits_for_the_crd_of_a_built_in_kind() {
+        let none = Some(HashSet::new());
+        assert!(lacks(&none, Kind::POOL) && !lacks(&None, Kind::POOL));
+        assert!(!lacks(&none, Kind::POD) && !lacks(&none, Kind::RUNTIME_CLASS));
+    }
 }

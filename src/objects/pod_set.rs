@@ -51,6 +51,8 @@ pub(crate) trait Rules: Debug + Send + Sync {
 #[derive(Debug, Default)]
 pub(crate) struct Evaluation {
     pub is_inactive: bool,
+    /// Why it is not known whether it is inactive.
+    pub warning: Option<String>,
     pub sets: Vec<PodSet>,
     /// Where a count could not be worked out, and why. Such a set is taken to have one pod.
     pub faults: Vec<(Path, String)>,

@@ -94,7 +94,12 @@ impl Pool {
     /// For one that is suspended, what it will ask for.
     pub(crate) fn replicas_when_resumed(&self) -> Option<u32> {
         let count = &self.layout.count;
-        if self.is_inactive() { Some(count.of(self.view())) } else { (count.when_resumed)(self.view()) }
+        if !self.is_inactive() {
+            return (count.when_resumed)(self.view());
+        }
+        // One that has a status may have finished, and one with no template takes its pods from elsewhere.
+        let is_waiting = self.view().get("status").is_empty() && !self.at(&self.layout.template).is_null();
+        is_waiting.then(|| count.of(self.view()))
     }
 
     pub(crate) fn replicas_path(&self) -> Option<&Path> {

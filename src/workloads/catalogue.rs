@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use anyhow::Context;
+
 use super::{
     agent_sandbox, described,
     described::{Fault, require},
@@ -22,7 +24,7 @@ pub(crate) const CATALOGUE: &str = include_str!("catalogue.yaml");
 pub(super) fn built_in() -> Vec<Family> {
     static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
         let mut families = vec![scitix::family(), agent_sandbox::family(), kubernetes::family(), kruise::family()];
-        // A test reads it too, so it has no fault.
+        // The tests fail on any fault in it, and name that fault.
         for entry in entries().unwrap_or_default() {
             add(&mut families, &entry, true).unwrap_or_default();
         }
@@ -31,9 +33,9 @@ pub(super) fn built_in() -> Vec<Family> {
     FAMILIES.clone()
 }
 
-pub(super) fn entries() -> Option<Vec<WorkloadEntry>> {
-    let document = manifest::documents("the catalogue", CATALOGUE.as_bytes()).ok()?.pop()?;
-    serde_json::from_value(document.value["workloads"].clone()).ok()
+pub(super) fn entries() -> anyhow::Result<Vec<WorkloadEntry>> {
+    let document = manifest::documents("the catalogue", CATALOGUE.as_bytes())?.pop().context("it is empty")?;
+    Ok(serde_json::from_value(document.value["workloads"].clone())?)
 }
 
 /// An error has its path in `entries`.

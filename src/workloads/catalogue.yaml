@@ -52,7 +52,7 @@ workloads:
     inactive: object.?spec.suspend.orValue(false)
   - { <<: *ray-cluster, apiVersion: ray.io/v1alpha1 }
 
-  # One that has finished keeps its cluster, unless it says otherwise.
+  # One that has finished keeps its cluster, unless it says otherwise. A RayCluster that is left is booked in any case.
   - &ray-job
     name: ray
     apiVersion: ray.io/v1

@@ -38,13 +38,15 @@ impl Controller for Described {
         pods
     }
 
-    /// A set may shrink, as the count of replicas may.
+    /// A set may shrink, move in its list, or go.
     fn same_pods(&self, pool: &Pool, other: &Pool) -> bool {
-        let before = self.pods(other, "");
-        let is_kept = |new: &PlannedPod| {
-            before.iter().any(|old| new.origin.takes_place_of(&old.origin) && new.pod.view() == old.pod.view())
+        let mut before = self.pods(other, "");
+        let mut take_place = |new: &PlannedPod| {
+            let is_same = |old: &PlannedPod| new.origin.count <= old.origin.count && new.pod.view() == old.pod.view();
+            before.iter().position(is_same).map(|place| before.remove(place)).is_some()
         };
-        self.pods(pool, "").iter().all(is_kept) && self.unjudged.iter().all(|path| pool.at(path) == other.at(path))
+        self.pods(pool, "").iter().all(&mut take_place)
+            && self.unjudged.iter().all(|path| pool.at(path) == other.at(path))
     }
 
     fn faults(&self, pool: &Pool) -> Vec<Violation> {
@@ -54,13 +56,17 @@ impl Controller for Described {
 
     fn warnings(&self, pool: &Pool) -> Vec<String> {
         let sets = pool.pod_sets();
+        let has_containers = |planned: PlannedPod| !planned.pod.spec_view().get("containers").is_empty();
         let lacks_template = |set: &&PodSet| set.pods > 0 && operators::pod(pool, "", set).is_none();
+        let is_hollow = |set: &&PodSet| PlannedPod::of_set(pool, "", set).is_some_and(|own| !has_containers(own));
+        let hollow = sets.iter().filter(is_hollow).map(|set| format!("{} has no spec.containers", set.template));
+        let doubts = pool.evaluation().and_then(|evaluation| evaluation.warning.clone());
         let missing = sets.iter().filter(lacks_template).map(|set| &set.template);
         let missing = missing.chain(sets.is_empty().then_some(&pool.layout().template)).filter(|_| !pool.is_inactive());
         let given = self.unjudged.iter().filter(|path| !pool.at(path).is_empty());
         let unjudged = given
             .map(|path| format!("what {path} does to the pods is neither judged nor priced until they are created"));
-        missing.map(no_template).chain(unjudged).collect()
+        missing.map(no_template).chain(hollow).chain(unjudged).chain(doubts).collect()
     }
 }
 
@@ -115,6 +121,11 @@ fn pod_sets(entry: &WorkloadEntry) -> Result<Vec<(SetLayout, Option<Expression>)
     require("template", entry.template.is_none(), "cannot go with podSets; make it one of them")?;
     let set = |PodSetEntry { each, template, count }: &PodSetEntry| {
         let inputs: &[_] = if each.is_some() { &["object", "item"] } else { &["object"] };
+        require(
+            "each",
+            !each.as_ref().is_some_and(|each| each.starts_with("object.")),
+            "is a path and not CEL; leave out `object.`",
+        )?;
         let each = each.as_ref().map(|each| path("each", each)).transpose()?;
         let count = count.as_ref().map(|source| expression("count", source, inputs)).transpose()?;
         Ok((SetLayout { each, template: path("template", template)? }, count))

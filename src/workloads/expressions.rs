@@ -20,10 +20,19 @@ pub(super) struct Expressions {
 impl Rules for Expressions {
     fn evaluate(&self, object: Json<'_>, places: Vec<SetPlace>) -> Evaluation {
         let inputs = Inputs::default().with("object", &without_nulls(json!(object)));
-        let is_true =
-            |expression| Scope::over(&[&inputs], |scope| scope.evaluate(expression)) == Ok(Scalar::Bool(true));
-        let mut evaluation =
-            Evaluation { is_inactive: self.inactive.as_ref().is_some_and(is_true), ..Evaluation::default() };
+        let mut evaluation = Evaluation::default();
+        if let Some(expression) = &self.inactive {
+            let why = match Scope::over(&[&inputs], |scope| scope.evaluate(expression)) {
+                Ok(Scalar::Bool(is_inactive)) => {
+                    evaluation.is_inactive = is_inactive;
+                    None
+                }
+                Ok(_) => Some("it gives no boolean".into()),
+                Err(failure) => Some(failure.to_string()),
+            };
+            let source = clip(expression.source(), 200);
+            evaluation.warning = why.map(|why| format!("it is taken as active, since `{source}` failed: {why}"));
+        }
         for SetPlace { layout, entry, template } in places {
             let mut pods = 1;
             if let Some(Some(expression)) = self.counts.get(layout) {

@@ -49,7 +49,7 @@ fn every_edit_is_repaired_within_five_seconds_and_a_settled_one_is_not_written()
 
     site.reconfigure(json!([{"name": "pool-spec"}]));
     let wanted = "pools scitix.workloads scitix.templates agent-sandbox.workloads kubernetes.workloads kruise.workloads \
-        enforce-label";
+        built-in.catalogue.workloads enforce-label";
     let wanted: Vec<_> = wanted.split(' ').map(|name| json!(format!("{name}.poolgate.dev"))).collect();
     within(5, || {
         let live = site.get(&Install::configuration("Validating")).unwrap();

@@ -12,7 +12,7 @@ use super::{
     workload::Workload,
 };
 use crate::{
-    objects::{KUBERNETES, PodSummary, Role, selector::Selector},
+    objects::{KUBERNETES, Kind, PodSummary, Role, selector::Selector},
     quota::resource::{Amounts, Coverage, POOLS, QuotaSnapshot, is_pod_count},
     resources::{PodCost, Quantity, ResourceList},
 };
@@ -59,6 +59,16 @@ impl Cost {
         let mut committed = self.booked.clone();
         committed.add(&self.excess);
         Amounts { booked: self.booked.clone(), committed, running: self.running.clone() }
+    }
+
+    /// `other` is the cost of the same pods in other places.
+    fn book_at_least(&mut self, other: &Self) {
+        self.booked.raise_to(&other.booked);
+        let excess = self.excess.iter().map(|(key, amount)| (key, amount.min(other.excess.amount(key))));
+        self.excess = excess.filter(|(_, amount)| !amount.is_zero()).collect();
+        // A child that grows then adds places, and so has to find room for them.
+        self.places += other.places;
+        self.dearest.raise_to(&other.dearest);
     }
 
     fn combine(&mut self, other: &Self, combine: fn(&mut ResourceList, &ResourceList)) {
@@ -155,15 +165,33 @@ impl<'a> Costing<'a> {
             }
             None if self.is_stray(&root.id) => return self.fill(&root.id, &[], |_, _| Quantity::ZERO),
             None if root.sets.is_empty() => self.fill(&root.id, &[root.replicas], |_, key| self.place_price(root, key)),
-            None => {
-                let places: Vec<_> = root.sets.iter().map(|(count, _)| count.saturating_mul(root.replicas)).collect();
-                self.fill(&root.id, &places, |set, key| price_under(&root.sets[set].1, key))
-            }
+            None => self.fill_sets(&root.id, [root]),
         };
+        if self.may_be_outgrown(root) {
+            cost.book_at_least(&self.fill_sets(&root.id, self.inventory.children_of(root)));
+        }
         if root.is_pool && self.quota.spec.hard.get(POOLS).is_some() {
             cost.booked.set(POOLS, 1.into());
         }
         cost
+    }
+
+    /// Whether its children can ask for more than it says, and for good: it has no template, or they have pod sets,
+    /// which their own controller scales. What other children ask for beyond their owner is a rollout's surge.
+    fn may_be_outgrown(self, root: &Workload) -> bool {
+        let Some(Role::Owner { children, .. }) = self.kind(&root.id).map(|kind| kind.role) else { return false };
+        let has_sets = |child: &Kind| self.inventory.kinds.get(&kind_key(*child)).is_some_and(|kind| kind.has_pod_sets);
+        (root.containers == 0 && root.references.is_empty()) || children.iter().any(has_sets)
+    }
+
+    /// With a place for each pod of these workloads.
+    fn fill_sets<'w>(self, root: &Id, workloads: impl IntoIterator<Item = &'w Workload>) -> Cost {
+        let sets = workloads.into_iter().flat_map(|own| {
+            let only = own.sets.is_empty().then_some((own.replicas, &own.price));
+            own.sets.iter().map(|(count, price)| (count.saturating_mul(own.replicas), price)).chain(only)
+        });
+        let (places, prices): (Vec<_>, Vec<_>) = sets.unzip();
+        self.fill(root, &places, |set, key| price_under(prices[set], key))
     }
 
     fn of_pod(self, id: &Id, pod: &PodSummary) -> Cost {

@@ -224,8 +224,13 @@ impl Inventory {
     /// For a claim that has been served.
     pub(super) fn sandbox_of<'a>(&'a self, claim: &'a Workload) -> Option<&'a Workload> {
         self.kinds.get(claim.id.kind_key()).filter(|kind| matches!(kind.role, Role::Claim { .. }))?;
-        let children = linked_to(&self.child_workloads, &claim.id).filter_map(|id| self.workload(id));
-        children.filter(|child| self.owner_of(child).is_some()).max_by_key(|child| child.replicas)
+        self.children_of(claim).max_by_key(|child| child.replicas)
+    }
+
+    /// The workloads that it books for.
+    pub(super) fn children_of<'a>(&'a self, owner: &'a Workload) -> impl Iterator<Item = &'a Workload> {
+        let named = linked_to(&self.child_workloads, &owner.id).filter_map(|id| self.workload(id));
+        named.filter(|child| self.owner_of(child).is_some())
     }
 
     pub(super) fn pods_of(&self, root: &Id) -> &[PodGroup] {

@@ -19,6 +19,7 @@ pub(crate) struct Kinds(BTreeMap<String, KindState>);
 pub(crate) struct KindState {
     pub family: &'static str,
     pub counts_as_kubernetes: bool,
+    pub has_pod_sets: bool,
     pub role: Role,
     /// Whether its family has the scope `all`.
     pub is_global: bool,
@@ -67,13 +68,14 @@ impl Progress {
 }
 
 impl KindState {
-    fn new(family: &'static str, role: Role, is_global: bool) -> Self {
+    fn new(family: &'static str, role: Role) -> Self {
         let progress = Progress::default();
         Self {
             family,
             counts_as_kubernetes: false,
+            has_pod_sets: false,
             role,
-            is_global,
+            is_global: false,
             served: None,
             is_unreadable: false,
             is_lost: false,
@@ -82,10 +84,7 @@ impl KindState {
     }
 
     pub fn stop_watching(&mut self) {
-        *self = Self {
-            counts_as_kubernetes: self.counts_as_kubernetes,
-            ..Self::new(self.family, self.role, self.is_global)
-        };
+        *self = Self { served: None, is_unreadable: false, is_lost: false, progress: Progress::default(), ..*self };
     }
 
     pub fn is_counted_by(&self, quota: &QuotaSnapshot) -> bool {
@@ -104,19 +103,13 @@ impl Kinds {
                     continue;
                 }
                 let key = kind_key(layout.kind);
-                let new = KindState::new(family.name, layout.role, family.scope == Scope::All);
-                let old = known.remove(&key).unwrap_or_else(|| new.clone());
-                let counts_as_kubernetes = layout.counts_as_kubernetes;
-                self.0.insert(
-                    key,
-                    KindState {
-                        family: new.family,
-                        counts_as_kubernetes,
-                        role: new.role,
-                        is_global: new.is_global,
-                        ..old
-                    },
-                );
+                let mut kind = known.remove(&key).unwrap_or_else(|| KindState::new(family.name, layout.role));
+                kind.family = family.name;
+                kind.counts_as_kubernetes = layout.counts_as_kubernetes;
+                kind.has_pod_sets = !layout.sets.is_empty();
+                kind.role = layout.role;
+                kind.is_global = family.scope == Scope::All;
+                self.0.insert(key, kind);
             }
         }
         self.pods();
@@ -141,7 +134,7 @@ impl Kinds {
     }
 
     pub fn pods(&mut self) -> &mut KindState {
-        let new = || KindState { served: Some(Kind::POD), ..KindState::new(KUBERNETES, Role::Pods, false) };
+        let new = || KindState { served: Some(Kind::POD), ..KindState::new(KUBERNETES, Role::Pods) };
         self.0.entry(POD_KEY.into()).or_insert_with(new)
     }
 

@@ -66,7 +66,7 @@ impl Workload {
         // The controller of an owner that is being deleted makes nothing more, and its children may be orphaned.
         let is_going = layout.role.has_children() && !pool.meta("deletionTimestamp").is_empty();
         let replicas = match layout.role {
-            _ if is_going => 0,
+            _ if is_going || pool.pod_sets().iter().all(|set| set.pods == 0) => 0,
             Role::Schedule { .. } => 0,
             Role::Daemon => eligible_nodes(pool, pod, cache),
             _ => pool.replicas(),
@@ -83,7 +83,10 @@ impl Workload {
             sets: sets.into(),
             containers: pod.map_or(0, |pod| pod.containers().count()),
             // Or else each old revision of an orphaned Deployment would be one.
-            is_pool: layout.is_pool && !is_going && (replicas > 0 || !matches!(layout.role, Role::Child)),
+            is_pool: layout.is_pool
+                && !is_going
+                && !pool.is_inactive()
+                && (replicas > 0 || !matches!(layout.role, Role::Child)),
             expires_at: layout.count.expires_at(pool.view()).filter(|_| replicas > 0),
         }
     }

@@ -307,3 +307,49 @@ fn a_quota_that_an_earlier_release_counted_with_no_list_means_sandbox_pools() {
     gate_of(stored.clone(), &[]).create(&pool(5, &pod_template(1)["spec"].to_string())).short("1 of 5");
     gate_of(with(&stored, "status: {ceiling: {cpu: 2}}"), &[]).create(&deployment).short("1 of 5");
 }
+
+fn ray_cluster(workers: u32) -> Value {
+    let group = json!({"replicas": workers, "template": pod_template(1)});
+    json!({"headGroupSpec": {"template": pod_template(1)}, "workerGroupSpecs": [group]})
+}
+
+#[test]
+fn an_owner_books_the_children_that_have_outgrown_it() {
+    let rollout = object("argoproj.io/v1alpha1", "Rollout", "r", json!({"replicas": 5, "workloadRef": {"name": "d"}}));
+    let set = owned_by(&rollout, app("ReplicaSet", "r-1", 5, 2));
+    assert_eq!(used(&[&rollout, &set, &pod(&set, "p", 2)]), [1, 5, 10]);
+    gate("cpu: 9", &[&rollout]).create(&set).short("cpu");
+
+    let cluster = |owner, workers| owned_by(owner, object("ray.io/v1", "RayCluster", "c", ray_cluster(workers)));
+    let service = object("ray.io/v1", "RayService", "s", json!({"rayClusterConfig": ray_cluster(2)}));
+    assert_eq!(used(&[&service, &cluster(&service, 0)]), [0, 3, 3]);
+    assert_eq!(used(&[&service, &cluster(&service, 7)]), [0, 8, 8]);
+    gate("cpu: 7", &[&service, &cluster(&service, 2)])
+        .update(&cluster(&service, 2), &cluster(&service, 7))
+        .short("cpu");
+
+    let spec = json!({"rayClusterSpec": ray_cluster(2), "deletionStrategy": {"onSuccess": {"policy": "DeleteNone"}}});
+    let finished = with(&object("ray.io/v1", "RayJob", "j", spec), "status: {jobDeploymentStatus: Complete}");
+    assert_eq!(used(&[&finished]), [0, 0, 0]);
+    assert_eq!(used(&[&finished, &cluster(&finished, 2)]), [0, 3, 3]);
+}
+
+#[test]
+fn what_uses_the_pods_of_another_books_nothing() {
+    let guest = json!({"clusterSelector": {"ray.io/cluster": "c"}, "submissionMode": "HTTPMode"});
+    let pooled =
+        object("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "b", json!({"replicas": 200, "poolRef": "p"}));
+    assert_eq!(used(&[&object("ray.io/v1", "RayJob", "j", guest), &pooled]), [0, 0, 0]);
+    let verdict = gate("{pools: 0, replicas: 1}", &[]).create(&pooled);
+    verdict.admitted();
+    assert_eq!(verdict.warnings, "");
+}
+
+#[test]
+fn the_family_kubernetes_counts_the_kinds_of_the_catalogue() {
+    let cluster = object("ray.io/v1", "RayCluster", "c", ray_cluster(2));
+    for (families, expected) in [("[kubernetes]", [0, 3, 3]), ("[ray]", [0, 3, 3]), ("[lws]", [0, 0, 0])] {
+        let quota = with(&quota("{pools: 9, replicas: 9, cpu: 9}"), &format!("spec: {{workloads: {families}}}"));
+        assert_eq!(used_by(quota, &[&cluster, &pod(&cluster, "head", 1)]), expected);
+    }
+}

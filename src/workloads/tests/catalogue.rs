@@ -211,3 +211,27 @@ fn an_expression_that_fails_makes_nothing_free() {
     let groups = vec![json!({"size": 0, "template": yaml(GOOD)}); 101];
     gate.create(&object("example.com/v1", "Herd", "a", &json!({"groups": groups}).to_string())).invalid("100");
 }
+
+#[test]
+fn a_set_may_go_or_move_while_another_keeps_an_old_fault() {
+    let cluster = |groups: &[&str]| {
+        let groups: Vec<_> = groups.iter().map(|pod| format!("{{replicas: 1, template: {pod}}}")).collect();
+        of(
+            RAY,
+            "RayCluster",
+            &format!("{{headGroupSpec: {{template: POD}}, workerGroupSpecs: [{}]}}", groups.join(",")),
+        )
+    };
+    let gate = Gate::new(BASELINE);
+    gate.update(&cluster(&[GOOD, BAD]), &cluster(&[BAD])).admitted();
+    gate.update(&cluster(&[GOOD, BAD]), &cluster(&[BAD, BAD])).invalid(FAULT);
+}
+
+#[test]
+fn a_path_or_an_expression_that_misses_brings_a_warning() {
+    let gate = Gate::build(&Registry::builtin(), HERDS, []);
+    let warnings =
+        gate.create(&of("example.com/v1", "Herd", "groups: [{size: 1, template: {containers: []}}]")).warnings;
+    warns(&warnings, "spec.groups[0].template has no spec.containers");
+    warns(&warnings, "it is taken as active, since `object.spec.suspend` failed");
+}
