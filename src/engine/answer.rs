@@ -73,8 +73,8 @@ pub(super) async fn answer(
     if matches!(target, Target::Pod) && phase == Phase::Mutate {
         call.injected_earlier = pod::injected_earlier(chain, review);
     }
-    // No namespace's policy applies to it, so nothing may refuse it.
     let mut mode = Mode::Enforce;
+    // A cluster-scoped kind gets only warnings, since no namespace's policy applies to it.
     if matches!(target, Target::Pool(workload) if !workload.is_namespaced) {
         call.namespace.clear();
         mode = Mode::Warn;
@@ -86,7 +86,7 @@ pub(super) async fn answer(
         verdict => verdict,
     };
     let mut response = respond(verdict, &mut report);
-    // The review of the workload gives them itself, with its own paths.
+    // This is our own dry run of a workload's pod. The workload's review gives the same warnings, with its own paths.
     if call.purpose == Purpose::Preflight {
         response.warnings.clear();
     }

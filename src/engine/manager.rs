@@ -181,7 +181,9 @@ impl Manager {
         };
         let dry_run = Call { purpose: Purpose::DryRun, ..call.clone() };
         let mut report = Report::default();
-        if let Err(refusal) = admission::answer_for(&self.chain, &dry_run, findings, pool, old, &mut report).await {
+        if let Err(refusal) =
+            admission::refuse_new_faults(&self.chain, &dry_run, findings, pool, old, &mut report).await
+        {
             return Probe::refused(0, refusal, report);
         }
         *pool = resolved;

@@ -70,7 +70,7 @@ impl Refusal {
         match (pool, later.cap) {
             // Some controllers would wait for room, and try a pod again that can never be admitted.
             (None, _) if later.is_shortage() => self,
-            (Some(pool), Some(cap)) if !pool.layout().role.words_its_shortage() && pool.replicas() > 0 => {
+            (Some(pool), Some(cap)) if !pool.layout().role.limit_says_how_many_pods_fit() && pool.replicas() > 0 => {
                 later.fitting(cap, pool.replicas()).after(Some(self))
             }
             _ => later.after(Some(self)),

@@ -24,7 +24,7 @@ pub(crate) enum Role {
 
 impl Role {
     /// Whether the object's own count is not that of its pods, so that a limit has to say how many of those fit.
-    pub fn words_its_shortage(self) -> bool {
+    pub fn limit_says_how_many_pods_fit(self) -> bool {
         matches!(self, Self::Template | Self::Daemon)
     }
 

@@ -197,7 +197,7 @@ impl Reviews {
             let review = Review::parse_whole(&text)?;
             let hooks = || self.run_hooks(&manager, endpoint, phase, &review, caller);
             let effort = manager.effort(&review);
-            // It is charged as one that waits, since any hook may.
+            // Any hook may wait, so from here on its memory counts among that of the reviews that wait.
             if effort == Effort::Small {
                 charge.begin_waiting(namespace_of(&review))?;
                 return Ok(hooks().await);

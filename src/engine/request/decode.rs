@@ -34,12 +34,12 @@ pub(crate) fn decode(
     };
     let old = old.map(|old| old.unwrap_or_else(|_| blank(workloads, &new, review)));
 
-    let mut violations = mistyped(target, &new);
+    let mut violations = structural_faults(target, &new);
     if let Some(old) = &old
         && !violations.is_empty()
         && replicas(target, &new) <= replicas(target, old)
     {
-        Inherited::new(&mistyped(target, old), old, None).excuse(&mut violations, &new, None);
+        Inherited::new(&structural_faults(target, old), old, None).excuse(&mut violations, &new, None);
     }
     Refusal::unless_none(violations)?;
     Ok(Some(Objects { new, old }))
@@ -63,7 +63,7 @@ pub(crate) fn within_limits(target: Target<'_>, object: Option<&Parsed>) -> Resu
 /// For a pool that no review brought. Its replicas may be about to be replaced, so they are left out.
 pub(crate) fn check_stored(workload: &WorkloadKind, pool: &Pool) -> Result<(), Refusal> {
     let mut violations = match workload.check_limits(pool.view()) {
-        Ok(()) => mistyped(Target::Pool(workload), &pool.with_replicas(0)),
+        Ok(()) => structural_faults(Target::Pool(workload), &pool.with_replicas(0)),
         Err(excess) => vec![Violation::too_large(excess)],
     };
     for Violation { path, message, .. } in &mut violations {
@@ -72,8 +72,8 @@ pub(crate) fn check_stored(workload: &WorkloadKind, pool: &Pool) -> Result<(), R
     Refusal::unless_none(violations)
 }
 
-/// With whatever else is wrong under any policy.
-fn mistyped(target: Target<'_>, object: &Object) -> Vec<Violation> {
+/// Mistyped fields, and whatever else is wrong under any policy.
+fn structural_faults(target: Target<'_>, object: &Object) -> Vec<Violation> {
     let faults = match target {
         Target::Pod => shape::POD.check(object.view()),
         Target::Scale(_) => shape::SCALE.check(object.view()),

@@ -46,7 +46,7 @@ pub(crate) async fn admit(
             let excuse = chain.workloads.excuse(reader, &pool, old, &refusal.violations()).await;
             let Some(excuse) = excuse else { return Err(refusal) };
             if phase == Phase::Validate {
-                limit(chain, call, &pool, old, report).await?;
+                enforce_hard_limits(chain, call, &pool, old, report).await?;
             }
             let title = format!("admitted as {excuse}, but new pods would be refused");
             report.record(&refusal.about(&title), Mode::Warn);
@@ -76,7 +76,7 @@ async fn run_resolved(
 ) -> Result<Vec<Edit>, Refusal> {
     let (mut resolved, findings) = resolve(chain, call, pool).await?;
     if phase == Phase::Validate {
-        answer_for(chain, call, findings, pool, old, report).await?;
+        refuse_new_faults(chain, call, findings, pool, old, report).await?;
     }
     let old = resolve_stored(chain, call, old).await;
     phases::run(chain, call, phase, &mut resolved, old.as_ref(), report).await?;
@@ -84,7 +84,7 @@ async fn run_resolved(
 }
 
 /// Refuses what its controller would never serve, unless the fault is an old one.
-pub(crate) async fn answer_for(
+pub(crate) async fn refuse_new_faults(
     chain: &Chain,
     call: &Call,
     findings: Findings,
@@ -106,7 +106,7 @@ pub(crate) async fn answer_for(
 }
 
 /// No excuse takes an object past a hard limit, since anyone can name an owner.
-async fn limit(
+async fn enforce_hard_limits(
     chain: &Chain,
     call: &Call,
     pool: &Pool,
@@ -116,7 +116,7 @@ async fn limit(
     let mut pool = resolve_stored(chain, call, Some(pool)).await.unwrap_or_else(|| pool.clone());
     let old = resolve_stored(chain, call, old).await;
     let sizing = pods::price_only(chain, call, &pool, old.as_ref()).await;
-    phases::limit(chain, call, &mut pool, old.as_ref(), &sizing, report).await
+    phases::enforce_hard_limits(chain, call, &mut pool, old.as_ref(), &sizing, report).await
 }
 
 /// As [`resolve`], for an object that no fault in its template can refuse.

@@ -45,7 +45,7 @@ impl<'a> PoolHooks<'a> {
         self.chain.run(&pass, pool, report).await
     }
 
-    /// It is the validating phase that holds a pool which grows to its old faults.
+    /// Only `/validate` tells growth apart. There, the old faults of a pool that grows are not excused.
     fn change_to(&self, pool: &Pool) -> Change<'a, Pool> {
         let Some(old) = self.old else { return Change::Create };
         match self.phase {

@@ -123,7 +123,7 @@ async fn with_own_faults(chain: &Chain, call: &Call, pool: &mut Pool, old: Optio
 }
 
 /// Holds a pool to the hard limits alone.
-pub(crate) async fn limit(
+pub(crate) async fn enforce_hard_limits(
     chain: &Chain,
     call: &Call,
     pool: &mut Pool,
@@ -161,7 +161,7 @@ async fn run_and_reserve(
             }
         }
     };
-    if pool.layout().role.words_its_shortage() && (chain.is_limit(refusal.plugin) || pool.replicas() == 0) {
+    if pool.layout().role.limit_says_how_many_pods_fit() && (chain.is_limit(refusal.plugin) || pool.replicas() == 0) {
         return Err(refusal);
     }
     Err(refusal.fitting(fit, pool.replicas()))

@@ -128,7 +128,8 @@ pub(crate) async fn check_annotations(chain: &Chain, call: &Call, pool: &Pool, o
     refusal.retain(|fault| fault.path.starts_with(&annotations) || written.contains(&fault.path)).map_or(Ok(()), Err)
 }
 
-/// If the controller may be exempt from a plugin that edits pods, the pod has two forms. Both must be at fault.
+/// If the controller may be exempt from a plugin that edits pods, the pod is judged with and without the
+/// edits. It is refused if both forms fail, and gets a warning if one does.
 async fn admit_for_any_account(
     chain: &Chain,
     pass: &Pass<'_, Pod>,

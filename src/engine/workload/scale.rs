@@ -43,7 +43,15 @@ pub(crate) async fn admit(
                 let unknown = workload.pool(stand_in(&call.namespace, name, &old_scale));
                 let sizing = Sizing { is_unknown: true, ..Sizing::default() };
                 let old = unknown.with_replicas(had);
-                phases::limit(chain, call, &mut unknown.with_replicas(asked), Some(&old), &sizing, report).await?;
+                phases::enforce_hard_limits(
+                    chain,
+                    call,
+                    &mut unknown.with_replicas(asked),
+                    Some(&old),
+                    &sizing,
+                    report,
+                )
+                .await?;
             }
             report.warn(format!("the new pods are not judged until they are created: {error}"));
             return Ok(Vec::new());

@@ -126,7 +126,9 @@ async fn check_workload(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -
 
     assessments.iter().for_each(|own| cx.report(own.headroom(&request)));
     match tightest(&assessments, &request) {
-        Some(cap) if cap.replicas < pool.replicas() && !role.words_its_shortage() => cx.cap(cap.replicas, cap.reason),
+        Some(cap) if cap.replicas < pool.replicas() && !role.limit_says_how_many_pods_fit() => {
+            cx.cap(cap.replicas, cap.reason)
+        }
         Some(cap) => return Err(Error::insufficient_resources(cap.reason)),
         None if cx.call.purpose == Purpose::Audit || request.is_probe => {}
         None => {
