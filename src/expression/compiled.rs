@@ -25,6 +25,7 @@ pub(crate) struct Expression {
     summary: Summary,
     /// One that has run out of time is not tried again, so that it cannot hold up each of many objects.
     is_too_slow: AtomicBool,
+    is_always_tried: bool,
 }
 
 impl Expression {
@@ -43,7 +44,18 @@ impl Expression {
             format!("is not CEL, at {line}:{column}: {fault}")
         })?;
         let summary = Rewriter::run(&mut tree, declared)?;
-        Ok(Self { source: source.to_owned(), tree, summary, is_too_slow: AtomicBool::new(false) })
+        Ok(Self {
+            source: source.to_owned(),
+            tree,
+            summary,
+            is_too_slow: AtomicBool::new(false),
+            is_always_tried: false,
+        })
+    }
+
+    /// For one that serves every tenant for as long as the server runs. One stall must not end that.
+    pub fn always_tried(self) -> Self {
+        Self { is_always_tried: true, ..self }
     }
 
     pub fn source(&self) -> &str {
@@ -64,7 +76,7 @@ impl Expression {
     }
 
     pub(super) fn is_too_slow(&self) -> bool {
-        self.is_too_slow.load(Ordering::Relaxed)
+        !self.is_always_tried && self.is_too_slow.load(Ordering::Relaxed)
     }
 
     pub(super) fn give_up(&self) {

@@ -6,13 +6,12 @@ use parking_lot::Mutex;
 
 use super::{
     entry::{PodSetEntry, WorkloadEntry},
-    expressions::Expressions,
+    expressions::{Deferred, Expressions},
     kind::{Controller, WorkloadKind, no_template},
     operators,
     planned::PlannedPod,
 };
 use crate::{
-    expression::Expression,
     framework::Violation,
     json::Path,
     objects::{Count, Kind, Layout, PodSet, Pool, Role, SetLayout, is_dns_label, is_dns_name, is_label_key},
@@ -76,8 +75,12 @@ pub(super) fn kind(entry: &WorkloadEntry, is_from_catalogue: bool) -> Result<Wor
         Some(replicas) => Count::at(path("replicas", replicas)?),
         None => Count::fixed(1),
     };
-    let inactive = entry.inactive.as_ref().map(|source| expression("inactive", source, &["object"])).transpose()?;
-    let (sets, counts) = pod_sets(entry)?.into_iter().unzip::<_, _, Vec<_>, Vec<_>>();
+    let inactive = entry
+        .inactive
+        .as_ref()
+        .map(|source| expression("inactive", Deferred::new(source, &["object"]), is_from_catalogue))
+        .transpose()?;
+    let (sets, counts) = pod_sets(entry, is_from_catalogue)?.into_iter().unzip::<_, _, Vec<_>, Vec<_>>();
     let template = match sets.first() {
         Some(SetLayout { each, template }) => each.as_ref().unwrap_or(template).clone(),
         None => path("template", required("template", entry.template.as_deref())?)?,
@@ -115,7 +118,7 @@ fn identity(entry: &WorkloadEntry) -> Result<Kind, Fault> {
 }
 
 /// Each with its count.
-fn pod_sets(entry: &WorkloadEntry) -> Result<Vec<(SetLayout, Option<Expression>)>, Fault> {
+fn pod_sets(entry: &WorkloadEntry, is_from_catalogue: bool) -> Result<Vec<(SetLayout, Option<Deferred>)>, Fault> {
     let Some(sets) = &entry.pod_sets else { return Ok(Vec::new()) };
     require("podSets", !sets.is_empty(), "must not be empty")?;
     require("template", entry.template.is_none(), "cannot go with podSets; make it one of them")?;
@@ -127,7 +130,10 @@ fn pod_sets(entry: &WorkloadEntry) -> Result<Vec<(SetLayout, Option<Expression>)
             "is a path and not CEL; leave out `object.`",
         )?;
         let each = each.as_ref().map(|each| path("each", each)).transpose()?;
-        let count = count.as_ref().map(|source| expression("count", source, inputs)).transpose()?;
+        let count = count
+            .as_ref()
+            .map(|source| expression("count", Deferred::new(source, inputs), is_from_catalogue))
+            .transpose()?;
         Ok((SetLayout { each, template: path("template", template)? }, count))
     };
     let at = |index, (field, fault): Fault| (Path::from("podSets").index(index).join(field), fault);
@@ -167,12 +173,12 @@ pub(super) fn label(field: &'static str, key: &Option<String>) -> Result<Option<
     Ok(key.as_deref().map(intern))
 }
 
-fn expression(field: &'static str, source: &str, inputs: &[&str]) -> Result<Expression, Fault> {
-    let expression = Expression::compile(source, inputs).map_err(|fault| (field.into(), fault))?;
-    match expression.lacking_function() {
-        Some(name) => Err((field.into(), format!("calls {name}, which poolgate does not have"))),
-        None => Ok(expression),
+/// The tests check those of the catalogue.
+fn expression(field: &'static str, expression: Deferred, is_from_catalogue: bool) -> Result<Deferred, Fault> {
+    if !is_from_catalogue {
+        expression.compile().map_err(|fault| (field.into(), fault))?;
     }
+    Ok(expression)
 }
 
 pub(super) fn require(field: &'static str, holds: bool, rule: &str) -> Result<(), Fault> {

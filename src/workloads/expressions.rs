@@ -2,6 +2,8 @@
 //!
 //! Invariant: an expression that fails makes nothing free. The workload is then active, and its set has a pod.
 
+use std::sync::OnceLock;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,9 +14,39 @@ use crate::{
 
 #[derive(Debug)]
 pub(super) struct Expressions {
-    pub inactive: Option<Expression>,
+    pub inactive: Option<Deferred>,
     /// One for each of the kind's set layouts.
-    pub counts: Vec<Option<Expression>>,
+    pub counts: Vec<Option<Deferred>>,
+}
+
+/// Compiled when it is first needed. The parser takes megabytes, and most clusters have no kind of the catalogue.
+#[derive(Debug)]
+pub(super) struct Deferred {
+    source: String,
+    inputs: &'static [&'static str],
+    compiled: OnceLock<Result<Expression, String>>,
+}
+
+impl Deferred {
+    pub fn new(source: &str, inputs: &'static [&'static str]) -> Self {
+        Self { source: source.into(), inputs, compiled: OnceLock::new() }
+    }
+
+    pub fn compile(&self) -> Result<&Expression, String> {
+        let compile = || {
+            let expression = Expression::compile(&self.source, self.inputs)?;
+            match expression.lacking_function() {
+                Some(name) => Err(format!("calls {name}, which poolgate does not have")),
+                None => Ok(expression.always_tried()),
+            }
+        };
+        self.compiled.get_or_init(compile).as_ref().map_err(String::clone)
+    }
+
+    fn evaluate(&self, inputs: &[&Inputs]) -> Result<Scalar, String> {
+        let expression = self.compile()?;
+        Scope::over(inputs, |scope| scope.evaluate(expression)).map_err(|failure| failure.to_string())
+    }
 }
 
 impl Rules for Expressions {
@@ -22,15 +54,15 @@ impl Rules for Expressions {
         let inputs = Inputs::default().with("object", &without_nulls(json!(object)));
         let mut evaluation = Evaluation::default();
         if let Some(expression) = &self.inactive {
-            let why = match Scope::over(&[&inputs], |scope| scope.evaluate(expression)) {
+            let why = match expression.evaluate(&[&inputs]) {
                 Ok(Scalar::Bool(is_inactive)) => {
                     evaluation.is_inactive = is_inactive;
                     None
                 }
                 Ok(_) => Some("it gives no boolean".into()),
-                Err(failure) => Some(failure.to_string()),
+                Err(why) => Some(why),
             };
-            let source = clip(expression.source(), 200);
+            let source = clip(&expression.source, 200);
             evaluation.warning = why.map(|why| format!("it is taken as active, since `{source}` failed: {why}"));
         }
         for SetPlace { layout, entry, template } in places {
@@ -44,8 +76,7 @@ impl Rules for Expressions {
                 match count(expression, &[&inputs, &item]) {
                     Ok(count) => pods = count,
                     Err(why) => {
-                        let fault =
-                            format!("its pods cannot be counted by `{}`: {why}", clip(expression.source(), 200));
+                        let fault = format!("its pods cannot be counted by `{}`: {why}", clip(&expression.source, 200));
                         evaluation.faults.push((if entry.is_root() { template.clone() } else { entry }, fault));
                     }
                 }
@@ -56,8 +87,8 @@ impl Rules for Expressions {
     }
 }
 
-fn count(expression: &Expression, inputs: &[&Inputs]) -> Result<u32, String> {
-    match Scope::over(inputs, |scope| scope.evaluate(expression)).map_err(|failure| failure.to_string())? {
+fn count(expression: &Deferred, inputs: &[&Inputs]) -> Result<u32, String> {
+    match expression.evaluate(inputs)? {
         Scalar::Int(count) if count < 0 => Err(format!("it gives {count}")),
         Scalar::Int(count) => Ok(count.try_into().unwrap_or(u32::MAX)),
         _ => Err("it gives no whole number".into()),
