@@ -63,11 +63,12 @@ pub fn price(spec: &Value) -> u64 {
     items(&spec["containers"]).iter().map(|container| millis(&container["resources"]["requests"]["cpu"])).sum()
 }
 
-/// A kubelet would have killed a pod with a grace period of one second, but here its object stays.
+/// A kubelet would have killed a pod with a grace period of one second, but here its object stays. One with no
+/// grace period has ended too, though the API server takes a second write to remove it.
 pub fn held_by<'a>(pods: impl IntoIterator<Item = &'a Value>) -> u64 {
     let has_ended = |pod: &Value| {
         matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
-            || pod["metadata"]["deletionGracePeriodSeconds"] == 1
+            || matches!(pod["metadata"]["deletionGracePeriodSeconds"].as_u64(), Some(0 | 1))
     };
     pods.into_iter().filter(|pod| !has_ended(pod)).map(|pod| price(&pod["spec"])).sum()
 }
