@@ -81,6 +81,7 @@ pub(super) fn record<O>(
         verdict,
         reason,
         plugin = response.audit.get("denied-by").or(response.audit.get("edited-by")).map(String::as_str),
+        user = request.filter(|_| reason.is_some()).map(|request| clip(&request.user_info.username, 253)),
         objected = (!objectors.is_empty()).then(|| objectors.join(",")),
         "review"
     );

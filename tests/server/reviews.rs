@@ -159,6 +159,17 @@ fn on_sigterm_it_goes_unready_serves_on_and_then_ends() {
 }
 
 #[test]
+fn only_a_denial_is_logged_with_its_user() {
+    let server = Server::start(&[]);
+    for (user, fields) in [("alice", json!({})), ("bob\nforged", privileged())] {
+        let sender = json!({"request": {"userInfo": {"username": user}}});
+        server.review("/validate", &with(creation(&pool("a", "p", 1, fields)), sender));
+    }
+    eventually(|| holds(server.log(), r#"user="bob\nforged""#));
+    assert!(!server.log().contains("alice"));
+}
+
+#[test]
 fn a_review_is_logged_with_its_trace_and_counted_by_check_and_kind() {
     const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
     let server = Server::start(&[]);
