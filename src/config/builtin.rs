@@ -6,7 +6,8 @@ use serde::Deserialize;
 use crate::{
     framework::Registry,
     plugins::{
-        Capacity, Defaults, Images, Isolation, LimitRange, PodSecurity, PoolSpec, Preflight, ResourceQuota, Sidecar,
+        Capacity, Defaults, Images, Isolation, Lifetime, LimitRange, PodSecurity, PoolSpec, Preflight, ResourceQuota,
+        Sidecar,
     },
     quota,
     quota::QuotaPlugin,
@@ -22,6 +23,7 @@ impl Registry {
         registry.insert("pool-spec", |_, args| args.parse::<PoolSpec>());
         registry.insert("images", |_, args| args.parse::<Images>());
         registry.insert("pod-security", |_, args| args.parse::<PodSecurity>());
+        registry.insert("lifetime", |_, args| Lifetime::new(args));
         registry.insert("limit-range", |handle, args| args.parse().map(|NoArgs {}| LimitRange::new(handle)));
         registry.insert("preflight", |_, args| args.parse().map(|NoArgs {}| Preflight::default()));
         registry.insert(quota::NAME, |_, args| args.parse().map(|NoArgs {}| QuotaPlugin));

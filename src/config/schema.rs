@@ -7,7 +7,7 @@ use super::{builtin::NoArgs, file::File};
 use crate::{
     framework::Registry,
     objects::API_VERSION,
-    plugins::{DefaultsArgs, Images, Isolation, PodSecurity, PoolSpec, SidecarArgs},
+    plugins::{DefaultsArgs, Images, Isolation, LifetimeArgs, PodSecurity, PoolSpec, SidecarArgs},
 };
 
 /// It has no `$ref`, so that it can be put inside another. A plugin that is not built in may have any arguments.
@@ -51,6 +51,7 @@ fn arguments(plugin: &str) -> Value {
         "pool-spec" => of::<PoolSpec>(),
         "images" => of::<Images>(),
         "pod-security" => of::<PodSecurity>(),
+        "lifetime" => of::<LifetimeArgs>(),
         _ => of::<NoArgs>(),
     };
     schema["type"] = json!(["object", "null"]);

@@ -3,4 +3,5 @@
 
 mod checking;
 mod editing;
+mod lifetime;
 mod room;
