@@ -361,6 +361,30 @@ spec:
                 default: {}
                 description: The limits.
                 type: object
+              largest:
+                description: >-
+                  The workloads of this namespace that take the most of any limit, from the
+                  largest down.
+                items:
+                  properties:
+                    kind:
+                      default: ""
+                      description: The workload's kind.
+                      type: string
+                    name:
+                      default: ""
+                      description: Its name.
+                      type: string
+                    used:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      default: {}
+                      description: What it has booked.
+                      type: object
+                  type: object
+                type: array
               poolSelector:
                 description: The workloads that count. Absent selects all.
                 nullable: true

@@ -1,7 +1,7 @@
 //! Every metric of the process.
 //!
 //! Invariant: no label takes its values from a request. They come from the code, from the config,
-//! or from the names of objects that configure poolgate, whose series go when they do.
+//! or from the names of namespaces and of objects that configure poolgate, whose series go when they do.
 
 use std::sync::{LazyLock, atomic::AtomicU64};
 
@@ -12,7 +12,7 @@ use prometheus_client::{
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 pub(crate) type Named<const N: usize> = [(&'static str, String); N];
-pub(crate) type Amounts = Family<Named<2>, Gauge<f64, AtomicU64>>;
+pub(crate) type Amounts<const N: usize> = Family<Named<N>, Gauge<f64, AtomicU64>>;
 type Timings<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
@@ -25,11 +25,13 @@ pub(crate) struct Metrics {
     pub plugin_denials: Family<Fixed<3>, Counter>,
     pub check_denials: Family<Fixed<4>, Counter>,
     pub exemption_expiry: Family<Named<2>, Gauge>,
-    pub quota_limit: Amounts,
-    pub quota_used: Amounts,
-    pub quota_reserved: Amounts,
-    pub quota_running: Amounts,
-    pub quota_ceiling: Amounts,
+    pub quota_limit: Amounts<2>,
+    pub quota_used: Amounts<2>,
+    pub quota_reserved: Amounts<2>,
+    pub quota_running: Amounts<2>,
+    pub quota_ceiling: Amounts<2>,
+    pub quota_namespace_used: Amounts<3>,
+    pub quota_namespace_running: Amounts<3>,
     pub admissions: Family<Named<2>, Counter>,
     pub admission_duration: Timings<Named<1>>,
     pub workers_killed: Family<Fixed<1>, Counter>,
@@ -81,6 +83,8 @@ impl Metrics {
             quota_running: add(r, "quota_running", "What the pods of a SandboxQuota hold"),
             quota_ceiling: add(r, "quota_ceiling", "What the pods of a SandboxQuota may hold at most"),
             quota_reserved: add(r, "quota_reserved", "What a SandboxQuota has promised, and not counted yet"),
+            quota_namespace_used: add(r, "quota_namespace_used", "What one namespace has booked of a SandboxQuota"),
+            quota_namespace_running: add(r, "quota_namespace_running", "What the pods of one namespace hold of it"),
             admissions: add(r, "admission_requests", "Requests to a Jsonnet admission, by result"),
             admission_duration: timings(
                 r,

@@ -8,9 +8,9 @@
 //! | `resource` | The SandboxQuota, and the sums that its status holds |
 //! | `inventory` | The stored workloads and pods, and what each root costs |
 //! | `ledger` | Room that this replica has granted, and that the leader has yet to count |
-//! | `state` | Those three under one lock, with the quotas of each namespace |
+//! | `state` | Those three under one lock, with the quotas of each namespace and their sums |
 //! | `admission` | The plugin: what a request adds, and whether that fits |
-//! | `count` | The leader's sums, and the status that it writes |
+//! | `count` | The status and the metrics that the leader writes |
 //! | `sync` | The watches and the writes that tie `state` to the API server |
 //! | `views` | What a tenant may see |
 

@@ -102,15 +102,9 @@ fn controllers(settings: &Leadership, parts: &Parts) -> Vec<BoxFuture<'static, (
         routed: parts.target.as_ref().map(|_| routed.subscribe()),
         reservation_ttl: settings.reservation_ttl,
         is_registered: is_registered.clone(),
-        counts: watch::Sender::default(),
     };
     let cache = manager.borrow().handle().cache().clone();
-    let views = ViewController {
-        client: client.clone(),
-        cache: cache.clone(),
-        home: parts.namespace.clone(),
-        counts: counter.counts.subscribe(),
-    };
+    let views = ViewController { client: client.clone(), cache: cache.clone(), home: parts.namespace.clone() };
     let mut all = vec![supervised("quota", counter, QuotaController::run)];
     all.push(supervised("quota-views", views, ViewController::run));
     let access =

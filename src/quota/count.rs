@@ -1,15 +1,12 @@
-//! The leader's part: it sums what the roots cost, and writes that into each quota's status.
+//! The leader's part: it writes what the roots cost into each quota's status, and into metrics.
 
 mod controller;
-mod counter;
 mod gauges;
 mod offline;
 mod ready;
 mod status;
 
 pub(crate) use controller::QuotaController;
-#[cfg(test)]
-pub(super) use counter::Counter;
 pub(crate) use offline::OfflineCount;
 #[cfg(test)]
 pub(super) use status::{History, Outlook};

@@ -2,10 +2,12 @@
 //!
 //! Nothing here waits or does I/O. Each change says who has to look again.
 
+mod counter;
 mod directory;
+mod sum;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -15,7 +17,14 @@ use tokio::{
     time::Instant,
 };
 
-use self::directory::{Directory, NAMESPACE_KEY};
+use self::{
+    counter::{Changes, Sources},
+    directory::{Directory, NAMESPACE_KEY},
+};
+pub(super) use self::{
+    counter::{Count, Counter},
+    sum::Sum,
+};
 use super::{
     inventory::{Id, Inventory, KindState, Node, POD_KEY, Progress},
     ledger::{Account, Attempt, Sighting},
@@ -38,8 +47,8 @@ pub(crate) struct State {
     pub inventory: Inventory,
     /// By quota, for those that this replica has used lately.
     pub accounts: HashMap<String, Account>,
-    /// What has changed since the last count. `None` stands for everything.
-    pub changes: Option<Changes>,
+    /// It lags until [`Self::count`] is called.
+    pub counter: Counter,
     /// The last resourceVersion of each object under a quota.
     versions: HashMap<Id, u64>,
     /// By quota.
@@ -47,17 +56,6 @@ pub(crate) struct State {
     /// The namespaces whose workloads may have other prices now. The empty name stands for all.
     pub repriced: BTreeSet<String>,
     pub signals: Signals,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Changes {
-    pub roots: BTreeSet<Id>,
-    /// Each is a quota, and a namespace that has entered or left it.
-    pub coverage: BTreeSet<(String, String)>,
-    /// The quotas that have been written or deleted.
-    pub quotas: BTreeSet<String>,
-    /// The quotas in whose namespaces something has been written, whether or not that changed a cost.
-    pub active: BTreeSet<String>,
 }
 
 /// The last write that may have changed a quota's count.
@@ -74,6 +72,8 @@ pub(crate) struct Signals {
     pub requests: watch::Sender<()>,
     /// The spec of a quota has changed.
     pub specs: watch::Sender<()>,
+    /// A count, or the status of a quota, has changed.
+    pub counts: watch::Sender<()>,
     pub ledger: Arc<Notify>,
     pub counter: Arc<Notify>,
     pub watcher: Arc<Notify>,
@@ -124,7 +124,7 @@ impl Default for State {
             directory: Directory::default(),
             inventory,
             accounts: HashMap::new(),
-            changes: None,
+            counter: Counter::default(),
             versions: HashMap::new(),
             last_change: HashMap::new(),
             repriced: BTreeSet::new(),
@@ -277,7 +277,7 @@ impl State {
     pub fn recount(&mut self) {
         self.inventory.relink_pods();
         self.versions.retain(|id, _| self.inventory.get(id).is_some());
-        self.changes = None;
+        self.counter.changes = None;
         self.signals.counter.notify_one();
     }
 
@@ -303,10 +303,30 @@ impl State {
         self.accounts.get_mut(quota)
     }
 
-    /// Of all that a count of the quota rests on.
-    pub fn progress<'a>(&'a self, quota: &'a QuotaSnapshot) -> impl Iterator<Item = (&'a str, Progress)> {
-        let kinds = self.inventory.kinds.needed_by(quota).map(|(key, kind)| (key, kind.progress));
-        kinds.chain([(NAMESPACE_KEY, self.directory.progress)])
+    /// Brings the sums up to date.
+    pub fn count(&mut self) {
+        if self.counter.is_behind() {
+            self.counter.update(Sources { directory: &self.directory, inventory: &self.inventory });
+            self.signals.counts.send_replace(());
+        }
+    }
+
+    /// The sums of the quota, if this replica has seen all that its status has counted.
+    pub fn current_count(&self, quota: &QuotaSnapshot) -> Option<&Count> {
+        self.counter.get(&quota.name).filter(|count| count.is_of(quota) && self.counted_versions(quota).is_some())
+    }
+
+    /// The version of each kind that a count of the quota has. `None` while this replica lags the stored count.
+    pub fn counted_versions(&self, quota: &QuotaSnapshot) -> Option<BTreeMap<String, String>> {
+        let is_absent =
+            |kind: &KindState| kind.served.is_none() && (kind.is_unreadable || kind.progress.seen.is_some());
+        let kinds = self.inventory.kinds.needed_by(quota).map(|(key, kind)| (key, kind.progress, is_absent(kind)));
+        let version = |(key, progress, is_absent): (&str, Progress, bool)| {
+            let counted = quota.counted_version(key).unwrap_or(0);
+            let is_seen = is_absent || progress.seen.is_some_and(|seen| seen >= counted);
+            is_seen.then(|| (key.to_owned(), progress.latest.max(counted).to_string()))
+        };
+        kinds.chain([(NAMESPACE_KEY, self.directory.progress, false)]).map(version).collect()
     }
 
     fn note_coverage(&mut self, namespace: &str, quotas: Vec<String>) -> bool {
@@ -322,7 +342,7 @@ impl State {
     }
 
     fn note(&mut self, note: impl FnOnce(&mut Changes)) {
-        if let Some(changes) = &mut self.changes {
+        if let Some(changes) = &mut self.counter.changes {
             note(changes);
         }
         self.signals.counter.notify_one();

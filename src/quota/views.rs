@@ -6,13 +6,11 @@ mod resource;
 use std::{sync::Arc, time::Duration};
 
 use kube::{Client, runtime::watcher};
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
-use self::plan::{Budgets, Inputs, Plan, plan};
-pub(crate) use self::{
-    plan::{Counts, Shares},
-    resource::{crd, load_views},
-};
+use self::plan::{Budgets, Inputs, Plan, Shares, plan};
+pub(crate) use self::resource::{crd, load_views};
+use super::state::Quotas;
 use crate::{
     cluster::{Backoff, Outputs},
     objects::{Kind, excluded_namespaces},
@@ -31,17 +29,19 @@ pub(crate) struct ViewController {
     pub cache: Arc<Cache>,
     /// poolgate's own namespace.
     pub home: String,
-    pub counts: watch::Receiver<Counts>,
 }
 
 impl ViewController {
-    pub async fn run(mut self) {
+    pub async fn run(self) {
+        let state = Quotas::of(&self.cache);
+        let mut counts = state.lock().signals.counts.subscribe();
         let outputs = Outputs::start(&self.client, Kind::QUOTA_VIEW, watcher::Config::default());
         let mut views = outputs.subscribe();
         let [mut quotas, mut namespaces] = [Kind::QUOTA, Kind::NAMESPACE].map(|kind| self.cache.changes(kind));
         let mut budgets = Budgets::default();
         let mut backoff = Backoff::new("quota-views");
         loop {
+            counts.mark_unchanged();
             quotas.mark_unchanged();
             namespaces.mark_unchanged();
             let current = views.borrow_and_update().clone();
@@ -51,9 +51,14 @@ impl ViewController {
                 let excluded = excluded_namespaces(&self.home);
                 namespaces.retain(|namespace| !excluded.contains(&namespace.name()));
                 let quotas = &self.cache.list(Kind::QUOTA, None);
-                let counts = &self.counts.borrow_and_update();
-                let inputs = Inputs { quotas, counts, namespaces: &namespaces, views: &views };
-                next = scheduling::blocking(|| plan(&inputs, &mut budgets, Instant::now()));
+                next = scheduling::blocking(|| {
+                    let counts = &Shares::of_all(&state.lock());
+                    plan(
+                        &Inputs { quotas, counts, namespaces: &namespaces, views: &views },
+                        &mut budgets,
+                        Instant::now(),
+                    )
+                });
             }
             let pause = if next.is_full() { SHORT_PAUSE } else { PAUSE };
             backoff.run(outputs.write(next.writes)).await;
@@ -62,7 +67,7 @@ impl ViewController {
                     _ = views.changed() => {}
                     _ = quotas.changed() => {}
                     _ = namespaces.changed() => {}
-                    Ok(()) = self.counts.changed() => {}
+                    _ = counts.changed() => {}
                 }
             };
             backoff.wait(pause, next.has_more.then_some(Duration::ZERO), change).await;

@@ -81,6 +81,11 @@ impl Quantity {
         (self.ceil_milli().0 / MILLI) as f64
     }
 
+    /// For metrics and rankings.
+    pub fn as_f64(self) -> f64 {
+        self.thousandths() / 1000.0
+    }
+
     /// Rounded up to thousandths, as the API server stores a pod's resources.
     pub fn ceil_milli(self) -> Self {
         Self(self.0.saturating_add(MILLI - 1) / MILLI * MILLI)

@@ -68,9 +68,34 @@ fn each_alert_fires_for_its_fault_and_not_short_of_it() {
             tests.push(json!({"interval": "1m", "input_series": inputs, "promql_expr_test": [expectation]}));
         }
     }
+    test_rules(&rules, &tests);
+}
+
+fn test_rules(rules: &Value, tests: &[Value]) {
     let tests = json!({"rule_files": ["rules.yaml"], "tests": tests});
     let folder = Folder::of(&[("rules.yaml", &rules.to_string()), ("tests.yaml", &tests.to_string())]);
     Ran::of(program("promtool").args(["test", "rules"]).arg(folder.path("tests.yaml"))).ok();
+}
+
+#[test]
+fn resource_hours_add_up_over_any_period_and_a_change_of_leader_counts_nothing_twice() {
+    let rules = rendered("templates/prometheusrule.yaml", "prometheusRule")["spec"].take();
+    let labels = r#"quota="q",resource="requests.cpu",tenant_namespace="a""#;
+    let test = |sum: &str| {
+        let series = |pod| {
+            format!(r#"poolgate_quota_namespace_{sum}{{job="poolgate",namespace="{HOME}",pod="{pod}",{labels}}}"#)
+        };
+        // 30 CPUs for an hour, and then 60 for half an hour. The first leader's last sample lingers for five minutes.
+        let inputs = [("first", "30x29"), ("second", "_x30 30x29 60x29 stale")];
+        let expr = format!("sum_over_time(tenant_namespace:poolgate_quota_{sum}:resource_hours[1d])");
+        let hours = json!([{"labels": format!("{{{labels}}}"), "value": 60}]);
+        json!({
+            "interval": "1m",
+            "input_series": inputs.map(|(pod, values)| json!({"series": series(pod), "values": values})),
+            "promql_expr_test": [{"expr": expr, "eval_time": "3h", "exp_samples": hours}],
+        })
+    };
+    test_rules(&rules, &["used", "running"].map(test));
 }
 
 #[test]
@@ -113,6 +138,8 @@ fn every_query_of_the_dashboard_returns_data() {
     ]);
     let site = Install::start(json!({"config": {"plugins": plugins}}));
     site.create(&own("SandboxQuota", "", "q", json!({"hard": {"replicas": 10}}))).unwrap();
+    site.enforced_namespace("team", json!({}));
+    eventually(|| site.create(&pod("team", "p", json!({}))));
 
     let job = json!({"job_name": "poolgate", "static_configs": [{"targets": [site.replicas[0].ops_address()]}]});
     let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});

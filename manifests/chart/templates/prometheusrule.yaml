@@ -141,4 +141,12 @@ spec:
           annotations:
             summary: The exemption {{ "{{ $labels.exemption }}" }} of {{ "{{ $labels.plugin }}" }} expires in {{ "{{ $value | humanizeDuration }}" }}.
             description: New pods that rely on it will then be refused. `poolgate scan` shows whose they are.
+    # Each sample is what was held in one minute, so sum_over_time gives the resource-hours of any period.
+    - name: poolgate-usage
+      interval: 1m
+      rules:
+        - record: tenant_namespace:poolgate_quota_used:resource_hours
+          expr: max by (quota, tenant_namespace, resource) (poolgate_quota_namespace_used{ {{- $job -}} }) / 60
+        - record: tenant_namespace:poolgate_quota_running:resource_hours
+          expr: max by (quota, tenant_namespace, resource) (poolgate_quota_namespace_running{ {{- $job -}} }) / 60
 {{- end }}

@@ -1,19 +1,22 @@
 //! Whether a request fits one quota now, and how many of its replicas would.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use super::{delta::CostDelta, request::QuotaRequest};
 use crate::{
     framework::{Cap, Headroom},
     objects::Role,
     quota::{
-        inventory::{Costing, price_under},
+        inventory::{Cost, Costing, price_under},
         ledger::Need,
         resource::{Amounts, Coverage, QuotaSnapshot},
         state::State,
     },
     resources::{Quantity, ResourceList},
 };
+
+/// How many workloads a refusal names.
+const NAMED: usize = 3;
 
 #[derive(Debug)]
 pub(crate) struct Assessment {
@@ -28,6 +31,8 @@ pub(crate) struct Assessment {
     paid: ResourceList,
     /// How many replicas the answer is about.
     pub(super) replicas: u32,
+    /// For each key that is short, what else in the namespace takes the most of it.
+    largest: HashMap<String, String>,
 }
 
 impl Assessment {
@@ -66,7 +71,28 @@ impl Assessment {
         }
         let replicas =
             if matches!(request.role, Role::Template) { repriced_places(&delta, &need) } else { request.replicas() };
-        Self { reserved: reserved.min(&room), quota, delta, need, room, paid, replicas }
+        let reserved = reserved.min(&room);
+        let mut assessment = Self { reserved, quota, delta, need, room, paid, replicas, largest: HashMap::new() };
+        if !assessment.fits() {
+            state.count();
+            assessment.name_largest(state, request);
+        }
+        assessment
+    }
+
+    /// A tenant must not learn what other namespaces run.
+    fn name_largest(&mut self, state: &State, request: &QuotaRequest) {
+        let count = state.counter.get(&self.quota.name);
+        let Some(sum) = count.and_then(|count| count.by_namespace.get(request.id().namespace())) else { return };
+        for key in self.need.amounts.clone().minus(&self.free()).keys() {
+            let size = |cost: &Cost| cost.booked.amount(key).max(cost.running.amount(key));
+            let others = sum.largest(size).filter(|(id, _)| *id != request.id()).take(NAMED);
+            let others: Vec<_> =
+                others.map(|(id, cost)| format!("{} {} ({})", id.kind(), id.name(), size(cost))).collect();
+            if !others.is_empty() {
+                self.largest.insert(key.to_owned(), format!(". Largest in this namespace: {}", others.join(", ")));
+            }
+        }
     }
 
     pub fn fits(&self) -> bool {
@@ -98,15 +124,17 @@ impl Assessment {
         let need = &self.need.amounts;
         let mut caps = Vec::new();
         for key in self.quota.keys() {
-            if need.booked.amount(key) > free.booked.amount(key) {
+            let (replicas, reason) = if need.booked.amount(key) > free.booked.amount(key) {
                 let row = self.row(key, free.booked.amount(key), request);
-                caps.push(Cap { replicas: row.fit, reason: row.to_string() });
+                (row.fit, row.to_string())
             } else if need.committed.amount(key) > free.committed.amount(key) {
-                let replicas = self.fit(key, free.committed.amount(key), request);
-                caps.push(Cap { replicas, reason: self.describe_committed(key) });
+                (self.fit(key, free.committed.amount(key), request), self.describe_committed(key))
             } else if need.running.amount(key) > free.running.amount(key) {
-                caps.push(Cap { replicas: 0, reason: self.describe_running(key) });
-            }
+                (0, self.describe_running(key))
+            } else {
+                continue;
+            };
+            caps.push(Cap { replicas, reason: reason + self.largest.get(key).map_or("", String::as_str) });
         }
         let tightest = caps.into_iter().min_by_key(|cap| cap.replicas)?;
         Some(Cap { replicas: tightest.replicas.min(self.replicas.saturating_sub(1)), ..tightest })

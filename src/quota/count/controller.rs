@@ -24,9 +24,7 @@ use tokio::{
 };
 
 use super::{
-    counter::Counter,
-    gauges::Gauges,
-    ready,
+    gauges, ready,
     ready::{NOT_REGISTERED, Setup},
     status::{History, Outlook},
 };
@@ -39,12 +37,10 @@ use crate::{
     quota::{
         resource::{QuotaSnapshot, QuotaStatus},
         routing::{NamespaceTerms, needs_routes},
-        state::{Quotas, State},
+        state::{Counter, Quotas, State},
         sync::replace_status,
-        views::{Counts, Shares},
     },
     scheduling,
-    workloads::Scope,
 };
 
 /// Gathers a burst of changes into one pass.
@@ -69,15 +65,12 @@ pub(crate) struct QuotaController {
     pub is_registered: watch::Receiver<bool>,
     /// What the webhook configurations were last seen to cover. `None` if someone else registers them.
     pub routed: Option<watch::Receiver<NamespaceTerms>>,
-    /// For the views.
-    pub counts: watch::Sender<Counts>,
 }
 
 /// What the controller keeps for one quota.
 #[derive(Default)]
 struct Track {
     history: History,
-    gauges: Gauges,
     /// When to look at it again.
     due: Option<Instant>,
     next_write: Option<Instant>,
@@ -87,26 +80,26 @@ struct Track {
 
 #[derive(Default)]
 struct Term {
-    counter: Counter,
     tracks: HashMap<String, Track>,
     writes: FuturesUnordered<BoxFuture<'static, (String, Option<Arc<QuotaSnapshot>>)>>,
     /// Until then, the CRD is taken to drop the fields that it dropped from the last write.
     crd_outdated_until: Option<Instant>,
 }
 
-/// While it lives, changes are gathered for the counter.
-struct Counting(Arc<Quotas>);
+/// What the counter remembers for a leader holds for one term only.
+struct Leading(Arc<Quotas>);
 
-impl Drop for Counting {
+impl Drop for Leading {
     fn drop(&mut self) {
-        self.0.lock().changes = None;
+        self.0.lock().counter = Counter::default();
     }
 }
 
 impl QuotaController {
     pub async fn run(mut self) {
-        let counting = Counting(Quotas::of(self.manager.borrow().handle().cache()));
-        let quotas = &counting.0;
+        let leading = Leading(Quotas::of(self.manager.borrow().handle().cache()));
+        let quotas = &leading.0;
+        let _gauges = cluster::spawn(gauges::follow(quotas.clone()));
         let has_changes = quotas.lock().signals.counter.clone();
         drop(METRICS.reconcile_errors.get_or_create(&[("controller", "quota")]));
         let mut term = Term::default();
@@ -121,7 +114,7 @@ impl QuotaController {
             tokio::select! {
                 () = has_changes.notified() => sleep(BATCH).await,
                 Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
-                Some((name, written)) = term.writes.next() => term.end_write(&name, written.as_deref()),
+                Some((name, written)) = term.writes.next() => term.end_write(&mut quotas.lock(), &name, written.as_deref()),
                 Ok(()) = self.manager.changed() => term.look_at_all(),
                 Ok(()) = self.is_registered.changed() => term.look_at_all(),
                 Some(Ok(())) = OptionFuture::from(routes) => term.look_at_all(),
@@ -132,8 +125,7 @@ impl QuotaController {
     fn pass(&self, term: &mut Term, quotas: &Arc<Quotas>, manager: &Manager) {
         let now = Instant::now();
         let is_watching = manager.handle().cache().is_fresh();
-        let changed = term.counter.update(&mut quotas.lock());
-        changed.into_iter().for_each(|name| term.tracks.entry(name).or_default().look_by(now));
+        term.count(&mut quotas.lock(), now);
         let is_due = |track: &Track| !track.is_writing && track.due.is_some_and(|due| due <= now);
         let due: BTreeSet<_> =
             term.tracks.iter().filter(|(_, track)| is_due(track)).map(|(name, _)| name.clone()).collect();
@@ -142,17 +134,12 @@ impl QuotaController {
                 return;
             }
             let mut state = quotas.lock();
-            // The versions that a status names must be those of its sums.
-            term.counter
-                .update(&mut state)
-                .into_iter()
-                .for_each(|name| term.tracks.entry(name).or_default().look_by(now));
+            term.count(&mut state, now);
             let Some(quota) = state.directory.quota(&name).cloned() else {
                 term.tracks.remove(&name);
-                self.counts.send_modify(|counts| drop(counts.remove(&name)));
                 continue;
             };
-            let Some(status) = self.look(term, &state, &quota, manager, is_watching, now) else { continue };
+            let Some(status) = self.look(term, &mut state, &quota, manager, is_watching, now) else { continue };
             let write = write(self.client.clone(), quotas.clone(), quota, status);
             term.writes.push(cluster::spawn(write).map(|written| (name, written.ok().flatten())).boxed());
         }
@@ -162,7 +149,7 @@ impl QuotaController {
     fn look(
         &self,
         term: &mut Term,
-        state: &State,
+        state: &mut State,
         quota: &QuotaSnapshot,
         manager: &Manager,
         is_watching: bool,
@@ -170,8 +157,6 @@ impl QuotaController {
     ) -> Option<QuotaStatus> {
         let track = term.tracks.get_mut(&quota.name)?;
         track.due = None;
-        track.gauges.set(quota);
-        let count = term.counter.get_mut(&quota.name)?;
         let is_registered = *self.is_registered.borrow();
         let outlook = Outlook {
             now,
@@ -181,21 +166,19 @@ impl QuotaController {
         };
         let is_unrouted = is_registered && !quota.is_counted() && !self.is_routed(quota, manager);
         track.unrouted_since = is_unrouted.then(|| track.unrouted_since.unwrap_or(now));
-        let status = track.history.next_status(state, quota, count, outlook);
+        let status = track.history.next_status(state, quota, outlook);
         let Some(mut status) = status.filter(|_| track.unrouted_since.is_none_or(|since| now - since > ROUTING)) else {
             track.look_by(now + SOON / 5);
             return None;
         };
         let is_crd_outdated = term.crd_outdated_until.is_some() && quota.has_old_status();
         let setup = Setup { manager, is_registered, adds_routes: self.routed.is_some(), is_crd_outdated };
-        status.conditions = Vec::from_iter(ready::condition(state, quota, count, &setup));
+        status.conditions = Vec::from_iter(ready::condition(state, quota, state.counter.get(&quota.name)?, &setup));
         if track.history.is_pending(quota) || is_crd_outdated {
             track.look_by(now + SOON);
         }
-        let global = manager.chain.workloads.families().filter(|family| family.scope == Scope::All);
-        let shares = Shares::new(quota, count.booked.clone(), global.map(|family| family.name));
-        self.counts.send_if_modified(|counts| counts.insert(quota.name.clone(), shares.clone()) != Some(shares));
 
+        let count = state.counter.get_mut(&quota.name)?;
         let old = &quota.status;
         let has_news = if is_crd_outdated && term.crd_outdated_until > Some(now) {
             (&status.used, &status.conditions) != (&old.used, &old.conditions)
@@ -227,14 +210,19 @@ impl QuotaController {
 }
 
 impl Term {
+    fn count(&mut self, state: &mut State, now: Instant) {
+        state.count();
+        state.counter.take_outdated().into_iter().for_each(|name| self.tracks.entry(name).or_default().look_by(now));
+    }
+
     fn look_at_all(&mut self) {
         self.tracks.values_mut().for_each(|track| track.look_by(Instant::now()));
     }
 
     /// `written` is `None` unless the write has landed.
-    fn end_write(&mut self, name: &str, written: Option<&QuotaSnapshot>) {
+    fn end_write(&mut self, state: &mut State, name: &str, written: Option<&QuotaSnapshot>) {
         let now = Instant::now();
-        match (written, self.counter.get_mut(name)) {
+        match (written, state.counter.get_mut(name)) {
             (Some(written), _) => self.crd_outdated_until = written.has_old_status().then(|| now + 20 * SOON),
             (None, Some(count)) => count.is_active = true,
             (None, None) => {}

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{counter::Counter, status};
+use super::status;
 use crate::{
     engine::Manager,
     objects::{API_VERSION, Kind, PodSummary, Role, Stored},
@@ -24,7 +24,6 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct OfflineCount {
-    counter: Mutex<Counter>,
     /// By quota, the usage that its file states beyond that of the workloads which the files hold.
     unlisted: Mutex<HashMap<String, ResourceList>>,
     /// Objects that are cached only so that others can refer to them.
@@ -91,9 +90,9 @@ impl OfflineCount {
     fn store(&self, cache: &Cache) -> Result<(), String> {
         let quotas = Quotas::of(cache);
         let mut state = quotas.lock();
-        let mut counter = self.counter.lock();
-        for name in counter.update(&mut state) {
-            let (Some(quota), Some(count)) = (state.directory.quota(&name), counter.get_mut(&name)) else { continue };
+        state.count();
+        for name in state.counter.take_outdated() {
+            let (Some(quota), Some(count)) = (state.directory.quota(&name), state.counter.get(&name)) else { continue };
             let mut status = status::sums(quota, count);
             let mut beyond = quota.status.used.clone();
             beyond.subtract(&status.used);

@@ -3,7 +3,6 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
 
-use super::counter::Count;
 use crate::{
     cluster,
     crds::policy::FailurePolicy,
@@ -13,7 +12,7 @@ use crate::{
         admission::NAME,
         resource::{Coverage, QuotaSnapshot},
         routing::needs_routes,
-        state::State,
+        state::{Count, State},
     },
     workloads::{Family, Scope},
 };

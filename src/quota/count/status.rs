@@ -7,12 +7,11 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
-use super::counter::Count;
 use crate::{
     quota::{
         ledger::SPARE_LIFE,
         resource::{POOLS, QuotaSnapshot, QuotaStatus, Reservation},
-        state::State,
+        state::{Count, State},
     },
     resources::{Quantity, ResourceList},
 };
@@ -50,24 +49,13 @@ impl History {
     }
 
     /// The status, but for its conditions. `None` until this replica has seen all that the last count had.
-    pub fn next_status(
-        &mut self,
-        state: &State,
-        quota: &QuotaSnapshot,
-        count: &mut Count,
-        outlook: Outlook,
-    ) -> Option<QuotaStatus> {
-        let mut status = QuotaStatus { conditions: quota.status.conditions.clone(), ..sums(quota, count) };
-        for (key, progress) in state.progress(quota) {
-            let counted = quota.counted_version(key).unwrap_or(0);
-            let kind = state.inventory.kinds.get(key);
-            let is_absent =
-                kind.is_some_and(|kind| kind.served.is_none() && (kind.is_unreadable || progress.seen.is_some()));
-            if !is_absent && progress.seen.is_none_or(|seen| seen < counted) {
-                return None;
-            }
-            status.counted_versions.insert(key.to_owned(), progress.latest.max(counted).to_string());
-        }
+    pub fn next_status(&mut self, state: &mut State, quota: &QuotaSnapshot, outlook: Outlook) -> Option<QuotaStatus> {
+        // The versions that a status names must be those of its sums.
+        state.count();
+        let counted_versions = state.counted_versions(quota)?;
+        let count = state.counter.get_mut(&quota.name)?;
+        let conditions = quota.status.conditions.clone();
+        let mut status = QuotaStatus { conditions, counted_versions, ..sums(quota, count) };
         status.reservations = self.current_reservations(quota, outlook);
         count.namespaces_hash().clone_into(&mut status.counted_namespaces);
         if quota.is_counted() && quota.status.counted_namespaces == status.counted_namespaces {

@@ -50,6 +50,11 @@ impl Id {
         self.part(1)
     }
 
+    /// Such as `Deployment`.
+    pub fn kind(&self) -> &str {
+        self.kind_key().split('.').next().unwrap_or_default()
+    }
+
     pub fn name(&self) -> &str {
         self.part(2)
     }

@@ -1,5 +1,7 @@
 //! The three sums that a quota limits. Each simply adds up, which is what lets replicas share the room out.
 
+use std::collections::BTreeSet;
+
 use super::definition::Reservation;
 use crate::resources::ResourceList;
 
@@ -43,6 +45,11 @@ impl Amounts {
 
     pub fn is_zero(&self) -> bool {
         self.lists().iter().all(|list| list.iter().all(|(_, amount)| amount.is_zero()))
+    }
+
+    /// Those of any of the three.
+    pub fn keys(&self) -> BTreeSet<&str> {
+        self.lists().into_iter().flat_map(ResourceList::iter).map(|(key, _)| key).collect()
     }
 
     /// How many times `each` goes into this.

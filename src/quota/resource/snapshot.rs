@@ -115,6 +115,13 @@ impl QuotaSnapshot {
         self.keys().map(|key| (key, amounts.amount(key).storable())).collect()
     }
 
+    /// The largest part of any limit that `amounts` take, in billionths.
+    pub fn largest_share(&self, amounts: &ResourceList) -> u64 {
+        let taken =
+            self.spec.hard.iter().map(|(key, hard)| (amounts.amount(key).as_f64() / hard.as_f64() * 1e9).ceil());
+        taken.map(|share| share as u64).max().unwrap_or(0)
+    }
+
     pub fn has_spec_of(&self, other: &Self) -> bool {
         self.uid == other.uid && self.generation == other.generation
     }

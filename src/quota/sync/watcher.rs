@@ -23,6 +23,7 @@ use crate::{
         inventory::{POD_KEY, kind_key},
         state::{Quotas, State},
     },
+    scheduling,
 };
 
 /// How often it looks for workloads that have expired, and for pods whose grace period has run out.
@@ -72,6 +73,9 @@ impl InventoryWatcher {
             let mut touched = BTreeSet::new();
             state.inventory.advance(Timestamp::now(), &mut touched);
             state.touch(touched);
+            if state.counter.is_behind() {
+                scheduling::blocking(|| state.count());
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     objects::Stored,
     quota::{
-        count::{Counter, History, Outlook},
+        count::{History, Outlook},
         resource::QuotaSnapshot,
         state::{Quotas, Write},
     },
@@ -17,15 +17,13 @@ use crate::{
 
 struct Leader {
     quotas: Quotas,
-    counter: Counter,
     history: History,
 }
 
 impl Leader {
     /// It has counted these objects.
     fn of(objects: &[Value]) -> Self {
-        let mut leader =
-            Self { quotas: listed_replica("leader", 0), counter: Counter::default(), history: History::default() };
+        let mut leader = Self { quotas: listed_replica("leader", 0), history: History::default() };
         leader.edit_quota(1, "cpu: 10");
         objects.iter().for_each(|object| leader.store(object));
         // It looks again when its write has landed.
@@ -53,11 +51,10 @@ impl Leader {
     /// Counts, and stores the status.
     fn ceiling(&mut self) -> Value {
         let mut state = self.quotas.lock();
-        self.counter.update(&mut state);
         let quota = state.directory.quota("q").unwrap().clone();
         let outlook =
             Outlook { now: Instant::now(), reservation_ttl: Duration::MAX, is_watching: true, was_unenforced: false };
-        let status = self.history.next_status(&state, &quota, self.counter.get_mut("q").unwrap(), outlook).unwrap();
+        let status = self.history.next_status(&mut state, &quota, outlook).unwrap();
         let ceiling = json!(status.ceiling)["cpu"].take();
         state.set_quota("q", Some(Arc::new(QuotaSnapshot { status, ..(*quota).clone() })));
         ceiling

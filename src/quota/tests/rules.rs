@@ -353,3 +353,16 @@ fn the_family_kubernetes_counts_the_kinds_of_the_catalogue() {
         assert_eq!(used_by(quota, &[&cluster, &pod(&cluster, "head", 1)]), expected);
     }
 }
+
+#[test]
+fn a_refusal_names_the_largest_workloads_of_its_own_namespace_under_the_key_that_binds() {
+    let elsewhere = with(&app("Deployment", "secret", 1, 50), "metadata: {namespace: other}");
+    let own = app("Deployment", "own", 1, 9);
+    let others = [("a", 4, 1), ("b", 1, 7), ("c", 1, 2), ("d", 1, 5)];
+    let others = others.map(|(name, replicas, cpu)| app("StatefulSet", name, replicas, cpu));
+    let objects: Vec<_> = others.iter().chain([&elsewhere, &own]).collect();
+    let refusal = |hard| gate(hard, &objects).update(&own, &app("Deployment", "own", 2, 9)).denial.unwrap();
+    let named = ". Largest in this namespace: StatefulSet b (7), StatefulSet d (5), StatefulSet a (4)";
+    assert!(refusal("{cpu: 80, pods: 99}").ends_with(named));
+    assert!(refusal("{cpu: 99, pods: 9}").contains("namespace: StatefulSet a (4), StatefulSet b (1), "));
+}

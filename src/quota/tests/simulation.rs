@@ -14,11 +14,11 @@ use crate::{
     objects::Role,
     quota::{
         admission::{Decision, Goal, QuotaRequest, Step},
-        count::{Counter, History, Outlook},
+        count::{History, Outlook},
         inventory::{Id, Node, POD_KEY},
         ledger::Attempt,
         resource::{QuotaSnapshot, QuotaStatus},
-        state::{Quotas, State, Write},
+        state::{Counter, Quotas, State, Write},
     },
     testing::with,
 };
@@ -62,7 +62,7 @@ struct World {
     now: Instant,
     api: ApiServer,
     replicas: Vec<Replica>,
-    leader: (usize, Counter, History),
+    leader: (usize, History),
     count_in_flight: Option<(Arc<QuotaSnapshot>, QuotaStatus)>,
     /// What has been admitted, and when it will be stored.
     admitted: Vec<(Instant, Item)>,
@@ -238,22 +238,21 @@ impl World {
 
     fn count(&mut self) {
         if self.fault_one_in(400) {
-            self.leader = (self.rng.usize(..3), Counter::default(), History::default());
-            self.replicas.iter().for_each(|replica| replica.quotas.lock().changes = None);
+            self.leader = (self.rng.usize(..3), History::default());
+            self.replicas.iter().for_each(|replica| replica.quotas.lock().counter = Counter::default());
         }
         if !self.one_in(3) {
             return;
         }
-        let (index, counter, history) = &mut self.leader;
+        let (index, history) = &mut self.leader;
         let mut state = self.replicas[*index].quotas.lock();
         if let Some((read, status)) = self.count_in_flight.take() {
             self.api.replace_status(&read, status);
             return state.advance_quota(self.api.quota());
         }
-        counter.update(&mut state);
         let quota = state.directory.quota("q").unwrap().clone();
         let outlook = Outlook { now: self.now, reservation_ttl: TTL, is_watching: true, was_unenforced: false };
-        let status = history.next_status(&state, &quota, counter.get_mut("q").unwrap(), outlook);
+        let status = history.next_status(&mut state, &quota, outlook);
         self.count_in_flight = status.filter(|status| *status != quota.status).map(|status| (quota, status));
     }
 

@@ -3,19 +3,21 @@
 //! Every view of a quota has its totals, so one change of usage outdates them all. Those writes come out of a budget.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
 use tokio::time::Instant;
 
-use super::resource::{View, ViewStatus};
+use super::resource::{Share, View, ViewStatus};
 use crate::{
     cluster::Write,
     objects::{Key, Stored},
-    quota::resource::{Coverage, QuotaSnapshot},
-    resources::ResourceList,
+    quota::{
+        resource::{Coverage, QuotaSnapshot},
+        state::State,
+    },
 };
 
 /// How many views of one quota get new totals at once, after a quiet time.
@@ -25,26 +27,26 @@ const INTERVAL: Duration = Duration::from_millis(50);
 /// So that a pass ends soon, and the next can put more urgent writes first.
 const MAX_WRITES: usize = 250;
 
-/// By quota.
-pub(crate) type Counts = HashMap<String, Shares>;
-
 /// What each namespace has booked, under one version of a quota's spec.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Shares {
+pub(super) struct Shares {
     spec: (String, Option<i64>),
-    booked: BTreeMap<String, ResourceList>,
+    booked: BTreeMap<String, Share>,
     /// Those of its families that count in a namespace which is not in scope.
     global_families: Vec<String>,
 }
 
 impl Shares {
-    pub fn new<'a>(
-        quota: &QuotaSnapshot,
-        booked: BTreeMap<String, ResourceList>,
-        global_families: impl Iterator<Item = &'a str>,
-    ) -> Self {
-        let global_families = global_families.filter(|family| quota.counts_family(family)).map(String::from).collect();
-        Self { spec: (quota.uid.clone(), quota.generation), booked, global_families }
+    /// By quota.
+    pub fn of_all(state: &State) -> HashMap<String, Self> {
+        let global = state.inventory.kinds.iter().filter(|(_, kind)| kind.is_global).map(|(_, kind)| kind.family);
+        let global: BTreeSet<_> = global.collect();
+        let of_quota = |quota: &Arc<QuotaSnapshot>| {
+            let sums = state.current_count(quota)?.by_namespace.iter();
+            let booked = sums.map(|(namespace, sum)| (namespace.clone(), Share::of(quota, sum))).collect();
+            let global_families = global.iter().filter(|own| quota.counts_family(own)).map(|&own| own.into()).collect();
+            Some((quota.name.clone(), Self { spec: (quota.uid.clone(), quota.generation), booked, global_families }))
+        };
+        state.directory.quotas().filter_map(of_quota).collect()
     }
 
     /// `None` for a namespace in which the quota counts nothing.
@@ -74,7 +76,7 @@ impl Budgets {
 
 pub(super) struct Inputs<'a> {
     pub quotas: &'a [Arc<Stored>],
-    pub counts: &'a Counts,
+    pub counts: &'a HashMap<String, Shares>,
     pub namespaces: &'a [Arc<Stored>],
     pub views: &'a BTreeMap<Key, Arc<Stored>>,
 }
@@ -167,9 +169,10 @@ mod tests {
             let status = json!({"used": {"pools": used}});
             let quotas =
                 [stored(&json!({"metadata": {"name": "q"}, "spec": {"hard": {"pools": 999}}, "status": status}))];
-            let booked = [("n2999".into(), [("pools", Quantity::from(used))].into_iter().collect())].into();
-            let shares = Shares::new(&QuotaSnapshot::of(&quotas[0]), booked, ["scitix"].into_iter());
-            let counts = Counts::from([("q".into(), shares)]);
+            let share = Share { used: [("pools", Quantity::from(used))].into_iter().collect(), largest: Vec::new() };
+            let booked = [("n2999".into(), share)].into();
+            let shares = Shares { spec: (String::new(), None), booked, global_families: vec!["scitix".into()] };
+            let counts = HashMap::from([("q".into(), shares)]);
             let mut written = Vec::new();
             loop {
                 let inputs =

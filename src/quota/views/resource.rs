@@ -12,10 +12,13 @@ use serde_json::{Value, json};
 use crate::{
     cluster,
     objects::{API_VERSION, Kind, NAMESPACE_LABEL, Stored, selector::Selector},
-    quota::resource::QuotaSnapshot,
+    quota::{resource::QuotaSnapshot, state::Sum},
     resources::ResourceList,
     store::{Cache, Reach, Update},
 };
+
+/// How many workloads a view lists.
+const LISTED: usize = 10;
 
 /// A view has no spec. This only gives it a CRD.
 #[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
@@ -42,6 +45,9 @@ pub(super) struct ViewStatus {
     pub reserved: ResourceList,
     /// The part of used that is in this namespace.
     pub used_here: ResourceList,
+    /// The workloads of this namespace that take the most of any limit, from the largest down.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub largest: Vec<Booking>,
     /// The families that count. With none, every pod does.
     pub workloads: Vec<String>,
     /// The workloads that count. Absent selects all.
@@ -51,6 +57,36 @@ pub(super) struct ViewStatus {
     pub summary: String,
     /// The same for usedHere.
     pub summary_here: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct Booking {
+    /// The workload's kind.
+    kind: String,
+    /// Its name.
+    name: String,
+    /// What it has booked.
+    used: ResourceList,
+}
+
+/// What one namespace has booked.
+#[derive(Default)]
+pub(super) struct Share {
+    pub used: ResourceList,
+    pub largest: Vec<Booking>,
+}
+
+impl Share {
+    pub fn of(quota: &QuotaSnapshot, sum: &Sum) -> Self {
+        let largest = sum.largest(|cost| quota.largest_share(&cost.booked)).take(LISTED);
+        let largest = largest.map(|(id, cost)| Booking {
+            kind: id.kind().into(),
+            name: id.name().into(),
+            used: cost.booked.clone(),
+        });
+        Self { used: sum.total.booked.clone(), largest: largest.collect() }
+    }
 }
 
 /// A stored view.
@@ -74,15 +110,16 @@ pub(crate) fn crd() -> CustomResourceDefinition {
 }
 
 impl ViewStatus {
-    pub fn new(quota: &QuotaSnapshot, workloads: &[String], share: Option<&ResourceList>) -> Self {
+    pub fn new(quota: &QuotaSnapshot, workloads: &[String], share: Option<&Share>) -> Self {
         let status = &quota.status;
-        let used_here = quota.under_keys(share.unwrap_or(&ResourceList::default()));
+        let used_here = quota.under_keys(share.map_or(&ResourceList::default(), |share| &share.used));
         Self {
             hard: quota.spec.hard.clone(),
             used: quota.under_keys(&status.used),
             running: status.running.clone(),
             ceiling: status.ceiling.clone().unwrap_or_default(),
             reserved: quota.under_keys(&quota.reserved().booked),
+            largest: share.map(|share| share.largest.clone()).unwrap_or_default(),
             workloads: workloads.to_vec(),
             pool_selector: quota.spec.pool_selector.clone(),
             summary: status.summary.clone(),
@@ -93,8 +130,8 @@ impl ViewStatus {
 
     /// Whether they differ in nothing that the namespace itself or the quota's spec has changed.
     pub fn differs_only_in_totals(&self, other: &Self) -> bool {
-        (&self.hard, &self.used_here, &self.workloads, &self.pool_selector)
-            == (&other.hard, &other.used_here, &other.workloads, &other.pool_selector)
+        let Self { used, running, ceiling, reserved, summary, .. } = self.clone();
+        *self == Self { used, running, ceiling, reserved, summary, ..other.clone() }
     }
 
     pub fn into_view(self, quota: &Stored, namespace: &str) -> Value {
