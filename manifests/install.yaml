@@ -41,14 +41,17 @@ spec:
                   pattern: >-
                     ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
                   x-kubernetes-int-or-string: true
-                description: "The limits: pools, pods or replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei."
+                description: "The limits: pods, pools, requests.NAME or limits.NAME, and a ResourceQuota's keys for storage and devices."
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
-                - message: a key must be pools, pods, replicas, requests.NAME or limits.NAME
+                - message: >-
+                    nothing is counted under one of the keys; write them like pods, requests.cpu or
+                    requests.nvidia.com/gpu
+                  optionalOldSelf: true
                   rule: >-
-                    self.all(k, k in ["pools", "pods", "replicas", "cpu", "memory",
-                    "ephemeral-storage"] || k.startsWith('requests.') || k.startsWith('limits.'))
+                    self.all(k,
+                    k.matches('^(pods|replicas|cpu|memory|ephemeral-storage|(requests|limits)[.](cpu|memory|ephemeral-storage|hugepages-.+|[^/]+/.+)|.+[.]deviceclass[.]resource[.]k8s[.]io/devices|pools|(.+[.]storageclass[.]storage[.]k8s[.]io/)?(requests[.]storage|persistentvolumeclaims))$') || (oldSelf.hasValue() && k in oldSelf.value()))
               namespaceSelector:
                 description: >-
                   The namespaces in which it is in force. Absent or empty, it covers all that is
@@ -137,8 +140,6 @@ spec:
                 minItems: 1
                 nullable: true
                 type: array
-            required:
-            - hard
             type: object
           status:
             nullable: true

@@ -6,6 +6,7 @@
 mod answer;
 mod chain;
 mod manager;
+mod object;
 mod pod;
 mod price;
 mod refusal;

@@ -1,10 +1,10 @@
-//! Answers one review: it finds what the request is about, hands it to `pod` or to `workload`, and responds.
+//! Answers one review: it finds what the request is about, hands it to `pod`, `workload` or `object`, and responds.
 
 use tokio::time::Instant;
 
 use super::{
     chain::{Chain, trial},
-    pod,
+    object, pod,
     refusal::Refusal,
     report::Report,
     request::{
@@ -44,9 +44,16 @@ pub(super) async fn answer(
         Ok(request) => request,
         Err(problem) => return (respond(Err(Refusal::own(Error::invalid_spec(problem))), &mut report), report),
     };
+    let mut call = call_of(request, purpose, deadline);
+    match selection {
+        Selection::All => {}
+        Selection::Limits => call.only_limits = true,
+        Selection::Without(left_out) => call.left_out.extend(left_out),
+    }
     let Some(target) = dispatch(&chain.workloads, review, request) else {
         report.warnings.extend(trial::label_warning(request));
-        return (respond(Ok(Vec::new()), &mut report), report);
+        let verdict = Box::pin(object::admit(chain, &call, phase, request, &mut report)).await;
+        return (respond(verdict, &mut report), report);
     };
     report.is_judged = match target {
         Target::Pod => chain.has_hook(Hook::CreatePod) || chain.has_hook(Hook::UpdatePod),
@@ -56,12 +63,6 @@ pub(super) async fn answer(
         Target::Pod => Kind::POD.name,
         Target::Pool(workload) | Target::Scale(workload) => workload.kind().name,
     };
-    let mut call = call_of(request, purpose, deadline);
-    match selection {
-        Selection::All => {}
-        Selection::Limits => call.only_limits = true,
-        Selection::Without(left_out) => call.left_out.extend(left_out),
-    }
     if is_preflight(request) && !matches!(target, Target::Pod) {
         // It stands for a part of the workload that is being judged, and must not be judged and charged again.
         if request.object.iter().flatten().any(|object| DryRunFor::of(&Object::of(object.clone())).is_some()) {

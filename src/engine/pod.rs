@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     crds::policy::Mode,
-    framework::{Call, DryRunFor, Error, Hook, Phase, Purpose, ReserveError, Violation},
+    framework::{Call, DryRunFor, Error, Hook, Phase, Purpose, Violation},
     json::{Edit, Path},
     objects::{Pod, Pool, managed_fields},
     review::{Parsed, Request, Review},
@@ -57,7 +57,7 @@ pub(super) async fn admit(
             .extend(chain.entries.iter().filter(|entry| entry.hooks.is_limit()).map(|entry| (entry.name, phase)));
         chain.run(&Pass { call: &call, change: Change::Create, ..pass }, &mut pod, report).await?;
     }
-    reserve(chain, call, report).await?;
+    chain.reserve(call, report).await?;
     Ok(pod.take_edits())
 }
 
@@ -68,16 +68,6 @@ fn restore_owner(call: &Call, pod: &mut Pod) {
     pod.take_edits();
     if let Some(names) = names {
         drop(call.lookups.workload_names.set(names));
-    }
-}
-
-/// The last stage, so that a pod which any plugin refuses holds no room.
-async fn reserve(chain: &Chain, call: &Call, report: &mut Report) -> Result<(), Refusal> {
-    let Some((plugin, reservation)) = report.reservation.take().filter(|_| !call.is_dry_run()) else { return Ok(()) };
-    match reservation.reserve(call.deadline).await {
-        Ok(()) => Ok(()),
-        Err(ReserveError::Full(cap)) => Err(Refusal::capped(plugin, cap)),
-        Err(ReserveError::Unavailable(error)) => chain.apply_mode(Refusal::by(plugin, error), Mode::Enforce, report),
     }
 }
 

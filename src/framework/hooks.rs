@@ -24,6 +24,9 @@ pub enum Hook {
     UpdatePool,
     /// [`Plugin::pre_delete_pool`](crate::Plugin::pre_delete_pool)
     DeletePool,
+    /// For poolgate's own use.
+    #[doc(hidden)]
+    WriteObject,
 }
 
 /// The hooks that a plugin takes part in, by phase. The webhook rules derive from these.

@@ -3,7 +3,10 @@
 use async_trait::async_trait;
 
 use super::{context::Context, error::Error, handle::Handle, hooks::Hooks};
-use crate::objects::{Pod, Pool};
+use crate::{
+    json::Object,
+    objects::{Pod, Pool},
+};
 
 /// A policy for pods and pools.
 ///
@@ -65,6 +68,18 @@ pub trait Plugin: Send + Sync + 'static {
 
     /// A pool is being deleted. Refusing this also holds up the deletion of its namespace.
     async fn pre_delete_pool(&self, cx: &mut Context<'_>, pool: &Pool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// An object is being written, and is judged as neither a pod nor a pool. This is no part of the plugin API:
+    /// only what a SandboxQuota needs is sent.
+    #[doc(hidden)]
+    async fn pre_write_object(
+        &self,
+        cx: &mut Context<'_>,
+        object: &mut Object,
+        old: Option<&Object>,
+    ) -> Result<(), Error> {
         Ok(())
     }
 }

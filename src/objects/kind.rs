@@ -4,6 +4,8 @@ use std::fmt;
 
 use kube::core::ApiResource;
 
+use crate::json::Object;
+
 /// A kind of Kubernetes object.
 ///
 /// ```
@@ -46,6 +48,10 @@ impl Kind {
 
     pub(crate) fn is(&self, api_version: &str, name: &str) -> bool {
         self.api_version == api_version && self.name == name
+    }
+
+    pub(crate) fn is_of(&self, object: &Object) -> bool {
+        self.is(object.view().get("apiVersion").text(), object.view().get("kind").text())
     }
 
     /// Its API group, which is empty for the core kinds. Its name is what it displays as.

@@ -2,9 +2,11 @@
 
 mod amounts;
 mod definition;
+mod keys;
 mod snapshot;
 
 pub(super) use amounts::Amounts;
 pub(crate) use definition::SandboxQuota;
-pub(super) use definition::{QuotaStatus, Reservation};
-pub(super) use snapshot::{Coverage, POOLS, QuotaSnapshot, is_pod_count};
+pub(super) use definition::{QuotaSpec, QuotaStatus, Reservation};
+pub(super) use keys::{POOLS, is_pod_count};
+pub(super) use snapshot::{Coverage, QuotaSnapshot};

@@ -59,6 +59,9 @@ pub(super) fn all(phase: Phase, chain: &Chain, quota_terms: &[Selector]) -> Vec<
     if phase == Phase::Validate && !routes.is_empty() {
         routes.push(enforce_label());
     }
+    if phase == Phase::Mutate && chain.hooks.has(phase, Hook::WriteObject) {
+        routes.push(quota_keys());
+    }
     routes
 }
 
@@ -109,6 +112,18 @@ fn enforce_label() -> Route {
             .map(|operation| rule(Kind::NAMESPACE, "Cluster", operation, &["namespaces"]))
             .into(),
         namespaces: labelled(Operator::NotIn, &Enforcement::ALL).and(ENFORCE_LABEL, Operator::Exists, &[]),
+        fails_open: true,
+        ..Route::default()
+    }
+}
+
+/// An admin must be able to edit a quota while no replica answers.
+fn quota_keys() -> Route {
+    Route {
+        name: "quota-keys".into(),
+        rules: ["CREATE", "UPDATE"]
+            .map(|operation| rule(Kind::QUOTA, "Cluster", operation, &[Kind::QUOTA.plural]))
+            .into(),
         fails_open: true,
         ..Route::default()
     }

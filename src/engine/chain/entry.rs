@@ -127,7 +127,8 @@ impl Entry {
             return self.takes(pool) && self.scope.has_family_of(pool);
         }
         let versions = [subject.pod(), pass.change.old().and_then(S::pod)];
-        self.scope.has_family(|family| versions.iter().flatten().any(|pod| family.has_pod(pod)))
+        subject.pod().is_none()
+            || self.scope.has_family(|family| versions.iter().flatten().any(|pod| family.has_pod(pod)))
     }
 
     /// Edits that were undone, as violations. One that was only held back is reported once: in the

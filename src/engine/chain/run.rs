@@ -19,7 +19,10 @@ use super::{
 use crate::{
     crds::policy::{FailurePolicy, Mode},
     engine::{refusal::Refusal, report::Report},
-    framework::{Attempt, Call, Cap, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, Sizing, Violation},
+    framework::{
+        Attempt, Call, Cap, Error, ErrorKind, Handle, Hook, Hooks, Output, Phase, Purpose, ReserveError, Sizing,
+        Violation,
+    },
     json::{Path, Segment},
     objects::{ContainerKind, Pod, Pool},
     workloads::Workloads,
@@ -175,6 +178,18 @@ impl Chain {
         match tightest {
             Some((plugin, cap)) => Err(Refusal::capped(plugin, cap)),
             None => Ok(()),
+        }
+    }
+
+    /// The last stage for a single object, so that one which any plugin refuses holds no room.
+    pub(crate) async fn reserve(&self, call: &Call, report: &mut Report) -> Result<(), Refusal> {
+        let Some((plugin, reservation)) = report.reservation.take().filter(|_| !call.is_dry_run()) else {
+            return Ok(());
+        };
+        match reservation.reserve(call.deadline).await {
+            Ok(()) => Ok(()),
+            Err(ReserveError::Full(cap)) => Err(Refusal::capped(plugin, cap)),
+            Err(ReserveError::Unavailable(error)) => self.apply_mode(Refusal::by(plugin, error), Mode::Enforce, report),
         }
     }
 

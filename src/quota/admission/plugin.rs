@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{
@@ -19,14 +20,15 @@ use crate::{
     framework::{
         Attempt, Cap, Context, Error, Handle, Hook, Hooks, Plugin, Purpose, Reserve, ReserveError, Tally, Violation,
     },
-    json::{Json, Path},
+    json::{Json, Object, Path},
     objects::{ContainerKind, Kind, Pod, Pool, Role},
     plugins::unset,
-    quota::state::Quotas,
+    quota::{resource::QuotaSpec, state::Quotas},
     store::Reach,
 };
 
 pub(crate) const NAME: &str = "quota";
+const UNKNOWN_KEY: &str = "unknown-key";
 
 pub(crate) struct QuotaPlugin;
 
@@ -48,11 +50,12 @@ impl Plugin for QuotaPlugin {
     }
 
     fn hooks(&self) -> Hooks {
-        Hooks::validate(&[Hook::CreatePod, Hook::UpdatePod, Hook::CreatePool, Hook::UpdatePool]).limiting()
+        let checks = Hooks::validate(&[Hook::CreatePod, Hook::UpdatePod, Hook::CreatePool, Hook::UpdatePool]);
+        (checks | Hooks::mutate(&[Hook::WriteObject])).limiting()
     }
 
     fn checks(&self) -> Vec<&'static str> {
-        vec![unset::CHECK]
+        vec![unset::CHECK, UNKNOWN_KEY]
     }
 
     async fn start(&self, handle: &Handle) -> Result<(), Error> {
@@ -82,6 +85,21 @@ impl Plugin for QuotaPlugin {
     async fn pre_update_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, old: &Pool) -> Result<(), Error> {
         check_workload(cx, pool, Some(old)).await
     }
+
+    async fn pre_write_object(
+        &self,
+        _: &mut Context<'_>,
+        object: &mut Object,
+        _: Option<&Object>,
+    ) -> Result<(), Error> {
+        if Kind::QUOTA.is_of(object) { check_keys(object) } else { Ok(()) }
+    }
+}
+
+/// This is in the mutating phase, to come before the CRD's own rule. What cannot be read is left to the CRD.
+fn check_keys(quota: &Object) -> Result<(), Error> {
+    let unknown = QuotaSpec::deserialize(quota.view().get("spec")).unwrap_or_default().unknown_keys();
+    Error::violations(unknown.into_iter().map(|(path, fault)| Violation::new(UNKNOWN_KEY, path, fault)))
 }
 
 async fn check_pod(cx: &mut Context<'_>, pod: &Pod, old: Option<&Pod>) -> Result<(), Error> {
@@ -165,6 +183,11 @@ async fn quotas_of(cx: &mut Context<'_>) -> Result<Option<Arc<Quotas>>, Error> {
     let has_selector = || state.directory.quotas().any(|quota| quota.namespace_selector().is_some());
     if cache.is_offline() && stored.is_none() && has_selector() {
         cx.warn(format!("no Namespace {namespace} is among the objects, so it has no labels for a quota to select"));
+    }
+    for (quota, _) in state.directory.quotas_of(namespace).filter(|_| cache.is_offline()) {
+        for (_, fault) in quota.spec.unknown_keys() {
+            cx.warn(format!("SandboxQuota {}: {fault}", quota.name));
+        }
     }
     let is_covered = state.directory.is_covered(namespace);
     drop(state);

@@ -63,6 +63,7 @@ fn gaps(state: &State, quota: &QuotaSnapshot, count: &Count, setup: &Setup<'_>) 
                 .to_owned(),
         ));
     }
+    gaps.extend(quota.spec.unknown_keys().into_iter().map(|(_, fault)| ("UnknownKey", fault)));
     let workloads = &setup.manager.chain.workloads;
     for name in quota.spec.workloads.iter().flatten() {
         match workloads.named(name) {

@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::keys;
 use crate::{
-    json::{JsonBuf, quote},
+    json::{JsonBuf, Path, quote},
     objects::selector::{Selector, allow_pruning, validations},
     resources::{Quantity, ResourceList},
 };
-
-const PLAIN_KEYS: [&str; 6] = ["pools", "pods", "replicas", "cpu", "memory", "ephemeral-storage"];
-const KEY_RULE: &str = "a key must be pools, pods, replicas, requests.NAME or limits.NAME";
 
 /// A quantity of up to about 8Ei: each unit with the digits that it leaves room for. A rule in CEL would
 /// say it better, but its estimated cost is more than Kubernetes allows. Go's regexp misreads `E|[eE]`.
@@ -38,7 +36,7 @@ const LIMIT_PATTERN: &str = concat!(
 #[kube(printcolumn = r#"{"name": "Used", "type": "string", "jsonPath": ".status.summary"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(transform = allow_pruning)]
+#[schemars(transform = allow_pruning, transform = without_defaults)]
 pub(crate) struct QuotaSpec {
     /// The namespaces in which it is in force. Absent or empty, it covers all that is in poolgate's scope.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,17 +50,22 @@ pub(crate) struct QuotaSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 64), inner(length(max = 63)))]
     pub workloads: Option<Vec<String>>,
-    /// The limits: pools, pods or replicas, and requests.NAME or limits.NAME for any resource. Each is at most 8Ei.
-    #[serde(deserialize_with = "exact_limits")]
-    #[schemars(with = "ResourceList", extend("maxProperties" = 64, "x-kubernetes-validations" = [{
-        "rule": format!("self.all(k, k in {PLAIN_KEYS:?} || k.startsWith('requests.') || k.startsWith('limits.'))"),
-        "message": KEY_RULE,
-    }], "additionalProperties" = {"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": LIMIT_PATTERN}))]
+    /// The limits: pods, pools, requests.NAME or limits.NAME, and a ResourceQuota's keys for storage and devices.
+    #[serde(default, deserialize_with = "exact_limits")]
+    #[schemars(schema_with = "limits_schema")]
     pub hard: ResourceList,
     /// How far real pods may pass each limit, as in a rollout: from 0% to 100%. The default is 25%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("pattern" = "^(100|[0-9]{1,2})%$"))]
     pub surge: Option<Percent>,
+}
+
+impl QuotaSpec {
+    /// Each key that nothing counts, with what to say of it.
+    pub fn unknown_keys(&self) -> Vec<(Path, String)> {
+        let fault = |(key, _): (&str, _)| Some((Path::from("spec.hard").key(key.to_owned()), keys::fault(key)?));
+        self.hard.iter().filter_map(fault).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -151,22 +154,33 @@ impl From<Percent> for String {
     }
 }
 
-/// The API server would write them into every status.
-fn without_defaults(schema: &mut schemars::Schema) {
+/// The API server would write them into every object.
+fn without_defaults(schema: &mut Schema) {
     let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
     for property in properties.into_iter().flat_map(|all| all.values_mut()).filter_map(Value::as_object_mut) {
         property.remove("default");
     }
 }
 
+/// poolgate refuses an unknown key first, and names the nearest. This rule holds while no replica answers.
+fn limits_schema(_: &mut SchemaGenerator) -> Schema {
+    let is_known = format!("k.matches('^({}|{})$')", keys::OF_PODS, keys::OF_OTHERS);
+    json_schema!({
+        "type": "object",
+        "maxProperties": 64,
+        "additionalProperties": {"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": LIMIT_PATTERN},
+        "x-kubernetes-validations": [{
+            "rule": format!("self.all(k, {is_known} || (oldSelf.hasValue() && k in oldSelf.value()))"),
+            "optionalOldSelf": true,
+            "message": "nothing is counted under one of the keys; write them like pods, requests.cpu or requests.nvidia.com/gpu",
+        }],
+    })
+}
+
 /// A limit is never rounded, unlike the amounts that are counted against it.
 fn exact_limits<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ResourceList, D::Error> {
-    let is_known = |key: &str| PLAIN_KEYS.contains(&key) || key.starts_with("requests.") || key.starts_with("limits.");
     let given = Option::<BTreeMap<String, Option<Value>>>::deserialize(deserializer)?;
     let limits = given.into_iter().flatten().map(|(key, amount)| {
-        if !is_known(&key) {
-            return Err(format!("{key:?} is unknown: {KEY_RULE}"));
-        }
         let amount = JsonBuf::from(&amount.unwrap_or(0.into()));
         match Quantity::from_json(amount.view()) {
             Ok(amount) => Ok((key, amount)),

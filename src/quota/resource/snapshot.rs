@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     amounts::Amounts,
     definition::{QuotaSpec, QuotaStatus, SandboxQuota},
+    keys::is_pod_count,
 };
 use crate::{
     json::{JsonBuf, clip, items, text},
@@ -18,14 +19,7 @@ use crate::{
     resources::{Quantity, ResourceList},
 };
 
-/// The key that each workload with a replica count adds one to. No pod does, so it has no ceiling.
-pub(crate) const POOLS: &str = "pools";
 const DEFAULT_SURGE: u32 = 25;
-
-/// Whether each pod adds one to this key.
-pub(crate) fn is_pod_count(key: &str) -> bool {
-    matches!(key, "pods" | "replicas")
-}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Value")]

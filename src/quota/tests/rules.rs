@@ -366,3 +366,15 @@ fn a_refusal_names_the_largest_workloads_of_its_own_namespace_under_the_key_that
     assert!(refusal("{cpu: 80, pods: 99}").ends_with(named));
     assert!(refusal("{cpu: 99, pods: 9}").contains("namespace: StatefulSet a (4), StatefulSet b (1), "));
 }
+
+#[test]
+fn a_key_that_nothing_counts_is_refused_and_a_quota_that_has_one_keeps_working() {
+    let misspelt = quota("{requests.cpus: 1, pods: 2}");
+    let gate = gate_of(misspelt.clone(), &[]);
+    gate.create(&misspelt)
+        .invalid("nothing is counted under \"requests.cpus\"; the nearest key is requests.cpu [unknown-key]");
+    gate.update(&misspelt, &with(&misspelt, "spec: {hard: {pods: 3}}")).admitted();
+    let refused = gate.create(&app("Deployment", "d", 3, 1));
+    refused.short("2 of 3 replicas fit");
+    assert!(refused.warnings.contains("SandboxQuota q: nothing is counted under"));
+}
