@@ -2,10 +2,12 @@
 
 mod cost;
 mod list;
+mod nodes;
 mod quantity;
 
 pub(crate) use cost::{ContainerStatus, PodCost, PodResources};
 pub(crate) use list::ResourceList;
+pub(crate) use nodes::NodeFilter;
 pub(crate) use quantity::{Quantity, canonical};
 
 /// Whether a request may be less than its limit. For huge pages and devices it may not.

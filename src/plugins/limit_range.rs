@@ -125,7 +125,7 @@ fn is_above_ratio(limit: Quantity, request: Quantity, ratio: Quantity) -> bool {
 
 fn cost_of(resources: Json<'_>) -> PodCost {
     let [requests, limits] = ["requests", "limits"].map(|list| ResourceList::of(resources.get(list)).ceil_milli());
-    PodCost { requests, limits }
+    PodCost::new(requests, limits)
 }
 
 /// Without overhead, and with pod-level CPU and memory in the place of the containers' total.

@@ -15,7 +15,7 @@ pub(crate) async fn excesses(handle: &Handle, namespace: Option<&str>) -> Result
         {
             continue;
         }
-        for (key, hard) in quota.spec.hard.iter() {
+        for (key, hard) in quota.limits.iter() {
             let used = quota.status.used.amount(key);
             if used > hard {
                 lines.push(format!("SandboxQuota {} is over its limit, {key}: {used} of {hard} used", quota.name));

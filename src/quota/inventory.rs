@@ -7,9 +7,10 @@ mod cost;
 mod graph;
 mod id;
 mod kinds;
+mod meter;
 mod workload;
 
-pub(super) use cost::{Cost, Costing, price_under};
+pub(super) use cost::{Cost, Costing};
 pub(super) use graph::{Inventory, Node};
 pub(super) use id::{Id, kind_key};
 pub(super) use kinds::{KindState, POD_KEY, Progress};

@@ -7,6 +7,6 @@ mod snapshot;
 
 pub(super) use amounts::Amounts;
 pub(crate) use definition::SandboxQuota;
-pub(super) use definition::{QuotaSpec, QuotaStatus, Reservation};
+pub(super) use definition::{Flavor, QuotaSpec, QuotaStatus, Reservation};
 pub(super) use keys::{POOLS, is_pod_count};
 pub(super) use snapshot::{Coverage, QuotaSnapshot};

@@ -1,10 +1,17 @@
 //! What a pod costs, by the rules that ResourceQuota and the scheduler share.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 
-use super::{list::ResourceList, quantity::Quantity};
+use super::{
+    list::ResourceList,
+    nodes::{Affinity, NodeFilter},
+    quantity::Quantity,
+};
 use crate::json::Json;
 
 /// The parts of a pod's spec that decide its cost, and the node that bears it.
@@ -16,6 +23,8 @@ pub(crate) struct PodResources {
     resources: Option<PodCost>,
     overhead: ResourceList,
     pub node_name: Option<Box<str>>,
+    node_selector: Option<BTreeMap<String, String>>,
+    affinity: Option<Affinity>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -39,6 +48,9 @@ pub(crate) struct ContainerStatus {
 pub(crate) struct PodCost {
     pub requests: ResourceList,
     pub limits: ResourceList,
+    /// `None` if it may run anywhere.
+    #[serde(skip)]
+    pub nodes: Option<Arc<NodeFilter>>,
 }
 
 impl PodResources {
@@ -52,7 +64,7 @@ impl PodResources {
         let resources = |owner: Json<'_>| {
             let [requests, limits] =
                 ["requests", "limits"].map(|list| ResourceList::of(owner.get("resources").get(list)));
-            Some(PodCost { requests, limits })
+            Some(PodCost::new(requests, limits))
         };
         let container = |json: Json<'_>| Container {
             name: String::new(),
@@ -65,6 +77,8 @@ impl PodResources {
             resources: resources(spec),
             overhead: ResourceList::of(spec.get("overhead")),
             node_name: None,
+            node_selector: Deserialize::deserialize(spec.get("nodeSelector")).ok().flatten(),
+            affinity: Deserialize::deserialize(spec.get("affinity")).ok().flatten(),
         }
     }
 
@@ -92,11 +106,11 @@ impl PodResources {
             requests.fill(&own.limits);
             requests
         };
-        PodCost { requests: self.total(requested), limits: self.total(|own| own.limits.clone()) }
+        PodCost::new(self.total(requested), self.total(|own| own.limits.clone()))
     }
 
     pub fn cost(&self) -> PodCost {
-        let PodCost { mut requests, mut limits } = self.of_containers();
+        let PodCost { mut requests, mut limits, .. } = self.of_containers();
         if let Some(pod) = &self.resources {
             let own = requests.clone();
             // A cluster that lacks pod-level resources drops them, so they must never lower a request.
@@ -123,7 +137,8 @@ impl PodResources {
                 limits.set(name, limit + overhead);
             }
         }
-        PodCost { requests, limits }
+        let nodes = NodeFilter::new(self.node_selector.as_ref(), self.affinity.as_ref()).map(Arc::new);
+        PodCost { requests, limits, nodes }
     }
 
     /// The larger of what runs together in the end, and each init container with the sidecars that
@@ -160,12 +175,17 @@ fn pod_level(list: &ResourceList) -> ResourceList {
 }
 
 impl PodCost {
+    pub fn new(requests: ResourceList, limits: ResourceList) -> Self {
+        Self { requests, limits, ..Self::default() }
+    }
+
     pub fn times(&self, count: u32) -> Self {
         let [requests, limits] =
             [&self.requests, &self.limits].map(|list| list.iter().map(|(name, each)| (name, each * count)).collect());
-        Self { requests, limits }
+        Self::new(requests, limits)
     }
 
+    /// Adds only the amounts.
     pub fn add(&mut self, other: &Self) {
         self.requests.add(&other.requests);
         self.limits.add(&other.limits);
@@ -175,7 +195,7 @@ impl PodCost {
     pub fn above(mut self, other: &Self) -> Self {
         self.requests.subtract(&other.requests);
         self.limits.subtract(&other.limits);
-        Self { requests: self.requests.nonzero(), limits: self.limits.nonzero() }
+        Self::new(self.requests.nonzero(), self.limits.nonzero())
     }
 
     pub fn raise_to(&mut self, other: &Self) {
@@ -240,7 +260,7 @@ mod tests {
         let own = json!({"resources": {"limits": {"cpu": 8, "a/gpu": 8}}});
         let spec =
             json!({"containers": [own], "resources": {"requests": {"cpu": "1m", "a/gpu": 0}, "limits": {"a/gpu": 0}}});
-        let PodCost { requests, limits } = PodResources::deserialize(spec).unwrap().cost();
+        let PodCost { requests, limits, .. } = PodResources::deserialize(spec).unwrap().cost();
         assert_eq!([requests.amount("cpu"), requests.amount("a/gpu"), limits.amount("a/gpu")], [8.into(); 3]);
     }
 }

@@ -28,6 +28,52 @@ spec:
           spec:
             description: A limit on the pods of any number of namespaces.
             properties:
+              flavors:
+                description: >-
+                  Further limits on the pods that may run on some nodes, such as those with one
+                  type of GPU.
+                items:
+                  properties:
+                    hard:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: >-
+                          ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
+                        x-kubernetes-int-or-string: true
+                      description: The limits, as in spec.hard, but for pools and storage.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          nothing is counted under one of the keys; write them like pods, requests.cpu or
+                          requests.nvidia.com/gpu
+                        optionalOldSelf: true
+                        rule: >-
+                          self.all(k,
+                          k.matches('^(pods|replicas|cpu|memory|ephemeral-storage|(requests|limits)[.](cpu|memory|ephemeral-storage|hugepages-.+|[^/]+/.+)|.+[.]deviceclass[.]resource[.]k8s[.]io/devices)$') || (oldSelf.hasValue() && k in oldSelf.value()))
+                    name:
+                      description: The status has its sums under flavors/NAME/KEY.
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    nodeLabels:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        The labels that its nodes have. A pod is charged unless its nodeSelector or
+                        required affinity rules them out.
+                      maxProperties: 16
+                      minProperties: 1
+                      type: object
+                  required:
+                  - hard
+                  - name
+                  - nodeLabels
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               hard:
                 additionalProperties:
                   minimum: 0.0
@@ -347,6 +393,14 @@ spec:
                   x-kubernetes-int-or-string: true
                 description: What running can never pass.
                 type: object
+              flavors:
+                description: >-
+                  The limits on the pods that may run on some nodes. Their sums are under
+                  flavors/NAME/KEY.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               hard:
                 additionalProperties:
                   minimum: 0.0

@@ -35,7 +35,8 @@ pub(crate) async fn price(chain: &Chain, call: &Call, pool: &Pool) -> Price {
         let mut cost = surcharge::recorded(chain, pool);
         for part in parts(&planned.pod) {
             let (priced, failure) = replica(chain, call, pool, part).await;
-            cost.add(&priced.cost);
+            let others = std::mem::replace(&mut cost, priced.cost);
+            cost.add(&others);
             price.pod = Some(priced.pod);
             price.failure = price.failure.or(failure);
         }

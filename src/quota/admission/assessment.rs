@@ -7,7 +7,7 @@ use crate::{
     framework::{Cap, Headroom},
     objects::Role,
     quota::{
-        inventory::{Cost, Costing, price_under},
+        inventory::{Cost, Costing},
         ledger::Need,
         resource::{Amounts, Coverage, QuotaSnapshot},
         state::State,
@@ -31,6 +31,8 @@ pub(crate) struct Assessment {
     paid: ResourceList,
     /// How many replicas the answer is about.
     pub(super) replicas: u32,
+    /// For each key, how the pod sets of a replica make up its price. Empty if a replica is one pod.
+    sets: HashMap<String, String>,
     /// For each key that is short, what else in the namespace takes the most of it.
     largest: HashMap<String, String>,
 }
@@ -46,6 +48,7 @@ impl Assessment {
 
     fn of(state: &mut State, quota: Arc<QuotaSnapshot>, coverage: Coverage, request: &QuotaRequest) -> Self {
         let delta = CostDelta::of(&mut state.inventory, &quota, coverage, request);
+        let costing = Costing { inventory: &state.inventory, quota: &quota, coverage };
         let mut need = delta.need(request);
         let mut room = quota.room(need.to_grandfathered);
         let mut paid = delta.before.cost.booked.clone();
@@ -60,11 +63,11 @@ impl Assessment {
             let limit = |(key, hard): (_, Quantity)| (key, hard.max(quota.status.grandfathered.amount(key)));
             let beside =
                 |(key, limit): (_, Quantity)| (key, limit - (quota.status.used.amount(key) - paid.amount(key)));
-            room.booked = quota.spec.hard.iter().map(limit).map(beside).collect();
+            room.booked = quota.limits.iter().map(limit).map(beside).collect();
             need.amounts = Amounts { booked: delta.after.cost.booked.clone(), ..Amounts::default() };
             (paid, reserved) = Default::default();
         } else if !room.clone().minus(&reserved).covers(&need.amounts) {
-            let credit = delta.credit(Costing { inventory: &state.inventory, quota: &quota, coverage }, request);
+            let credit = delta.credit(costing, request);
             paid.add(&credit);
             need.amounts =
                 need.amounts.minus(&Amounts { booked: credit.clone(), committed: credit, ..Amounts::default() });
@@ -72,7 +75,9 @@ impl Assessment {
         let replicas =
             if matches!(request.role, Role::Template) { repriced_places(&delta, &need) } else { request.replicas() };
         let reserved = reserved.min(&room);
-        let mut assessment = Self { reserved, quota, delta, need, room, paid, replicas, largest: HashMap::new() };
+        let describe = |key| request.sets.describe(|pod| costing.meter(key).pod(&pod.cost));
+        let sets = quota.keys().filter(|_| request.sets.is_group()).map(|key| (key.into(), describe(key))).collect();
+        let mut assessment = Self { reserved, quota, delta, need, room, paid, replicas, sets, largest: HashMap::new() };
         if !assessment.fits() {
             state.count();
             assessment.name_largest(state, request);
@@ -134,7 +139,10 @@ impl Assessment {
             } else {
                 continue;
             };
-            caps.push(Cap { replicas, reason: reason + self.largest.get(key).map_or("", String::as_str) });
+            caps.push(Cap {
+                replicas,
+                reason: reason + &self.way_around(key) + self.largest.get(key).map_or("", String::as_str),
+            });
         }
         let tightest = caps.into_iter().min_by_key(|cap| cap.replicas)?;
         Some(Cap { replicas: tightest.replicas.min(self.replicas.saturating_sub(1)), ..tightest })
@@ -149,9 +157,9 @@ impl Assessment {
             resource: key.to_owned(),
             used: self.quota.status.used.amount(key) + reserved,
             reserved,
-            hard: self.quota.spec.hard.amount(key),
+            hard: self.quota.limits.amount(key),
             each: self.delta.after.each.amount(key),
-            sets: request.sets.describe(|pod| price_under(&pod.cost, key)),
+            sets: self.sets.get(key).cloned().unwrap_or_default(),
             fit: self.fit(key, free, request),
         }
     }
@@ -165,6 +173,21 @@ impl Assessment {
             _ => (self.paid.amount(key), self.delta.after.cost.booked.amount(key) - asked),
         };
         if fixed > free + paid { 0 } else { ((free + paid) - fixed).fits(each) }
+    }
+
+    /// For the key of a flavor, how a pod avoids being charged to it.
+    fn way_around(&self, key: &str) -> String {
+        let Some(flavor) = self.quota.flavor_of(key).0 else { return String::new() };
+        let Some((label, value)) = flavor.node_labels.first_key_value() else { return String::new() };
+        let others = self.quota.spec.flavors.iter().flat_map(|other| &other.node_labels);
+        let mut others =
+            others.filter(|(label, value)| flavor.node_labels.get(*label).is_some_and(|own| own != *value));
+        let selector = others.next().map(|(label, value)| format!("the nodeSelector {label}: {value}, or "));
+        format!(
+            ". A pod is charged to the flavor {} unless it keeps off its nodes, as with {}a required node affinity of {label} NotIn [{value}]",
+            flavor.name,
+            selector.unwrap_or_default()
+        )
     }
 
     fn describe_committed(&self, key: &str) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::request::QuotaRequest;
 use crate::{
     quota::{
-        inventory::{Cost, Costing, Id, Inventory, Node, POD_KEY, kind_key, price_under},
+        inventory::{Cost, Costing, Id, Inventory, Node, POD_KEY, kind_key},
         ledger::Need,
         resource::{Amounts, Coverage, POOLS, QuotaSnapshot},
     },
@@ -46,13 +46,13 @@ impl Measure {
         let keys = costing.quota.keys().filter(|key| *key != POOLS);
         match costing.inventory.get(id) {
             Some(Node::Workload(own)) => Self {
-                each: keys.map(|key| (key, costing.place_price(&own, key))).collect(),
+                each: keys.map(|key| (key, costing.place_price(&own, costing.meter(key)))).collect(),
                 is_copy: costing.is_copy(&own),
                 has_stock: costing.has_stock_for(&own),
                 ..measure
             },
             Some(Node::Pod(own)) => {
-                Self { each: keys.map(|key| (key, price_under(&own.cost, key))).collect(), ..measure }
+                Self { each: keys.map(|key| (key, costing.meter(key).pod(&own.cost))).collect(), ..measure }
             }
             None => measure,
         }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: violations are returned last. The engine may excuse them, and the request must then still fit.
 
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -23,7 +23,11 @@ use crate::{
     json::{Json, Object, Path},
     objects::{ContainerKind, Kind, Pod, Pool, Role},
     plugins::unset,
-    quota::{resource::QuotaSpec, state::Quotas},
+    quota::{
+        resource::{Flavor, QuotaSpec},
+        state::Quotas,
+    },
+    resources::PodResources,
     store::Reach,
 };
 
@@ -223,7 +227,14 @@ fn tightest(assessments: &[Assessment], request: &QuotaRequest) -> Option<Cap> {
 /// A container with no amount of a limited resource would run for free.
 fn unset_resources(assessment: &Assessment, pod: &Pod, template: Json<'_>, path: &Path) -> Vec<Violation> {
     let limit = format!("SandboxQuota {}", assessment.quota.name);
-    unset::violations(&limit, assessment.quota.keys(), pod, (template, path), &[ContainerKind::App])
+    let nodes = OnceCell::new();
+    let is_ruled_out = |flavor: &Flavor| {
+        let nodes = nodes.get_or_init(|| PodResources::of(pod.spec_view()).cost().nodes);
+        nodes.as_ref().is_some_and(|nodes| nodes.rules_out(&flavor.node_labels))
+    };
+    let keys = assessment.quota.keys().map(|key| assessment.quota.flavor_of(key));
+    let keys = keys.filter(|(flavor, _)| !flavor.is_some_and(is_ruled_out)).map(|(_, key)| key);
+    unset::violations(&limit, keys, pod, (template, path), &[ContainerKind::App])
 }
 
 /// A request that fits, and waits for the rest of the chain.

@@ -108,10 +108,13 @@ impl QuotaRequest {
         }
     }
 
-    /// Whether it is new, or asks for more replicas or dearer ones.
+    /// Whether it is new, or asks for more replicas, dearer ones or other nodes.
     pub fn grows(&self) -> bool {
         let (replicas, price) = self.new.size();
-        self.old.as_ref().map(Node::size).is_none_or(|(had, paid)| price.exceeds(replicas, paid, had))
+        self.old
+            .as_ref()
+            .map(Node::size)
+            .is_none_or(|(had, paid)| price.exceeds(replicas, paid, had) || price.nodes != paid.nodes)
     }
 
     /// Whether a workload only changes hands, as in an adoption.

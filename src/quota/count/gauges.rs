@@ -45,7 +45,7 @@ fn measure(state: &State) -> ([Values<2>; 5], [Values<3>; 2]) {
         let name = || ("quota", quota.name.clone());
         let status = &quota.status;
         let lists = [
-            &quota.spec.hard,
+            &quota.limits,
             &quota.under_keys(&status.used),
             &quota.under_keys(&quota.reserved().booked),
             &status.running,

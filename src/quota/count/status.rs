@@ -83,7 +83,7 @@ impl History {
         let awaiting_replacement = self.awaiting_replacement(&count.total.of_unknown_owners, outlook.now);
         let (dearest, reserved) = (count.dearest(), quota.reserved());
         let mut ceilings = ResourceList::default();
-        for (key, hard) in quota.spec.hard.iter().filter(|(key, _)| *key != POOLS) {
+        for (key, hard) in quota.limits.iter().filter(|(key, _)| *key != POOLS) {
             let surge = quota.surge(key, dearest.amount(key));
             let held = |own: &QuotaStatus| own.used.amount(key) + (own.excess.amount(key) - surge);
             let old_ceiling = old.ceiling.as_ref().and_then(|own| own.get(key)).filter(|_| !outlook.was_unenforced);

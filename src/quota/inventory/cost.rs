@@ -9,12 +9,13 @@ use super::{
     graph::{Inventory, Node, controller_of},
     id::{Id, kind_key},
     kinds::KindState,
+    meter::Meter,
     workload::Workload,
 };
 use crate::{
     objects::{KUBERNETES, Kind, PodSummary, Role, selector::Selector},
-    quota::resource::{Amounts, Coverage, POOLS, QuotaSnapshot, is_pod_count},
-    resources::{PodCost, Quantity, ResourceList},
+    quota::resource::{Amounts, Coverage, POOLS, QuotaSnapshot},
+    resources::{Quantity, ResourceList},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,11 +37,6 @@ pub(crate) struct Costing<'a> {
     pub inventory: &'a Inventory,
     pub quota: &'a QuotaSnapshot,
     pub coverage: Coverage,
-}
-
-/// What one pod adds to a quota's key.
-pub(crate) fn price_under(price: &PodCost, key: &str) -> Quantity {
-    if is_pod_count(key) { 1.into() } else { price.by_quota_key(key).unwrap_or_default() }
 }
 
 impl Cost {
@@ -98,23 +94,25 @@ impl<'a> Costing<'a> {
         }
     }
 
-    /// What a new replica would cost under `key`.
-    pub fn place_price(self, workload: &Workload, key: &str) -> Quantity {
+    pub fn meter(self, key: &'a str) -> Meter<'a> {
+        Meter::new(self.quota, key)
+    }
+
+    /// What a new replica would cost.
+    pub fn place_price(self, workload: &Workload, meter: Meter<'_>) -> Quantity {
         if !workload.sets.is_empty() {
-            return workload
-                .sets
-                .iter()
-                .fold(Quantity::ZERO, |sum, (count, each)| sum + price_under(each, key) * *count);
+            return workload.sets.iter().fold(Quantity::ZERO, |sum, (count, each)| sum + meter.pod(each) * *count);
         }
         let lineage = self.inventory.lineage(workload);
         let planned = lineage.iter().map(|own| own.containers).max().unwrap_or(0);
+        // What takes its template from another has no node selector of its own.
+        let written = lineage.iter().filter(|own| own.containers > 0 || planned == 0).map(|own| meter.pod(&own.price));
         // If every pod has more containers than the template, a webhook injects them, and will again.
-        let injected = |own: &Workload| {
+        let injected = lineage.iter().filter_map(|own| {
             let pods = self.inventory.pods_of(&own.id).iter().filter(|pods| !pods.is_terminating);
-            let price = pods.map(|pods| (pods.containers > planned).then(|| price_under(&pods.price, key))).min();
-            price.flatten().unwrap_or_default()
-        };
-        lineage.into_iter().map(|own| price_under(&own.price, key).max(injected(own))).max().unwrap_or_default()
+            pods.map(|pods| (pods.containers > planned).then(|| meter.pod(&pods.price))).min().flatten()
+        });
+        written.chain(injected).max().unwrap_or_default()
     }
 
     /// The roots that a new workload would adopt: those of `kind` with no controller, whose labels it selects.
@@ -151,7 +149,8 @@ impl<'a> Costing<'a> {
     /// Whether its owner has pod sets, or a template of the same price, which was judged in its place.
     pub fn is_copy(self, workload: &Workload) -> bool {
         let owner = workload.owner.as_ref().and_then(|(id, _)| self.inventory.workload(id));
-        let planned = |own, key| self.inventory.lineage(own).iter().map(|own| price_under(&own.price, key)).max();
+        let planned =
+            |own, key| self.inventory.lineage(own).iter().map(|own| Meter::new(self.quota, key).pod(&own.price)).max();
         owner.is_some_and(|owner| {
             !owner.sets.is_empty() || self.quota.keys().all(|key| planned(owner, key) == planned(workload, key))
         })
@@ -161,10 +160,12 @@ impl<'a> Costing<'a> {
         let mut cost = match self.inventory.sandbox_of(root) {
             // A claim that has been served follows its Sandbox, which may be suspended, or of an older template.
             Some(sandbox) => {
-                self.fill(&root.id, &[root.replicas.min(sandbox.replicas)], |_, key| price_under(&sandbox.price, key))
+                self.fill(&root.id, &[root.replicas.min(sandbox.replicas)], |_, meter| meter.pod(&sandbox.price))
             }
             None if self.is_stray(&root.id) => return self.fill(&root.id, &[], |_, _| Quantity::ZERO),
-            None if root.sets.is_empty() => self.fill(&root.id, &[root.replicas], |_, key| self.place_price(root, key)),
+            None if root.sets.is_empty() => {
+                self.fill(&root.id, &[root.replicas], |_, meter| self.place_price(root, meter))
+            }
             None => self.fill_sets(&root.id, [root]),
         };
         if self.may_be_outgrown(root) {
@@ -191,7 +192,7 @@ impl<'a> Costing<'a> {
             own.sets.iter().map(|(count, price)| (count.saturating_mul(own.replicas), price)).chain(only)
         });
         let (places, prices): (Vec<_>, Vec<_>) = sets.unzip();
-        self.fill(root, &places, |set, key| price_under(prices[set], key))
+        self.fill(root, &places, |set, meter| meter.pod(prices[set]))
     }
 
     fn of_pod(self, id: &Id, pod: &PodSummary) -> Cost {
@@ -204,19 +205,20 @@ impl<'a> Costing<'a> {
     }
 
     /// `places` has a count for each pod set, and `place_price` takes the index of one.
-    fn fill(self, root: &Id, places: &[u32], place_price: impl Fn(usize, &str) -> Quantity) -> Cost {
+    fn fill(self, root: &Id, places: &[u32], place_price: impl Fn(usize, Meter<'_>) -> Quantity) -> Cost {
         let mut cost = Cost { places: places.iter().copied().map(u64::from).sum(), ..Cost::default() };
         let mut pods: Vec<_> = self.inventory.pods_of(root).iter().collect();
         let mut vacant = Vec::new();
         for key in self.quota.keys().filter(|key| *key != POOLS) {
+            let meter = self.meter(key);
             let sets = places.iter().enumerate().filter(|(_, count)| **count > 0);
-            vacant.extend(sets.map(|(set, count)| (place_price(set, key), *count)));
+            vacant.extend(sets.map(|(set, count)| (place_price(set, meter), *count)));
             vacant.sort_unstable();
             let [mut booked, mut excess, mut running, mut terminating] = [Quantity::ZERO; 4];
             let mut dearest = vacant.last().map_or(Quantity::ZERO, |(price, _)| *price);
-            pods.sort_by_key(|pods| Reverse(price_under(&pods.price, key)));
+            pods.sort_by_key(|pods| Reverse(meter.pod(&pods.price)));
             for group in &pods {
-                let price = price_under(&group.price, key);
+                let price = meter.pod(&group.price);
                 running = running + price * group.count;
                 if group.is_terminating {
                     terminating = terminating + price * group.count;

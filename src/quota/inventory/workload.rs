@@ -54,7 +54,8 @@ impl Workload {
     pub fn of(pool: &Pool, namespace: &str, pod: Option<&Pod>, mut sets: Vec<(u32, PodCost)>, cache: &Cache) -> Self {
         let mut price = PodCost::default();
         sets.iter().for_each(|(count, each)| price.add(&each.times(*count)));
-        if let [(1, _)] = sets.as_slice() {
+        if let [(1, only)] = sets.as_slice() {
+            price = only.clone();
             sets.clear();
         }
         let layout = pool.layout();

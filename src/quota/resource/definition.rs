@@ -1,6 +1,6 @@
 //! The fields of a SandboxQuota. Their comments are the descriptions in its CRD.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
@@ -11,7 +11,10 @@ use serde_json::Value;
 use super::keys;
 use crate::{
     json::{JsonBuf, Path, quote},
-    objects::selector::{Selector, allow_pruning, validations},
+    objects::{
+        is_dns_label,
+        selector::{Selector, allow_pruning, validations},
+    },
     resources::{Quantity, ResourceList},
 };
 
@@ -58,13 +61,53 @@ pub(crate) struct QuotaSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("pattern" = "^(100|[0-9]{1,2})%$"))]
     pub surge: Option<Percent>,
+    /// Further limits on the pods that may run on some nodes, such as those with one type of GPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "distinct_flavors")]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub flavors: Vec<Flavor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(transform = allow_pruning)]
+pub(crate) struct Flavor {
+    /// The status has its sums under flavors/NAME/KEY.
+    #[schemars(extend("pattern" = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"))]
+    pub name: String,
+    /// The labels that its nodes have. A pod is charged unless its nodeSelector or required affinity rules them out.
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 16))]
+    pub node_labels: BTreeMap<String, String>,
+    /// The limits, as in spec.hard, but for pools and storage.
+    #[serde(deserialize_with = "exact_limits")]
+    #[schemars(schema_with = "flavor_limits_schema")]
+    pub hard: ResourceList,
 }
 
 impl QuotaSpec {
     /// Each key that nothing counts, with what to say of it.
     pub fn unknown_keys(&self) -> Vec<(Path, String)> {
-        let fault = |(key, _): (&str, _)| Some((Path::from("spec.hard").key(key.to_owned()), keys::fault(key)?));
-        self.hard.iter().filter_map(fault).collect()
+        let faults = |path: Path, limits: &ResourceList, fault: fn(&str) -> Option<String>| {
+            let faults = limits.iter().filter_map(|(key, _)| Some((path.clone().key(key.to_owned()), fault(key)?)));
+            faults.collect::<Vec<_>>()
+        };
+        let mut all = faults("spec.hard".into(), &self.hard, keys::fault);
+        for (index, flavor) in self.flavors.iter().enumerate() {
+            all.extend(faults(
+                Path::from("spec.flavors").index(index).key("hard"),
+                &flavor.hard,
+                keys::fault_in_flavor,
+            ));
+        }
+        all
+    }
+
+    /// Those on the whole quota, under the keys that its status has.
+    pub(super) fn limits(&self) -> ResourceList {
+        let of_flavors = self
+            .flavors
+            .iter()
+            .flat_map(|flavor| flavor.hard.iter().map(|(key, amount)| (keys::of_flavor(&flavor.name, key), amount)));
+        self.hard.iter().map(|(key, amount)| (key.to_owned(), amount)).chain(of_flavors).collect()
     }
 }
 
@@ -162,9 +205,17 @@ fn without_defaults(schema: &mut Schema) {
     }
 }
 
-/// poolgate refuses an unknown key first, and names the nearest. This rule holds while no replica answers.
 fn limits_schema(_: &mut SchemaGenerator) -> Schema {
-    let is_known = format!("k.matches('^({}|{})$')", keys::OF_PODS, keys::OF_OTHERS);
+    limits_schema_for(&format!("{}|{}", keys::OF_PODS, keys::OF_OTHERS))
+}
+
+fn flavor_limits_schema(_: &mut SchemaGenerator) -> Schema {
+    limits_schema_for(keys::OF_PODS)
+}
+
+/// poolgate refuses an unknown key first, and names the nearest. This rule holds while no replica answers.
+fn limits_schema_for(keys: &str) -> Schema {
+    let is_known = format!("k.matches('^({keys})$')");
     json_schema!({
         "type": "object",
         "maxProperties": 64,
@@ -175,6 +226,19 @@ fn limits_schema(_: &mut SchemaGenerator) -> Schema {
             "message": "nothing is counted under one of the keys; write them like pods, requests.cpu or requests.nvidia.com/gpu",
         }],
     })
+}
+
+fn distinct_flavors<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Flavor>, D::Error> {
+    let flavors = Vec::<Flavor>::deserialize(deserializer)?;
+    let mut names = BTreeSet::new();
+    let is_faulty =
+        |own: &&Flavor| !is_dns_label(&own.name) || !names.insert(own.name.clone()) || own.node_labels.is_empty();
+    match flavors.iter().find(is_faulty) {
+        Some(Flavor { name, .. }) => Err(serde::de::Error::custom(format!(
+            "the flavor {name:?} needs nodeLabels, and a DNS label for a name that no other flavor has"
+        ))),
+        None => Ok(flavors),
+    }
 }
 
 /// A limit is never rounded, unlike the amounts that are counted against it.

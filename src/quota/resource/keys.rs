@@ -41,9 +41,28 @@ pub(crate) fn is_pod_count(key: &str) -> bool {
     matches!(key, "pods" | "replicas")
 }
 
+/// The key that a flavor's limit has in a status.
+pub(super) fn of_flavor(flavor: &str, key: &str) -> String {
+    format!("flavors/{flavor}/{key}")
+}
+
+/// The reverse of [`of_flavor`].
+pub(super) fn split_flavor(key: &str) -> Option<(&str, &str)> {
+    key.strip_prefix("flavors/")?.split_once('/')
+}
+
 /// What is wrong with a key that nothing counts.
 pub(super) fn fault(key: &str) -> Option<String> {
     (!is_counted(key)).then(|| format!("nothing is counted under {}; the nearest key is {}", quote(key), nearest(key)))
+}
+
+pub(super) fn fault_in_flavor(key: &str) -> Option<String> {
+    let has_no_node = || format!("{} belongs to no node, so a flavor cannot limit it", quote(key));
+    fault(key).or_else(|| (key == POOLS || is_of_volumes(key)).then(has_no_node))
+}
+
+pub(crate) fn is_of_volumes(key: &str) -> bool {
+    matches!(key, "requests.storage" | "persistentvolumeclaims") || key.contains(".storageclass.storage.k8s.io/")
 }
 
 fn is_counted(key: &str) -> bool {

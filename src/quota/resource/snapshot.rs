@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::{
     amounts::Amounts,
-    definition::{QuotaSpec, QuotaStatus, SandboxQuota},
-    keys::is_pod_count,
+    definition::{Flavor, QuotaSpec, QuotaStatus, SandboxQuota},
+    keys::{is_pod_count, split_flavor},
 };
 use crate::{
     json::{JsonBuf, clip, items, text},
@@ -29,6 +29,8 @@ pub(crate) struct QuotaSnapshot {
     pub version: u64,
     pub generation: Option<i64>,
     pub spec: QuotaSpec,
+    /// Those of `spec.hard` and of the flavors, under the keys that the status has.
+    pub limits: ResourceList,
     pub status: QuotaStatus,
     /// Why it cannot be read. Its spec then selects all that the real one may.
     pub fault: Option<String>,
@@ -63,6 +65,7 @@ impl From<Value> for QuotaSnapshot {
             uid: text(&metadata["uid"]).to_owned(),
             version: text(&metadata["resourceVersion"]).parse().unwrap_or(0),
             generation: metadata["generation"].as_i64(),
+            limits: spec.limits(),
             spec,
             status,
             fault,
@@ -79,7 +82,7 @@ fn widest(spec: &Value) -> QuotaSpec {
         pool_selector: selector("poolSelector"),
         workloads: Some(families).filter(|families| !families.is_empty()),
         hard: [("pods", Quantity::ZERO)].into_iter().collect(),
-        surge: None,
+        ..QuotaSpec::default()
     }
 }
 
@@ -101,7 +104,13 @@ impl QuotaSnapshot {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.spec.hard.iter().map(|(key, _)| key)
+        self.limits.iter().map(|(key, _)| key)
+    }
+
+    /// The flavor that a key is for, and the key that it has in that flavor.
+    pub fn flavor_of<'k>(&self, key: &'k str) -> (Option<&Flavor>, &'k str) {
+        let Some((name, key)) = split_flavor(key) else { return (None, key) };
+        (self.spec.flavors.iter().find(|flavor| flavor.name == name), key)
     }
 
     /// `amounts` under each of its keys, and no other.
@@ -111,8 +120,7 @@ impl QuotaSnapshot {
 
     /// The largest part of any limit that `amounts` take, in billionths.
     pub fn largest_share(&self, amounts: &ResourceList) -> u64 {
-        let taken =
-            self.spec.hard.iter().map(|(key, hard)| (amounts.amount(key).as_f64() / hard.as_f64() * 1e9).ceil());
+        let taken = self.limits.iter().map(|(key, hard)| (amounts.amount(key).as_f64() / hard.as_f64() * 1e9).ceil());
         taken.map(|share| share as u64).max().unwrap_or(0)
     }
 
@@ -178,7 +186,7 @@ impl QuotaSnapshot {
     pub fn room(&self, to_grandfathered: bool) -> Amounts {
         let QuotaStatus { used, excess, running, grandfathered, .. } = &self.status;
         let mut room = Amounts::default();
-        for (key, hard) in self.spec.hard.iter() {
+        for (key, hard) in self.limits.iter() {
             let limit = if to_grandfathered { hard.max(grandfathered.amount(key)) } else { hard };
             let ceiling = self.ceiling(key);
             room.booked.set(key, limit - used.amount(key));
@@ -195,19 +203,19 @@ impl QuotaSnapshot {
 
     /// As with `maxSurge`, it is at least one replica, so that a small team can roll out too.
     pub fn surge(&self, key: &str, dearest_replica: Quantity) -> Quantity {
-        let hard = self.spec.hard.amount(key);
+        let hard = self.limits.amount(key);
         let surge = match self.spec.surge.map_or(DEFAULT_SURGE, |percent| percent.0) {
             0 => Quantity::ZERO,
             percent => hard.percent(percent).max(dearest_replica).min(hard),
         };
-        if is_pod_count(key) { surge.fits(1.into()).into() } else { surge }
+        if is_pod_count(self.flavor_of(key).1) { surge.fits(1.into()).into() } else { surge }
     }
 
     fn summary(&self, status: &QuotaStatus) -> String {
         if let Some(fault) = &self.fault {
             return format!("invalid: {}", clip(fault, 512));
         }
-        let limits = self.spec.hard.iter().map(|(key, hard)| {
+        let limits = self.limits.iter().map(|(key, hard)| {
             let used = status.used.amount(key);
             match status.reservations.iter().fold(Quantity::ZERO, |sum, held| sum + held.amount.amount(key)) {
                 Quantity::ZERO => format!("{key}: {used}/{hard}"),

@@ -5,14 +5,17 @@
 use futures::TryStreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, CustomResource, CustomResourceExt, api::ListParams};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     cluster,
     objects::{API_VERSION, Kind, NAMESPACE_LABEL, Stored, selector::Selector},
-    quota::{resource::QuotaSnapshot, state::Sum},
+    quota::{
+        resource::{Flavor, QuotaSnapshot},
+        state::Sum,
+    },
     resources::ResourceList,
     store::{Cache, Reach, Update},
 };
@@ -33,6 +36,10 @@ struct NoSpec {}
 pub(super) struct ViewStatus {
     /// The limits.
     pub hard: ResourceList,
+    /// The limits on the pods that may run on some nodes. Their sums are under flavors/NAME/KEY.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_objects")]
+    pub flavors: Vec<Flavor>,
     /// What the quota's workloads have booked, in all of its namespaces.
     pub used: ResourceList,
     /// What its real pods hold, terminating ones included.
@@ -96,6 +103,11 @@ pub(super) struct View {
     pub status: ViewStatus,
 }
 
+/// They were validated in the quota.
+fn any_objects(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}})
+}
+
 /// Its status is no subresource, so that one request creates a whole view.
 pub(crate) fn crd() -> CustomResourceDefinition {
     let mut crd = SandboxQuotaView::crd();
@@ -115,6 +127,7 @@ impl ViewStatus {
         let used_here = quota.under_keys(share.map_or(&ResourceList::default(), |share| &share.used));
         Self {
             hard: quota.spec.hard.clone(),
+            flavors: quota.spec.flavors.clone(),
             used: quota.under_keys(&status.used),
             running: status.running.clone(),
             ceiling: status.ceiling.clone().unwrap_or_default(),
@@ -151,7 +164,7 @@ impl ViewStatus {
         let workloads = Some(self.workloads).filter(|families| !families.is_empty());
         json!({
             "metadata": {"name": view.name()},
-            "spec": {"namespaceSelector": here, "hard": self.hard, "workloads": workloads, "poolSelector": self.pool_selector},
+            "spec": {"namespaceSelector": here, "hard": self.hard, "flavors": self.flavors, "workloads": workloads, "poolSelector": self.pool_selector},
             "status": {"used": self.used, "reservations": [{"id": "all", "amount": self.reserved}]},
         })
     }
