@@ -5,6 +5,7 @@ mod backend;
 mod backoff;
 mod client;
 mod connect;
+mod controller_rights;
 mod definitions;
 mod delays;
 pub(crate) mod discovery;

@@ -1,6 +1,7 @@
 //! Views of the Kubernetes objects that poolgate reads, and the rules for their fields.
 
 pub(crate) mod api_defaults;
+mod classes;
 pub(crate) mod duration;
 pub(crate) mod image;
 mod intermediate;
@@ -23,6 +24,7 @@ mod sources;
 mod stored;
 pub(crate) mod typed;
 
+pub(crate) use classes::Classes;
 pub(crate) use intermediate::Intermediate;
 pub use kind::Kind;
 pub(crate) use kind::{API_VERSION, group_of, is_cluster_scoped};
@@ -37,6 +39,7 @@ pub(crate) use outline::Outline;
 pub use pod::{Container, ContainerKind, Pod};
 pub use pod_set::PodSet;
 pub(crate) use pod_set::{Evaluation, MAX_POD_SETS, Rules, SetLayout, SetPlace};
+pub(crate) use pod_summary::Owner;
 pub use pod_summary::PodSummary;
 pub use pool::Pool;
 pub(crate) use role::Role;

@@ -22,7 +22,7 @@ pub(crate) use limit_range::LimitRange;
 pub(crate) use pod_security::PodSecurity;
 pub(crate) use pool_spec::PoolSpec;
 pub(crate) use preflight::Preflight;
-pub(crate) use resource_quota::{ExpectedPods, ResourceQuota};
+pub(crate) use resource_quota::{Expected, ExpectedPods, ResourceQuota, WorkloadClaims};
 pub(crate) use sidecar::{Sidecar, SidecarArgs};
 
 #[cfg(test)]

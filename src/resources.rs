@@ -1,10 +1,12 @@
 //! Quantities, and what a pod costs in them. All arithmetic is exact.
 
+mod claims;
 mod cost;
 mod list;
 mod nodes;
 mod quantity;
 
+pub(crate) use claims::{CLASS_ANNOTATION, ClaimSource, DEVICES, Volume, is_volume_key, price_of_devices};
 pub(crate) use cost::{ContainerStatus, PodCost, PodResources};
 pub(crate) use list::ResourceList;
 pub(crate) use nodes::NodeFilter;

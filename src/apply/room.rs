@@ -11,9 +11,10 @@ use crate::{
     framework::PricedSets,
     json::{Object, text},
     objects::{Key, Kind, Pod, Pool, Role, Stored},
-    plugins::ExpectedPods,
-    quota::OfflineCount,
+    plugins::{Expected, ExpectedPods, WorkloadClaims},
+    quota::{OfflineCount, PodClaim},
     replay::is_sound,
+    resources::ResourceList,
     workloads::WorkloadKind,
 };
 
@@ -23,6 +24,11 @@ pub(super) async fn take(manager: &Manager, object: &Value, old: Option<&Value>)
     let Some(workload) = workload_of(manager, object) else {
         if is(object, Kind::POD) {
             OfflineCount::of(cache).add_pod(cache, &Stored::from_value(object)?).map_err(Error::msg)?;
+        }
+        if let Some(kind) = PodClaim::KINDS.into_iter().find(|kind| is(object, *kind)) {
+            let stored = Stored::from_value(object)?;
+            OfflineCount::of(cache).add_claim(cache, kind, &stored).map_err(Error::msg)?;
+            cache.insert(kind.api_version, kind.name, stored).map_err(Error::msg)?;
         }
         expect_pods(manager, object).await;
         return Ok(());
@@ -52,8 +58,8 @@ pub(super) async fn take(manager: &Manager, object: &Value, old: Option<&Value>)
 
 /// For an object that the cluster has, before its first update.
 pub(super) async fn note_existing(manager: &Manager, object: &Value) {
-    if let Some((kind, sets, replicas)) = pods(manager, object).await {
-        ExpectedPods::note_existing(manager.handle().cache(), kind, &key(object), &sets, replicas);
+    if let Some(expected) = expected(manager, object).await {
+        ExpectedPods::note_existing(manager.handle().cache(), &expected);
     }
 }
 
@@ -67,8 +73,8 @@ async fn store(manager: &Manager, workload: &WorkloadKind, object: &Value) -> Re
 }
 
 async fn expect_pods(manager: &Manager, object: &Value) {
-    if let Some((kind, sets, replicas)) = pods(manager, object).await {
-        ExpectedPods::add(manager.handle().cache(), kind, &key(object), &sets, replicas);
+    if let Some(expected) = expected(manager, object).await {
+        ExpectedPods::add(manager.handle().cache(), &expected);
     }
 }
 
@@ -82,21 +88,30 @@ async fn members(manager: &Manager, pool: &Pool) -> Vec<Value> {
     members.list.filter(|member| is_here && member.cluster.is_some()).map(|member| member.pool.json().clone()).collect()
 }
 
-/// The pods that a ResourceQuota would see at once. Those of an owned object are its owner's.
-async fn pods(manager: &Manager, object: &Value) -> Option<(Kind, PricedSets, u32)> {
-    if manager.handle().cache().list(Kind::RESOURCE_QUOTA, Some(&key(object).0)).is_empty() {
+/// The pods and claims that a ResourceQuota would see at once. Those of an owned object are its owner's.
+async fn expected(manager: &Manager, object: &Value) -> Option<Expected> {
+    let (handle, key) = (manager.handle(), key(object));
+    if handle.cache().list(Kind::RESOURCE_QUOTA, Some(&key.0)).is_empty() {
         return None;
     }
     if is(object, Kind::POD) {
-        let pod = Pod::from(object.clone());
-        return is_sound(&pod).then(|| (Kind::POD, PricedSets::of_pod(pod), 1));
+        let sets = PricedSets::of_pod(Some(Pod::from(object.clone())).filter(is_sound)?);
+        return Some(Expected { kind: Kind::POD, key, sets, replicas: 1, claims: ResourceList::default() });
+    }
+    if let Some(kind) = PodClaim::KINDS.into_iter().find(|kind| is(object, *kind)) {
+        let classes = handle.cache().classes();
+        let claims =
+            PodClaim::of(kind, &Object::new(object.clone()), classes.default_storage_class()).price.requests.clone();
+        return Some(Expected { kind, key, sets: PricedSets::default(), replicas: 0, claims });
     }
     let pool = workload_of(manager, object)?.pool(Object::new(object.clone()));
     let is_owned = matches!(pool.layout().role, Role::Child) && pool.has_controller();
     if is_owned || matches!(pool.layout().role, Role::Schedule { .. }) {
         return None;
     }
-    Some((pool.kind(), manager.priced_sets(&pool).await?, pool.replicas()))
+    let (sets, replicas) = (manager.priced_sets(&pool).await?, pool.replicas());
+    let claims = WorkloadClaims::read(handle, &key.0, &pool, &sets).await.missing(replicas);
+    Some(Expected { kind: pool.kind(), key, sets, replicas, claims })
 }
 
 fn workload_of<'a>(manager: &'a Manager, object: &Value) -> Option<&'a WorkloadKind> {

@@ -13,7 +13,7 @@ use crate::{
     workloads::Workloads,
 };
 
-const SETTINGS: [Kind; 9] = [
+const SETTINGS: [Kind; 12] = [
     Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"),
     Kind::NAMESPACE,
     Kind::QUOTA,
@@ -21,6 +21,9 @@ const SETTINGS: [Kind; 9] = [
     Kind::LIMIT_RANGE,
     Kind::RUNTIME_CLASS,
     Kind::PRIORITY_CLASS,
+    Kind::STORAGE_CLASS,
+    Kind::DEVICE_CLASS,
+    Kind::DEVICE_TEMPLATE,
     Kind::ADMISSION,
     Kind::CLUSTER_ADMISSION,
 ];

@@ -21,7 +21,7 @@ use crate::{
     framework::{Handle, Registry},
     manifest::to_yaml,
     pki::Directory,
-    quota::{SandboxQuota, view_crd},
+    quota::{NamespaceTerms, SandboxQuota, view_crd},
     registration::PHASES,
     workloads::CATALOGUE,
 };
@@ -77,11 +77,9 @@ impl What {
                     .map(|(_, ca)| ca);
                 let target = registration.target(&namespace, Some(Address::Service { name: NAME.into(), port: 443 }));
                 let trust = Trust { ca: ca.as_deref(), ..Trust::default() };
-                emit_yaml(
-                    target
-                        .iter()
-                        .flat_map(|target| PHASES.map(|phase| target.configuration(phase, &manager, &[], &trust))),
-                )?;
+                emit_yaml(target.iter().flat_map(|target| {
+                    PHASES.map(|phase| target.configuration(phase, &manager, &NamespaceTerms::default(), &trust))
+                }))?;
             }
         }
         Ok(SUCCESS)

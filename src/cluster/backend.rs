@@ -10,6 +10,7 @@ use kube::{
 };
 
 use super::{
+    controller_rights::ControllerRights,
     error::{describe, found},
     requests::{api, list_pages},
 };
@@ -17,6 +18,7 @@ use crate::{
     framework::{Backend, Cause, DryRunReply, DryRunner, PREFLIGHT_MANAGER},
     json::Object,
     objects::{Kind, Stored, is_dns_label, is_path_segment},
+    review::User,
 };
 
 /// The `fieldManager` of the dry runs that a command sends for its user.
@@ -24,11 +26,12 @@ const COMMAND_MANAGER: &str = "poolgate-command";
 
 pub(crate) struct Live {
     client: Client,
+    controllers: ControllerRights,
 }
 
 impl Live {
     pub fn new(client: Client) -> Self {
-        Self { client }
+        Self { client, controllers: ControllerRights::default() }
     }
 }
 
@@ -44,6 +47,10 @@ impl Backend for Live {
             .try_concat()
             .await
             .map_err(|error| describe(&error).into())
+    }
+
+    async fn is_controller_of(&self, user: &User, kind: Kind, namespace: &str) -> Result<bool, Cause> {
+        self.controllers.has(&self.client, user, kind, namespace).await.map_err(|error| describe(&error).into())
     }
 }
 

@@ -97,7 +97,7 @@ impl WebhookController {
                     _ = identity.changed() => {}
                     _ = wanted.changed() => {}
                     _ = quota_specs.changed() => {}
-                    _ = namespaces.changed(), if quotas.terms.len() > 1 => {}
+                    _ = namespaces.changed(), if quotas.may_name_namespaces() => {}
                 }
             };
             backoff.wait(least, outcome.flatten().map(|_| HELD).or(renewal), change).await;

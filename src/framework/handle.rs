@@ -17,16 +17,19 @@ use crate::{
         Kind, Membership, NAMESPACE_LABEL, POOL_LABEL, PodSummary, Pool, Stored, is_cluster_scoped, is_dns_name,
         is_path_segment, selector::Labels,
     },
+    review::User,
     store::{Cache, Reach},
 };
 
 const LIVE_READ: Duration = Duration::from_secs(3);
+const ACCESS_REVIEW: Kind = Kind::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
 
 /// The API server, for what the cache cannot answer.
 #[async_trait]
 pub(crate) trait Backend: DryRunner {
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Stored>, Cause>;
     async fn list(&self, kind: Kind, namespace: Option<&str>, labels: &str) -> Result<Vec<Stored>, Cause>;
+    async fn is_controller_of(&self, user: &User, kind: Kind, namespace: &str) -> Result<bool, Cause>;
 }
 
 /// The rest of a fleet.
@@ -165,6 +168,12 @@ impl Handle {
             return Ok(None);
         }
         Ok(bounded(kind, backend.get(kind, namespace, name)).await?.map(Arc::new))
+    }
+
+    /// Whether a user has the rights of a controller over a kind. Files may be a copy of what controllers wrote.
+    pub(crate) async fn is_controller_of(&self, user: &User, kind: Kind, namespace: &str) -> Result<bool, Error> {
+        let Some(backend) = self.backend() else { return Ok(true) };
+        bounded(ACCESS_REVIEW, backend.is_controller_of(user, kind, namespace)).await
     }
 
     pub(crate) async fn namespace_labels(&self, namespace: &str) -> Result<Labels, Error> {

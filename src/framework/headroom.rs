@@ -18,6 +18,9 @@ pub(crate) struct Headroom {
     pub reserved: Quantity,
     pub hard: Quantity,
     pub each: Quantity,
+    /// What needs that, such as `each replica`.
+    #[serde(skip)]
+    pub unit: &'static str,
     /// How the pod sets of a replica make up `each`. Empty if a replica is one pod.
     #[serde(skip)]
     pub sets: String,
@@ -26,13 +29,13 @@ pub(crate) struct Headroom {
 
 impl fmt::Display for Headroom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { limit, resource, used, reserved, hard, each, sets, .. } = self;
+        let Self { limit, resource, used, reserved, hard, each, unit, sets, .. } = self;
         write!(f, "{limit}, {resource}: {used} of {hard} used")?;
         if !reserved.is_zero() {
             write!(f, " ({reserved} of that reserved for requests that are not stored yet)")?;
         }
         if !each.is_zero() {
-            write!(f, ", each replica needs {each}")?;
+            write!(f, ", {unit} needs {each}")?;
         }
         if sets.is_empty() { Ok(()) } else { write!(f, " ({sets}), and {} is left", *hard - *used) }
     }

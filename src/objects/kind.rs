@@ -33,6 +33,11 @@ impl Kind {
     pub(crate) const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub(crate) const RESOURCE_QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
     pub(crate) const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
+    pub(crate) const VOLUME_CLAIM: Self = Self::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+    pub(crate) const STORAGE_CLASS: Self = Self::new("storage.k8s.io/v1", "StorageClass", "storageclasses");
+    pub(crate) const DEVICE_CLAIM: Self = Self::new(DRA, "ResourceClaim", "resourceclaims");
+    pub(crate) const DEVICE_TEMPLATE: Self = Self::new(DRA, "ResourceClaimTemplate", "resourceclaimtemplates");
+    pub(crate) const DEVICE_CLASS: Self = Self::new(DRA, "DeviceClass", "deviceclasses");
     pub(crate) const QUOTA: Self = Self::new(API_VERSION, "SandboxQuota", "sandboxquotas");
     pub(crate) const QUOTA_VIEW: Self = Self::new(API_VERSION, "SandboxQuotaView", "sandboxquotaviews");
     pub(crate) const ADMISSION: Self = Self::new(API_VERSION, "Admission", "admissions");
@@ -102,3 +107,4 @@ pub(crate) fn is_cluster_scoped(api_version: &str, kind: &str) -> bool {
 
 /// The group and version of poolgate's own kinds.
 pub(crate) const API_VERSION: &str = "poolgate.dev/v1alpha1";
+const DRA: &str = "resource.k8s.io/v1";

@@ -13,7 +13,10 @@ use super::{
     pod_set::{Evaluation, PodSet},
     sources::Sources,
 };
-use crate::json::{Json, Object, Path};
+use crate::{
+    json::{Json, Object, Path},
+    resources::Volume,
+};
 
 /// An object that makes pods. It dereferences to [`Object`], which reads and edits its JSON.
 ///
@@ -119,6 +122,11 @@ impl Pool {
 
     pub(crate) fn template_view(&self) -> Json<'_> {
         self.at(&self.layout.template)
+    }
+
+    /// The volume claims that each replica gets, and that outlive its pod.
+    pub(crate) fn volumes(&self) -> Box<[Volume]> {
+        self.spec_view().get("volumeClaimTemplates").items().map(Volume::of).collect()
     }
 
     pub(crate) fn with_replicas(&self, replicas: u32) -> Self {

@@ -142,6 +142,7 @@ impl Capacity {
             reserved: Quantity::ZERO,
             hard: total.allocatable,
             each: total.each * set.pods,
+            unit: "each replica",
             sets: if sizing.new.is_group() {
                 format!("{} x {} for {}", set.pods, total.each, set.template)
             } else {

@@ -3,13 +3,17 @@
 //! This is an estimate. It reserves nothing, and does not see the pods that other pools have yet
 //! to make. ResourceQuota itself still has the last word, pod by pod.
 
+mod claims;
 mod expected;
 mod quota;
 
 use async_trait::async_trait;
 
-pub(crate) use self::expected::ExpectedPods;
 use self::quota::{Quota, charge};
+pub(crate) use self::{
+    claims::WorkloadClaims,
+    expected::{Expected, ExpectedPods},
+};
 use super::unset;
 use crate::{
     framework::{Context, Error, Handle, Headroom, Hook, Hooks, Plugin},
@@ -21,7 +25,7 @@ use crate::{
 pub(crate) struct ResourceQuota;
 
 impl ResourceQuota {
-    fn check(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
+    async fn check(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
         let Some(sizing) = cx.sizing().filter(|sizing| sizing.new.first().is_some()) else { return Ok(()) };
         let cache = cx.handle().cache();
         if cache.reach(Kind::RESOURCE_QUOTA) == Reach::Nothing {
@@ -29,6 +33,12 @@ impl ResourceQuota {
         }
         let own = if old.is_some() { cache.pods().of_workload(cx.namespace(), pool) } else { Vec::new() };
         let mut violations = Vec::new();
+        let has_other_claims = old.is_some_and(|old| old.volumes() != pool.volumes())
+            || sizing
+                .new
+                .iter()
+                .map(|(_, pod)| &pod.cost.claims)
+                .ne(sizing.old.iter().map(|(_, pod)| &pod.cost.claims));
         for stored in cache.list(Kind::RESOURCE_QUOTA, Some(cx.namespace())) {
             let limit = format!("ResourceQuota {}", stored.name());
             let quota = stored
@@ -50,6 +60,11 @@ impl ResourceQuota {
                 ));
             }
 
+            let mut claims = WorkloadClaims::default();
+            if quota.counts_claims() {
+                claims = WorkloadClaims::read(cx.handle(), cx.namespace(), pool, &sizing.new).await;
+            }
+
             // The pool's pods are part of `used`, and are among the replicas that it asks for.
             let was_covered = sizing.old.iter().any(|(_, old)| quota.covers(old));
             let own = if was_covered { own.as_slice() } else { &[] };
@@ -61,11 +76,12 @@ impl ResourceQuota {
             let rows = quota.spec.hard.iter().map(|(key, hard)| {
                 let counted = quota.status.used.amount(key);
                 let used = counted + expected.of_others.amount(key);
-                let each = sizing.new.total(|pod| quota.charge(pod, key));
-                let held = own.iter().fold(Quantity::ZERO, |sum, pod| sum + charge(&pod.cost, key));
+                let each = sizing.new.total(|pod| quota.charge(pod, key)) + claims.each.amount(key);
+                let held = own.iter().map(|pod| charge(&pod.cost, key) + claims.with_pod.amount(key)).sum();
                 let held = if own.is_empty() { expected.counted.amount(key).min(counted) } else { held };
-                let room = (hard - used) + held;
-                if kept > 0 && !each.is_zero() && sizing.old.total(|pod| quota.charge(pod, key)) * kept + each > room {
+                let room = (hard - used) + held + claims.kept.amount(key);
+                let old_each = sizing.old.total(|pod| quota.charge(pod, key)) + claims.with_pod.amount(key);
+                if kept > 0 && !each.is_zero() && old_each * kept + each > room {
                     stuck.get_or_insert(key);
                 }
                 Headroom {
@@ -75,12 +91,13 @@ impl ResourceQuota {
                     reserved: Quantity::ZERO,
                     hard,
                     each,
+                    unit: "each replica",
                     sets: sizing.new.describe(|pod| quota.charge(pod, key)),
                     fit: room.fits(each),
                 }
             });
             let rows: Vec<_> = rows.filter(|row| !row.each.is_zero()).collect();
-            if (sizing.grows || !was_covered)
+            if (sizing.grows || has_other_claims || !was_covered)
                 && let Some(tightest) = rows.iter().min_by_key(|row| row.fit)
             {
                 cx.cap(tightest.fit, tightest.to_string());
@@ -124,10 +141,10 @@ impl Plugin for ResourceQuota {
     }
 
     async fn pre_create_pool(&self, cx: &mut Context<'_>, pool: &mut Pool) -> Result<(), Error> {
-        Self::check(cx, pool, None)
+        Self::check(cx, pool, None).await
     }
 
     async fn pre_update_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, old: &Pool) -> Result<(), Error> {
-        Self::check(cx, pool, Some(old))
+        Self::check(cx, pool, Some(old)).await
     }
 }

@@ -10,6 +10,7 @@ mod advice;
 mod assessment;
 mod decision;
 mod delta;
+mod devices;
 mod plugin;
 mod request;
 

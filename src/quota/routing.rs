@@ -3,7 +3,10 @@
 //! They are named by the quotas' own selectors, so that a new namespace is covered from its first request. A request
 //! that was sent twice would reserve twice, so each term leaves out the known namespaces of the terms before it.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use tokio::sync::watch;
 
@@ -24,16 +27,44 @@ use crate::{
 /// The API server tries each term on every request. The namespaces of further selectors are listed by name.
 const MAX_TERMS: usize = 16;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct NamespaceTerms {
-    pub terms: Vec<Selector>,
-    /// The selectors that they stand for.
-    sources: Vec<Selector>,
+/// What a quota may need to be sent. Each has its own terms, so that no quota pays for what it does not use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Traffic {
+    /// Workloads and pods, where no label sends them.
+    Pods,
+    Volumes,
+    Devices,
 }
 
-/// Whether it counts anything that is not sent from every namespace anyway.
-pub(super) fn needs_routes(quota: &QuotaSnapshot, workloads: &Workloads) -> bool {
-    workloads.families().any(|family| family.scope != Scope::All && quota.counts_family(family.name))
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct NamespaceTerms {
+    terms: BTreeMap<Traffic, Vec<Selector>>,
+    /// The selectors that they stand for.
+    sources: Vec<(Traffic, Selector)>,
+}
+
+impl Traffic {
+    const ALL: [Self; 3] = [Self::Pods, Self::Volumes, Self::Devices];
+
+    pub(super) fn is_needed_by(self, quota: &QuotaSnapshot, workloads: &Workloads) -> bool {
+        match self {
+            Self::Pods => {
+                workloads.families().any(|family| family.scope != Scope::All && quota.counts_family(family.name))
+            }
+            Self::Volumes => quota.counts_volumes,
+            Self::Devices => quota.counts_devices,
+        }
+    }
+
+    /// A quota with no selector covers the namespaces that are in scope. Of their pods, only those on trial fail open.
+    fn source(self, quota: &QuotaSnapshot) -> Selector {
+        let in_scope = if self == Self::Pods { &[Enforcement::Warn][..] } else { &Enforcement::ALL };
+        let values = || in_scope.iter().map(|own| own.value()).collect::<Vec<_>>();
+        quota
+            .namespace_selector()
+            .cloned()
+            .unwrap_or_else(|| Selector::default().and(ENFORCE_LABEL, Operator::In, &values()))
+    }
 }
 
 impl NamespaceTerms {
@@ -49,41 +80,58 @@ impl NamespaceTerms {
         Quotas::of(manager.handle().cache()).lock().signals.specs.subscribe()
     }
 
-    pub(super) fn covers(&self, quota: &QuotaSnapshot) -> bool {
-        self.sources.contains(&source(quota))
+    /// Each term with its number among those of its traffic.
+    pub fn iter(&self) -> impl Iterator<Item = (Traffic, usize, &Selector)> {
+        self.terms
+            .iter()
+            .flat_map(|(traffic, terms)| terms.iter().enumerate().map(|(index, term)| (*traffic, index, term)))
+    }
+
+    /// Whether they may change with the namespaces.
+    pub fn may_name_namespaces(&self) -> bool {
+        self.terms.values().any(|terms| terms.len() > 1)
+    }
+
+    pub(super) fn covers(&self, quota: &QuotaSnapshot, workloads: &Workloads) -> bool {
+        sources(quota, workloads).all(|source| self.sources.contains(&source))
     }
 
     pub(super) fn of_state(state: &State, workloads: &Workloads) -> Self {
-        let quotas = state.directory.quotas().filter(|quota| needs_routes(quota, workloads));
-        let sources: Vec<_> = quotas.map(|quota| source(quota)).collect();
-        let merged = merge(sources.iter().map(requirements).collect());
-        let mut terms = Vec::new();
-        let mut sent = BTreeSet::new();
-        let mut by_name = Vec::new();
-        for term in merged {
-            let namespaces = state.directory.namespaces().filter(|(name, labels)| {
-                labels.is_some_and(|labels| term.matches(labels))
-                    && state.directory.enforcement(name) != Some(Enforcement::Enforce)
-            });
-            let (new, repeated): (Vec<_>, Vec<_>) =
-                namespaces.map(|(name, _)| name).partition(|name| sent.insert(*name));
-            match (terms.len() < MAX_TERMS, repeated.is_empty()) {
-                (true, true) => terms.push(term),
-                (true, false) => terms.push(term.and(NAMESPACE_LABEL, Operator::NotIn, &repeated)),
-                (false, _) => by_name.extend(new),
-            }
-        }
-        if !by_name.is_empty() {
-            terms.push(Selector::default().and(NAMESPACE_LABEL, Operator::In, &by_name));
-        }
-        Self { terms, sources }
+        let sources: Vec<_> = state.directory.quotas().flat_map(|quota| sources(quota, workloads)).collect();
+        let of_traffic = |traffic| {
+            let own = sources.iter().filter(|(own, _)| *own == traffic).map(|(_, selector)| requirements(selector));
+            (traffic, without_repeats(state, traffic, merge(own.collect())))
+        };
+        Self { terms: Traffic::ALL.map(of_traffic).into(), sources }
     }
 }
 
-/// A quota with no selector covers the namespaces that are in scope, and the pods of those on trial fail open.
-fn source(quota: &QuotaSnapshot) -> Selector {
-    let on_trial = || Selector::default().and(ENFORCE_LABEL, Operator::In, &[Enforcement::Warn.value()]);
-    quota.namespace_selector().cloned().unwrap_or_else(on_trial)
+fn sources(quota: &QuotaSnapshot, workloads: &Workloads) -> impl Iterator<Item = (Traffic, Selector)> {
+    let needed = Traffic::ALL.into_iter().filter(|traffic| traffic.is_needed_by(quota, workloads));
+    needed.map(|traffic| (traffic, traffic.source(quota)))
+}
+
+fn without_repeats(state: &State, traffic: Traffic, merged: Vec<Selector>) -> Vec<Selector> {
+    let is_sent_anyway =
+        |name| traffic == Traffic::Pods && state.directory.enforcement(name) == Some(Enforcement::Enforce);
+    let mut terms = Vec::new();
+    let mut sent = BTreeSet::new();
+    let mut by_name = Vec::new();
+    for term in merged {
+        let namespaces = state.directory.namespaces();
+        let selected =
+            namespaces.filter(|(name, labels)| labels.is_some_and(|own| term.matches(own)) && !is_sent_anyway(name));
+        let (new, repeated): (Vec<_>, Vec<_>) = selected.map(|(name, _)| name).partition(|name| sent.insert(*name));
+        match (terms.len() < MAX_TERMS, repeated.is_empty()) {
+            (true, true) => terms.push(term),
+            (true, false) => terms.push(term.and(NAMESPACE_LABEL, Operator::NotIn, &repeated)),
+            (false, _) => by_name.extend(new),
+        }
+    }
+    if !by_name.is_empty() {
+        terms.push(Selector::default().and(NAMESPACE_LABEL, Operator::In, &by_name));
+    }
+    terms
 }
 
 fn requirements(selector: &Selector) -> Vec<Requirement> {

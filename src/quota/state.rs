@@ -26,12 +26,13 @@ pub(super) use self::{
     sum::Sum,
 };
 use super::{
-    inventory::{Id, Inventory, KindState, Node, POD_KEY, Progress},
+    inventory::{Id, Inventory, KindState, Node, PodClaim, Progress},
     ledger::{Account, Attempt, Sighting},
     resource::QuotaSnapshot,
 };
 use crate::{
-    objects::{Stored, excluded_namespaces},
+    json::Object,
+    objects::{Kind, Stored, excluded_namespaces},
     store::Cache,
     workloads::Workloads,
 };
@@ -201,21 +202,50 @@ impl State {
         self.note_coverage(name, quotas);
     }
 
-    /// Brings the pods of a namespace in line with the cache. Only those under a quota are kept.
+    /// Brings the pods and claims of a namespace in line with the cache. Only those under a quota are kept.
     pub fn load_pods(&mut self, cache: &Cache, namespace: &str) {
-        let pods = if self.directory.is_covered(namespace) { cache.pods().in_namespace(namespace) } else { Vec::new() };
+        let mut cached = Vec::new();
+        if self.directory.is_covered(namespace) {
+            let pods = cache.pods().in_namespace(namespace).into_iter();
+            cached.extend(pods.map(|pod| (Id::of_pod(namespace, pod.name()), Node::Pod(pod))));
+            for kind in PodClaim::KINDS {
+                let claims = cache.list(kind, Some(namespace)).into_iter();
+                cached.extend(
+                    claims.map(|own| (Id::new(namespace, kind, own.name()), self.claim(kind, &own.unparsed()))),
+                );
+            }
+        }
         let mut touched = BTreeSet::new();
-        let mut gone: BTreeSet<_> = self.inventory.pods_in(namespace).cloned().collect();
-        for pod in pods {
-            let id = Id::of_pod(namespace, pod.name());
+        let held = self.inventory.all_in(namespace).filter(|id| self.inventory.workload(id).is_none());
+        let mut gone: BTreeSet<_> = held.cloned().collect();
+        for (id, node) in cached {
             gone.remove(&id);
-            self.inventory.set(&id, Some(Node::Pod(pod)), &mut touched);
+            self.inventory.set(&id, Some(node), &mut touched);
         }
         for id in gone {
             self.inventory.set(&id, None, &mut touched);
             self.versions.remove(&id);
         }
         self.touch(touched);
+    }
+
+    pub fn claim(&self, kind: Kind, claim: &Object) -> Node {
+        Node::Claim(PodClaim::of(kind, claim, self.inventory.classes.default_storage_class()).into())
+    }
+
+    /// Takes the classes and templates of the cache, in the place of all others.
+    pub fn load_classes(&mut self, cache: &Cache) {
+        self.inventory.classes = cache.classes();
+        self.recount();
+    }
+
+    /// Takes in a class or a template, or its deletion.
+    pub fn set_class(&mut self, kind: Kind, stored: &Stored, exists: bool) {
+        match (self.inventory.classes.set(kind, stored, exists), stored.namespace()) {
+            (false, _) => {}
+            (true, "") => self.recount(),
+            (true, namespace) => self.touch(self.inventory.all_in(namespace).cloned().collect()),
+        }
     }
 
     pub fn apply(&mut self, write: Write<'_>, now: Instant) {
@@ -231,7 +261,7 @@ impl State {
             self.versions.remove(&id);
         }
         let mut touched = BTreeSet::new();
-        if !is_same && (is_covered || id.kind_key() != POD_KEY) {
+        if !is_same && (is_covered || self.inventory.kinds.get(id.kind_key()).is_none_or(|kind| kind.is_workload)) {
             self.inventory.set(&id, node, &mut touched);
         }
         self.sight(&id, uid, version);
@@ -319,7 +349,7 @@ impl State {
     /// The version of each kind that a count of the quota has. `None` while this replica lags the stored count.
     pub fn counted_versions(&self, quota: &QuotaSnapshot) -> Option<BTreeMap<String, String>> {
         let is_absent =
-            |kind: &KindState| kind.served.is_none() && (kind.is_unreadable || kind.progress.seen.is_some());
+            |kind: &KindState| kind.is_unreadable || (kind.served.is_none() && kind.progress.seen.is_some());
         let kinds = self.inventory.kinds.needed_by(quota).map(|(key, kind)| (key, kind.progress, is_absent(kind)));
         let version = |(key, progress, is_absent): (&str, Progress, bool)| {
             let counted = quota.counted_version(key).unwrap_or(0);

@@ -1,6 +1,7 @@
 //! Small workloads of one CPU-priced container, in the namespace `ns`, each with its name for a uid.
 
 mod ceiling;
+mod claims;
 mod flavors;
 mod pods;
 mod pricing;

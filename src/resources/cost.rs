@@ -8,6 +8,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
+    claims::{ClaimSource, PodResourceClaim, PodVolume},
     list::ResourceList,
     nodes::{Affinity, NodeFilter},
     quantity::Quantity,
@@ -25,6 +26,8 @@ pub(crate) struct PodResources {
     pub node_name: Option<Box<str>>,
     node_selector: Option<BTreeMap<String, String>>,
     affinity: Option<Affinity>,
+    volumes: Option<Vec<PodVolume>>,
+    resource_claims: Option<Vec<PodResourceClaim>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -51,6 +54,9 @@ pub(crate) struct PodCost {
     /// `None` if it may run anywhere.
     #[serde(skip)]
     pub nodes: Option<Arc<NodeFilter>>,
+    /// What they cost depends on the cluster's classes and templates.
+    #[serde(skip)]
+    pub claims: Box<[ClaimSource]>,
 }
 
 impl PodResources {
@@ -79,6 +85,8 @@ impl PodResources {
             node_name: None,
             node_selector: Deserialize::deserialize(spec.get("nodeSelector")).ok().flatten(),
             affinity: Deserialize::deserialize(spec.get("affinity")).ok().flatten(),
+            volumes: Some(readable_items(spec.get("volumes"))),
+            resource_claims: Some(readable_items(spec.get("resourceClaims"))),
         }
     }
 
@@ -138,7 +146,11 @@ impl PodResources {
             }
         }
         let nodes = NodeFilter::new(self.node_selector.as_ref(), self.affinity.as_ref()).map(Arc::new);
-        PodCost { requests, limits, nodes }
+        let claims = ClaimSource::all(
+            self.volumes.as_deref().unwrap_or_default(),
+            self.resource_claims.as_deref().unwrap_or_default(),
+        );
+        PodCost { requests, limits, nodes, claims }
     }
 
     /// The larger of what runs together in the end, and each init container with the sidecars that
@@ -165,6 +177,10 @@ impl PodResources {
     }
 }
 
+fn readable_items<'a, T: Deserialize<'a>>(list: Json<'a>) -> Vec<T> {
+    list.items().filter_map(|item| T::deserialize(item).ok()).collect()
+}
+
 /// Kubernetes takes no other resource at the level of the pod.
 fn pod_level(list: &ResourceList) -> ResourceList {
     list.clone()
@@ -180,9 +196,7 @@ impl PodCost {
     }
 
     pub fn times(&self, count: u32) -> Self {
-        let [requests, limits] =
-            [&self.requests, &self.limits].map(|list| list.iter().map(|(name, each)| (name, each * count)).collect());
-        Self::new(requests, limits)
+        Self::new(self.requests.times(count), self.limits.times(count))
     }
 
     /// Adds only the amounts.

@@ -54,6 +54,10 @@ impl ResourceList {
         self.merge(other, |ours, theirs| ours.unwrap_or_default() - theirs);
     }
 
+    pub fn times(&self, count: u32) -> Self {
+        Self(self.0.iter().map(|(name, amount)| (name.clone(), *amount * count)).collect())
+    }
+
     /// Raises each amount to at least that of `other`.
     pub fn raise_to(&mut self, other: &Self) {
         self.merge(other, |ours, theirs| ours.unwrap_or_default().max(theirs));

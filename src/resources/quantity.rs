@@ -3,7 +3,7 @@
 //! The crates on offer go through `f64`. Here the largest quantity times the largest replica count
 //! still fits, and sums saturate rather than wrap.
 
-use std::{borrow::Cow, fmt, ops, str::FromStr};
+use std::{borrow::Cow, fmt, iter, ops, str::FromStr};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -90,6 +90,10 @@ impl Quantity {
     pub fn ceil_milli(self) -> Self {
         Self(self.0.saturating_add(MILLI - 1) / MILLI * MILLI)
     }
+
+    pub fn ceil_whole(self) -> Self {
+        Self(self.0.saturating_add(ONE - 1) / ONE * ONE)
+    }
 }
 
 /// An amount of a resource as the API server writes it back: `0.5` as `500m`, and `1024Mi` as `1Gi`. It keeps to the
@@ -124,6 +128,12 @@ impl ops::Add for Quantity {
     type Output = Self;
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl iter::Sum for Quantity {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, ops::Add::add)
     }
 }
 

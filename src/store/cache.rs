@@ -17,7 +17,7 @@ use super::{
     kind_store::{KindStore, Reach, Update},
     pods::PodIndex,
 };
-use crate::objects::{Key, Kind, NodeSummary, PodSummary, Stored};
+use crate::objects::{Classes, Key, Kind, NodeSummary, PodSummary, Stored};
 
 /// A kind's name and apiVersion, which is all that a file gives.
 type KindKey = (Cow<'static, str>, Cow<'static, str>);
@@ -175,6 +175,17 @@ impl Cache {
     /// A copy, so that no lock is held while each is tried.
     pub fn nodes(&self) -> Vec<(Arc<str>, Arc<NodeSummary>)> {
         self.nodes.read().iter().map(|(name, node)| (name.clone(), node.clone())).collect()
+    }
+
+    /// Of what is cached now.
+    pub fn classes(&self) -> Classes {
+        let mut classes = Classes::default();
+        for kind in Classes::KINDS {
+            for stored in self.list(kind, None) {
+                classes.set(kind, &stored, true);
+            }
+        }
+        classes
     }
 
     /// Adds an object from a file.

@@ -35,7 +35,7 @@ pub(super) fn desired(
     trust: &Trust<'_>,
     live: &Value,
 ) -> Value {
-    let mut built_in = target.configuration(phase, manager, &quotas.terms, trust);
+    let mut built_in = target.configuration(phase, manager, quotas, trust);
     let known: HashMap<_, _> = items(&live["webhooks"]).iter().map(|entry| (text(&entry["name"]), entry)).collect();
     let added = dynamic.iter().filter_map(|(path, (name, wanted))| {
         let mut entry = match wanted {

@@ -23,6 +23,7 @@ use crate::{
         selector::{Operator, Selector},
     },
     quota,
+    quota::NamespaceTerms,
     registration::{KEYS_ANNOTATION, PathKeys, kind},
 };
 
@@ -72,7 +73,13 @@ impl Target {
     }
 
     /// One configuration, with the entries of the plugin chain.
-    pub fn configuration(&self, phase: Phase, manager: &Manager, quota_terms: &[Selector], trust: &Trust<'_>) -> Value {
+    pub fn configuration(
+        &self,
+        phase: Phase,
+        manager: &Manager,
+        quota_terms: &NamespaceTerms,
+        trust: &Trust<'_>,
+    ) -> Value {
         let mut metadata = json!({"name": NAME, "labels": {"app.kubernetes.io/name": NAME}});
         if let Some(certificate) = &self.ca_from {
             metadata["annotations"][INJECT_CA] = certificate.as_str().into();
@@ -129,7 +136,13 @@ impl Target {
         }
     }
 
-    fn built_in(&self, phase: Phase, manager: &Manager, quota_terms: &[Selector], trust: &Trust<'_>) -> Vec<Webhook> {
+    fn built_in(
+        &self,
+        phase: Phase,
+        manager: &Manager,
+        quota_terms: &NamespaceTerms,
+        trust: &Trust<'_>,
+    ) -> Vec<Webhook> {
         let mut webhooks = Vec::new();
         for route in routes::all(phase, &manager.chain, quota_terms) {
             let name = format!("{}.poolgate.dev", route.name);

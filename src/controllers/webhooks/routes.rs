@@ -12,6 +12,7 @@ use crate::{
         ENFORCE_LABEL, Enforcement, Kind, POOL_LABEL, Role,
         selector::{Operator, Selector},
     },
+    quota::{NamespaceTerms, PodClaim, Traffic},
     workloads::{Family, Scope, WorkloadKind},
 };
 
@@ -34,7 +35,7 @@ pub(super) struct Route {
 }
 
 /// `quota_terms` select the namespaces of quotas.
-pub(super) fn all(phase: Phase, chain: &Chain, quota_terms: &[Selector]) -> Vec<Route> {
+pub(super) fn all(phase: Phase, chain: &Chain, quota_terms: &NamespaceTerms) -> Vec<Route> {
     let mut of_workloads = Vec::from_iter(pools(phase, chain));
     // The API server compiles the conditions of each webhook, so the catalogue's families share one where they can.
     let (shared, apart): (Vec<_>, Vec<_>) =
@@ -51,9 +52,14 @@ pub(super) fn all(phase: Phase, chain: &Chain, quota_terms: &[Selector]) -> Vec<
         routes.extend(group.into_iter().flat_map(|route| route.split_off_routine(is_hooked)));
     }
     routes.extend(pool_label(phase, chain));
-    for (index, term) in quota_terms.iter().enumerate() {
-        routes
-            .extend(for_quota(phase, chain, index, term).into_iter().flat_map(|route| route.split_off_routine(false)));
+    for (traffic, index, term) in quota_terms.iter() {
+        let own = match traffic {
+            Traffic::Pods => for_quota(phase, chain, index, term),
+            Traffic::Volumes | Traffic::Devices if phase == Phase::Mutate => continue,
+            Traffic::Volumes => vec![claims(Kind::VOLUME_CLAIM, index, term)],
+            Traffic::Devices => vec![claims(Kind::DEVICE_CLAIM, index, term)],
+        };
+        routes.extend(own.into_iter().flat_map(|route| route.split_off_routine(false)));
     }
     routes.retain(|route| !route.rules.is_empty());
     if phase == Phase::Validate && !routes.is_empty() {
@@ -290,6 +296,18 @@ fn for_quota(phase: Phase, chain: &Chain, index: usize, term: &Selector) -> Vec<
         ..route
     };
     vec![workloads, pods]
+}
+
+fn claims(kind: Kind, index: usize, term: &Selector) -> Route {
+    Route {
+        name: format!("{}.quota-{index}", kind.plural),
+        rules: ["CREATE", "UPDATE"].map(|operation| rule(kind, "Namespaced", operation, &[kind.plural])).into(),
+        namespaces: term.clone(),
+        routine: Some(routine::of_claims(&PodClaim::ANNOTATIONS)),
+        is_counted: true,
+        is_for_quota: true,
+        ..Route::default()
+    }
 }
 
 fn workload_rules(workload: &WorkloadKind, [create, update, delete]: [bool; 3]) -> Vec<RuleWithOperations> {

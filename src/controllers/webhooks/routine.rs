@@ -26,6 +26,14 @@ pub(super) fn of_pods() -> String {
     format!("{IS_UPDATE} && {}", same.join(" && "))
 }
 
+/// Binding a volume must not wait for us, and that changes both its spec and its annotations.
+pub(super) fn of_claims(annotations: &[&str]) -> String {
+    let fields = ["spec.?resources", "spec.?storageClassName", "metadata.?labels", "metadata.?ownerReferences"];
+    let annotations = annotations.iter().map(|key| format!("metadata.?annotations[?{key:?}]"));
+    let same: Vec<_> = fields.map(String::from).into_iter().chain(annotations).map(|field| is_same(&field)).collect();
+    format!("{IS_UPDATE} && {}", same.join(" && "))
+}
+
 pub(super) fn of_workloads(workloads: &[&WorkloadKind]) -> String {
     let mut by_field = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for workload in workloads {

@@ -8,7 +8,7 @@ use super::quota::Quota;
 use crate::{
     framework::PricedSets,
     objects::{Key, Kind, Pool, Stored},
-    resources::ResourceList,
+    resources::{Quantity, ResourceList},
     store::Cache,
 };
 
@@ -38,15 +38,25 @@ pub(super) struct Expectation {
     pub counted: ResourceList,
 }
 
+/// What one object will make.
+pub(crate) struct Expected {
+    pub kind: Kind,
+    pub key: Key,
+    pub sets: PricedSets,
+    pub replicas: u32,
+    /// The volumes and devices of all its replicas.
+    pub claims: ResourceList,
+}
+
 impl ExpectedPods {
     /// Notes the pods of an object that is in the cluster, before its first update.
-    pub fn note_existing(cache: &Cache, kind: Kind, key: &Key, sets: &PricedSets, replicas: u32) {
-        Self::edit(cache, kind, key, sets, replicas, |share, amount| share.counted = amount);
+    pub fn note_existing(cache: &Cache, object: &Expected) {
+        Self::edit(cache, object, |share, amount| share.counted = amount);
     }
 
     /// Notes the pods of an object that has been admitted.
-    pub fn add(cache: &Cache, kind: Kind, key: &Key, sets: &PricedSets, replicas: u32) {
-        Self::edit(cache, kind, key, sets, replicas, |share, mut amount| {
+    pub fn add(cache: &Cache, object: &Expected) {
+        Self::edit(cache, object, |share, mut amount| {
             amount.subtract(&share.counted);
             share.added = amount;
         });
@@ -67,24 +77,18 @@ impl ExpectedPods {
         expectation
     }
 
-    fn edit(
-        cache: &Cache,
-        kind: Kind,
-        (namespace, name): &Key,
-        sets: &PricedSets,
-        replicas: u32,
-        edit: impl Fn(&mut Share, ResourceList),
-    ) {
+    fn edit(cache: &Cache, object: &Expected, edit: impl Fn(&mut Share, ResourceList)) {
+        let Expected { kind, key: (namespace, name), sets, replicas, claims } = object;
         let expected = cache.extension::<Self>();
         let mut quotas = expected.0.lock();
         for stored in cache.list(Kind::RESOURCE_QUOTA, Some(namespace)) {
             let Ok(quota) = stored.decode::<Quota>() else { continue };
-            let amount =
-                quota.spec.hard.iter().map(|(key, _)| (key, sets.total(|pod| quota.charge(pod, key)) * replicas));
+            let of_claims = |key| if quota.counts_claims() { claims.amount(key) } else { Quantity::ZERO };
+            let amount = |key| sets.total(|pod| quota.charge(pod, key)) * *replicas + of_claims(key);
             let shares = quotas.entry(stored.key()).or_default();
-            let share = shares.by_object.entry((kind, name.clone())).or_default();
+            let share = shares.by_object.entry((*kind, name.clone())).or_default();
             shares.total.subtract(&share.added);
-            edit(share, amount.collect());
+            edit(share, quota.spec.hard.iter().map(|(key, _)| (key, amount(key))).collect());
             shares.total.add(&share.added);
         }
     }

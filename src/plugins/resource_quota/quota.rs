@@ -9,7 +9,7 @@ use crate::{
         Pod,
         selector::{Operator, Requirement},
     },
-    resources::{PodCost, Quantity, ResourceList},
+    resources::{DEVICES, PodCost, Quantity, ResourceList, is_volume_key},
 };
 
 #[derive(Default, Deserialize)]
@@ -51,6 +51,13 @@ pub(super) struct Status {
 impl Quota {
     pub fn covers(&self, priced: &PricedPod) -> bool {
         self.spec.covers(priced.returned().unwrap_or(&priced.pod))
+    }
+
+    /// One with a scope counts no claim that we price.
+    pub fn counts_claims(&self) -> bool {
+        let Spec { hard, scopes, scope_selector } = &self.spec;
+        let has_key = hard.iter().any(|(key, _)| is_volume_key(key) || key.ends_with(DEVICES));
+        has_key && scopes.is_empty() && scope_selector.match_expressions.is_empty()
     }
 
     /// Nothing for a pod outside its scopes.

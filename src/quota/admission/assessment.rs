@@ -12,7 +12,7 @@ use crate::{
         resource::{Amounts, Coverage, QuotaSnapshot},
         state::State,
     },
-    resources::{Quantity, ResourceList},
+    resources::{Quantity, ResourceList, is_volume_key},
 };
 
 /// How many workloads a refusal names.
@@ -31,6 +31,8 @@ pub(crate) struct Assessment {
     paid: ResourceList,
     /// How many replicas the answer is about.
     pub(super) replicas: u32,
+    /// What the price is that of.
+    unit: &'static str,
     /// For each key, how the pod sets of a replica make up its price. Empty if a replica is one pod.
     sets: HashMap<String, String>,
     /// For each key that is short, what else in the namespace takes the most of it.
@@ -75,9 +77,12 @@ impl Assessment {
         let replicas =
             if matches!(request.role, Role::Template) { repriced_places(&delta, &need) } else { request.replicas() };
         let reserved = reserved.min(&room);
-        let describe = |key| request.sets.describe(|pod| costing.meter(key).pod(&pod.cost));
+        let unit = if request.is_claim() { "this claim" } else { "each replica" };
+        let describe =
+            |key| request.sets.describe(|pod| costing.meter(key).pod_with_claims(&pod.cost, request.id().namespace()));
         let sets = quota.keys().filter(|_| request.sets.is_group()).map(|key| (key.into(), describe(key))).collect();
-        let mut assessment = Self { reserved, quota, delta, need, room, paid, replicas, sets, largest: HashMap::new() };
+        let mut assessment =
+            Self { reserved, quota, delta, need, room, paid, replicas, unit, sets, largest: HashMap::new() };
         if !assessment.fits() {
             state.count();
             assessment.name_largest(state, request);
@@ -159,6 +164,7 @@ impl Assessment {
             reserved,
             hard: self.quota.limits.amount(key),
             each: self.delta.after.each.amount(key),
+            unit: self.unit,
             sets: self.sets.get(key).cloned().unwrap_or_default(),
             fit: self.fit(key, free, request),
         }
@@ -199,7 +205,8 @@ impl Assessment {
     pub(super) fn describe_running(&self, key: &str) -> String {
         let status = &self.quota.status;
         let held = status.running.amount(key) + self.reserved.running.amount(key);
-        let mut text = self.describe_ceiling(key, format!("pods hold {held}"));
+        let mut text =
+            self.describe_ceiling(key, format!("{} hold {held}", if is_volume_key(key) { "volumes" } else { "pods" }));
         if !status.terminating.amount(key).is_zero() {
             text += &format!(", and {} of that is in terminating pods", status.terminating.amount(key));
         }
@@ -209,7 +216,8 @@ impl Assessment {
     fn describe_ceiling(&self, key: &str, held: String) -> String {
         let (name, each) = (&self.quota.name, self.delta.after.each.amount(key));
         format!(
-            "SandboxQuota {name}, {key}: each replica needs {each}, but {held} of the ceiling of {}",
+            "SandboxQuota {name}, {key}: {} needs {each}, but {held} of the ceiling of {}",
+            self.unit,
             self.quota.ceiling(key)
         )
     }

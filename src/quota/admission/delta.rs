@@ -43,18 +43,14 @@ impl Measure {
             active_pods: costing.active_pods(root),
             ..Self::default()
         };
+        let Some(node) = costing.inventory.get(id) else { return measure };
         let keys = costing.quota.keys().filter(|key| *key != POOLS);
-        match costing.inventory.get(id) {
-            Some(Node::Workload(own)) => Self {
-                each: keys.map(|key| (key, costing.place_price(&own, costing.meter(key)))).collect(),
-                is_copy: costing.is_copy(&own),
-                has_stock: costing.has_stock_for(&own),
-                ..measure
-            },
-            Some(Node::Pod(own)) => {
-                Self { each: keys.map(|key| (key, costing.meter(key).pod(&own.cost))).collect(), ..measure }
+        let each = keys.map(|key| (key, costing.replica_price(id, &node, costing.meter(key)))).collect();
+        match node {
+            Node::Workload(own) => {
+                Self { each, is_copy: costing.is_copy(&own), has_stock: costing.has_stock_for(&own), ..measure }
             }
-            None => measure,
+            Node::Pod(_) | Node::Claim(_) => Self { each, ..measure },
         }
     }
 }
@@ -71,11 +67,13 @@ impl CostDelta {
     pub fn need(&self, request: &QuotaRequest) -> Need {
         let Self { before, after } = self;
         let Amounts { mut booked, mut committed, running } = after.cost.amounts().minus(&before.cost.amounts());
-        let (is_booking, is_committing) = if request.is_pod() {
-            // Its price may raise that of every vacant place. Those are not for this pod to pay.
+        let (is_booking, is_committing) = if !request.is_workload() {
+            // A pod's price may raise that of every vacant place. Those are not for it to pay.
             committed.lower_to(&after.each);
             let grows = request.grows() || !running.is_empty();
-            (grows && after.books_itself, grows)
+            // Storage has no surge, so a volume that grows beyond its place is held to the limit.
+            let is_volume = matches!(&request.new, Node::Claim(claim) if claim.is_volume);
+            (grows && (after.books_itself || is_volume), grows)
         } else if request.is_move() && (!after.books_itself || before.cost.places == 0) {
             // An adoption, or the orphaning of what a deleted owner had booked.
             (false, after.books_itself)
@@ -91,7 +89,7 @@ impl CostDelta {
             committed = ResourceList::default();
         }
         // The controller of such a pod may be replacing one that an admin has left over the limit.
-        let to_grandfathered = request.is_pod() && request.has_owner();
+        let to_grandfathered = !request.is_workload() && request.has_owner();
         Need { amounts: Amounts { booked, committed: committed.nonzero(), running }, to_grandfathered }
     }
 

@@ -12,18 +12,21 @@ use super::{
     advice,
     assessment::Assessment,
     decision::{Goal, decide},
+    devices,
     request::QuotaRequest,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
     engine::Manager,
     framework::{
-        Attempt, Cap, Context, Error, Handle, Hook, Hooks, Plugin, Purpose, Reserve, ReserveError, Tally, Violation,
+        Attempt, Cap, Context, Error, Handle, Hook, Hooks, Phase, Plugin, Purpose, Reserve, ReserveError, Tally,
+        Violation,
     },
     json::{Json, Object, Path},
     objects::{ContainerKind, Kind, Pod, Pool, Role},
     plugins::unset,
     quota::{
+        inventory::PodClaim,
         resource::{Flavor, QuotaSpec},
         state::Quotas,
     },
@@ -54,8 +57,8 @@ impl Plugin for QuotaPlugin {
     }
 
     fn hooks(&self) -> Hooks {
-        let checks = Hooks::validate(&[Hook::CreatePod, Hook::UpdatePod, Hook::CreatePool, Hook::UpdatePool]);
-        (checks | Hooks::mutate(&[Hook::WriteObject])).limiting()
+        let checks = [Hook::CreatePod, Hook::UpdatePod, Hook::CreatePool, Hook::UpdatePool, Hook::WriteObject];
+        (Hooks::validate(&checks) | Hooks::mutate(&[Hook::WriteObject])).limiting()
     }
 
     fn checks(&self) -> Vec<&'static str> {
@@ -92,11 +95,15 @@ impl Plugin for QuotaPlugin {
 
     async fn pre_write_object(
         &self,
-        _: &mut Context<'_>,
+        cx: &mut Context<'_>,
         object: &mut Object,
-        _: Option<&Object>,
+        old: Option<&Object>,
     ) -> Result<(), Error> {
-        if Kind::QUOTA.is_of(object) { check_keys(object) } else { Ok(()) }
+        match (cx.phase(), PodClaim::KINDS.into_iter().find(|kind| kind.is_of(object))) {
+            (Phase::Mutate, _) if Kind::QUOTA.is_of(object) => check_keys(object),
+            (Phase::Validate, Some(kind)) => check_claim(cx, kind, object, old).await,
+            _ => Ok(()),
+        }
     }
 }
 
@@ -113,6 +120,7 @@ async fn check_pod(cx: &mut Context<'_>, pod: &Pod, old: Option<&Pod>) -> Result
     }
     let Some(quotas) = quotas_of(cx).await? else { return Ok(()) };
     let Some(request) = QuotaRequest::of_pod(cx, pod, old) else { return Ok(()) };
+    devices::read_templates(cx, &quotas, &request).await;
     let assessments = decide(&quotas, &request, goal(cx), cx.call.deadline).await?;
     if let Some(cap) = tightest(&assessments, &request) {
         return Err(Error::insufficient_resources(cap.reason));
@@ -121,6 +129,21 @@ async fn check_pod(cx: &mut Context<'_>, pod: &Pod, old: Option<&Pod>) -> Result
     let unset: Vec<_> = judged.flat_map(|own| unset_resources(own, pod, pod.view(), &Path::default())).collect();
     PendingGrant::leave(cx, quotas, request, &assessments);
     Error::violations(unset)
+}
+
+async fn check_claim(cx: &mut Context<'_>, kind: Kind, claim: &Object, old: Option<&Object>) -> Result<(), Error> {
+    let Some(quotas) = quotas_of(cx).await? else { return Ok(()) };
+    let request = QuotaRequest::of_claim(cx, &quotas.lock(), kind, claim, old);
+    devices::check_exemption(cx, &request).await?;
+    let assessments = decide(&quotas, &request, goal(cx), cx.call.deadline).await?;
+    assessments
+        .iter()
+        .for_each(|own| cx.report(own.headroom(&request).into_iter().filter(|row| !row.each.is_zero()).collect()));
+    if let Some(cap) = tightest(&assessments, &request) {
+        return Err(Error::insufficient_resources(cap.reason));
+    }
+    PendingGrant::leave(cx, quotas, request, &assessments);
+    Ok(())
 }
 
 async fn check_workload(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
@@ -132,6 +155,7 @@ async fn check_workload(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -
     }
     let Some(quotas) = quotas_of(cx).await? else { return Ok(()) };
     let request = QuotaRequest::of_workload(cx, sizing, pool, old);
+    devices::read_templates(cx, &quotas, &request).await;
     let assessments = decide(&quotas, &request, goal(cx), cx.call.deadline).await?;
     if let Some(first) = assessments.first().filter(|_| sizing.is_unknown) {
         let (quota, kind) = (&first.quota.name, pool.kind());
@@ -214,7 +238,8 @@ fn tightest(assessments: &[Assessment], request: &QuotaRequest) -> Option<Cap> {
         let fit = format!("{replicas} of {} replicas fit", own.replicas);
         let reason = match request.role {
             // Some controllers know by these words that they should wait and try again.
-            _ if request.is_pod() => format!("{fit}. exceeded quota: {reason}"),
+            _ if request.is_claim() => format!("exceeded quota: {reason}"),
+            _ if !request.is_workload() => format!("{fit}. exceeded quota: {reason}"),
             Role::Template => format!("{fit}, of the pools and claims that use this template. {reason}"),
             Role::Daemon => format!("{fit}, of one for each node. {reason}"),
             _ => reason + advice::way_forward(own, request),

@@ -1,4 +1,4 @@
-//! A change to a workload or a pod, as quotas see it.
+//! A change to a workload, a pod or a claim of storage or devices, as quotas see it.
 
 use std::sync::Arc;
 
@@ -6,10 +6,12 @@ use tokio::time::Instant;
 
 use crate::{
     framework::{Context, PricedSets, Purpose, Sizing, Tally},
+    json::Object,
     objects::{Kind, Pod, PodSummary, Pool, Role, selector::Selector},
     quota::{
         inventory::{Id, Node, Workload},
         ledger::Attempt,
+        state::State,
     },
 };
 
@@ -34,10 +36,8 @@ pub(crate) struct QuotaRequest {
 
 impl QuotaRequest {
     pub fn new(id: Id, old: Option<(Node, u64)>, new: Node, role: Role, now: Instant) -> Self {
-        let siblings = match &new {
-            Node::Pod(pod) if old.is_none() => pod.owner.as_ref().map(|owner| owner.uid.clone()),
-            _ => None,
-        };
+        let is_made = old.is_none() && !matches!(new, Node::Workload(_));
+        let siblings = new.owner(&id).filter(|_| is_made).map(|(_, uid)| uid.into());
         let (old, old_version) = old.unzip();
         let attempt = Attempt {
             id,
@@ -89,6 +89,12 @@ impl QuotaRequest {
         Some(Self::new(id, stored, node(pod)?, Role::Pods, Instant::now()).within(cx))
     }
 
+    pub fn of_claim(cx: &Context<'_>, state: &State, kind: Kind, claim: &Object, old: Option<&Object>) -> Self {
+        let stored = old.map(|old| (state.claim(kind, old), version_of(old.meta("resourceVersion"))));
+        let id = Id::of_maybe_unnamed(cx.namespace(), kind, claim.meta("name"));
+        Self::new(id, stored, state.claim(kind, claim), Role::Pods, Instant::now()).within(cx)
+    }
+
     pub fn id(&self) -> &Id {
         &self.attempt.id
     }
@@ -97,24 +103,24 @@ impl QuotaRequest {
         self.new.size().0
     }
 
-    pub fn is_pod(&self) -> bool {
-        matches!(self.new, Node::Pod(_))
+    pub fn is_workload(&self) -> bool {
+        matches!(self.new, Node::Workload(_))
+    }
+
+    pub fn is_claim(&self) -> bool {
+        matches!(self.new, Node::Claim(_))
     }
 
     pub fn has_owner(&self) -> bool {
-        match &self.new {
-            Node::Workload(workload) => workload.owner.is_some(),
-            Node::Pod(pod) => pod.owner.is_some(),
-        }
+        self.new.owner(self.id()).is_some()
     }
 
-    /// Whether it is new, or asks for more replicas, dearer ones or other nodes.
+    /// Whether it is new, or asks for more replicas, dearer ones, other nodes or other claims.
     pub fn grows(&self) -> bool {
         let (replicas, price) = self.new.size();
-        self.old
-            .as_ref()
-            .map(Node::size)
-            .is_none_or(|(had, paid)| price.exceeds(replicas, paid, had) || price.nodes != paid.nodes)
+        self.old.as_ref().map(Node::size).is_none_or(|(had, paid)| {
+            price.exceeds(replicas, paid, had) || price.nodes != paid.nodes || price.claims != paid.claims
+        })
     }
 
     /// Whether a workload only changes hands, as in an adoption.

@@ -36,7 +36,7 @@ use crate::{
     objects::Kind,
     quota::{
         resource::{QuotaSnapshot, QuotaStatus},
-        routing::{NamespaceTerms, needs_routes},
+        routing::NamespaceTerms,
         state::{Counter, Quotas, State},
         sync::replace_status,
     },
@@ -204,8 +204,7 @@ impl QuotaController {
     }
 
     fn is_routed(&self, quota: &QuotaSnapshot, manager: &Manager) -> bool {
-        let is_covered = |routed: &watch::Receiver<NamespaceTerms>| routed.borrow().covers(quota);
-        !needs_routes(quota, &manager.chain.workloads) || self.routed.as_ref().is_none_or(is_covered)
+        self.routed.as_ref().is_none_or(|routed| routed.borrow().covers(quota, &manager.chain.workloads))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     engine::Manager,
     objects::{API_VERSION, Kind, PodSummary, Role, Stored},
     quota::{
-        inventory::{Id, Node, Workload},
+        inventory::{Id, Node, PodClaim, Workload},
         state::{Quotas, Write},
     },
     resources::ResourceList,
@@ -57,7 +57,10 @@ impl OfflineCount {
         for pod in cache.list(Kind::POD, None) {
             put_pod(cache, &pod)?;
         }
-        Quotas::of(cache).lock().recount();
+        Quotas::of(cache).lock().load_classes(cache);
+        for kind in PodClaim::KINDS {
+            cache.list(kind, None).iter().for_each(|claim| put_claim(cache, kind, claim));
+        }
         self.store(cache)
     }
 
@@ -78,6 +81,13 @@ impl OfflineCount {
     pub fn add_pod(&self, cache: &Cache, pod: &Stored) -> Result<(), String> {
         if cache.len(Kind::QUOTA) > 0 {
             put_pod(cache, pod)?;
+        }
+        self.store(cache)
+    }
+
+    pub fn add_claim(&self, cache: &Cache, kind: Kind, claim: &Stored) -> Result<(), String> {
+        if cache.len(Kind::QUOTA) > 0 {
+            put_claim(cache, kind, claim);
         }
         self.store(cache)
     }
@@ -124,6 +134,11 @@ async fn put_workload(manager: &Manager, kind: &workloads::WorkloadKind, stored:
 fn put_pod(cache: &Cache, pod: &Stored) -> Result<(), String> {
     put(cache, id(Kind::POD, pod), PodSummary::of(pod)?.map(|pod| Node::Pod(pod.into())));
     Ok(())
+}
+
+fn put_claim(cache: &Cache, kind: Kind, claim: &Stored) {
+    let node = Quotas::of(cache).lock().claim(kind, &claim.unparsed());
+    put(cache, id(kind, claim), Some(node));
 }
 
 fn put(cache: &Cache, id: Id, node: Option<Node>) {

@@ -11,7 +11,7 @@ use crate::{
     quota::{
         admission::NAME,
         resource::{Coverage, QuotaSnapshot},
-        routing::needs_routes,
+        routing::Traffic,
         state::{Count, State},
     },
     workloads::{Family, Scope},
@@ -77,7 +77,14 @@ fn gaps(state: &State, quota: &QuotaSnapshot, count: &Count, setup: &Setup<'_>) 
     let counted =
         || workloads.families().filter(|family| family.scope != Scope::None && quota.counts_family(family.name));
     gaps.extend(counted().find_map(|family| unreadable(state, family)));
-    if !setup.adds_routes && needs_routes(quota, workloads) {
+    let mut of_claims = state.inventory.kinds.needed_by(quota).filter(|(_, kind)| !kind.is_workload);
+    gaps.extend(of_claims.find(|(_, kind)| kind.is_unreadable).map(|(kind, _)| {
+        ("Forbidden", format!("storage or devices are not counted in full until poolgate can list and watch {kind}"))
+    }));
+    if !setup.adds_routes && quota.counts_volumes {
+        gaps.push(("OutOfScope", "poolgate does not register its own webhooks, so it sees no volume claim".to_owned()));
+    }
+    if !setup.adds_routes && Traffic::Pods.is_needed_by(quota, workloads) {
         gaps.extend(unrouted(state, count));
     }
     gaps.extend(counted().find_map(|family| unenforced(setup.manager, family)));
@@ -85,7 +92,8 @@ fn gaps(state: &State, quota: &QuotaSnapshot, count: &Count, setup: &Setup<'_>) 
 }
 
 fn unreadable(state: &State, family: &Family) -> Option<Gap> {
-    let (kind, _) = state.inventory.kinds.iter().find(|(_, kind)| kind.family == family.name && kind.is_unreadable)?;
+    let mut kinds = state.inventory.kinds.iter().filter(|(_, kind)| kind.is_workload);
+    let (kind, _) = kinds.find(|(_, kind)| kind.family == family.name && kind.is_unreadable)?;
     Some((
         "Forbidden",
         format!("{} books nothing ahead of its pods until poolgate can list and watch {kind}", family.name),

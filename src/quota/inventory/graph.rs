@@ -10,20 +10,18 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
+    claim_index::{ClaimEntry, ClaimGroup, ClaimIndex, Use},
     id::{Id, kind_key},
     kinds::{Kinds, POD_KEY},
+    links::Links,
+    node::Node,
+    pod_claim::PodClaim,
     workload::Workload,
 };
 use crate::{
-    objects::{Kind, PodSummary, Role},
+    objects::{Classes, Kind, PodSummary, Role},
     resources::PodCost,
 };
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Node {
-    Workload(Arc<Workload>),
-    Pod(Arc<PodSummary>),
-}
 
 /// So many pods of one root that are alike.
 #[derive(Debug)]
@@ -42,16 +40,15 @@ struct PodEntry {
     root: Id,
 }
 
-/// Each pair is an object that may not exist, and one that names it.
-type Links = BTreeSet<(Id, Id)>;
-
 #[derive(Debug, Default)]
 pub(crate) struct Inventory {
     pub kinds: Kinds,
+    pub classes: Classes,
     /// Whether it has all that is stored. Among files, an owner that is missing may only have been left out.
     pub is_complete: bool,
     workloads: BTreeMap<Id, Arc<Workload>>,
     pods: BTreeMap<Id, PodEntry>,
+    claims: ClaimIndex,
     child_workloads: Links,
     child_pods: Links,
     referrers: Links,
@@ -66,45 +63,11 @@ pub(crate) struct Inventory {
     now: Timestamp,
 }
 
-impl Node {
-    pub fn uid(&self) -> &str {
-        match self {
-            Self::Workload(workload) => &workload.uid,
-            Self::Pod(pod) => &pod.uid,
-        }
-    }
-
-    /// Its replicas, and what it says that each costs.
-    pub fn size(&self) -> (u32, &PodCost) {
-        match self {
-            Self::Workload(workload) => (workload.replicas, &workload.price),
-            Self::Pod(pod) => (1, &pod.cost),
-        }
-    }
-
-    fn deadline(&self) -> Option<Timestamp> {
-        match self {
-            Self::Workload(workload) => workload.expires_at,
-            Self::Pod(pod) => pod.grace_ends_at,
-        }
-    }
-
-    /// What is left of it at this time.
-    fn at(self, now: Timestamp) -> Option<Self> {
-        match self {
-            _ if self.deadline().is_none_or(|time| time > now) => Some(self),
-            Self::Workload(own) => {
-                Some(Self::Workload(Workload { replicas: 0, expires_at: None, ..Arc::unwrap_or_clone(own) }.into()))
-            }
-            Self::Pod(_) => None,
-        }
-    }
-}
-
 impl Inventory {
     pub fn get(&self, id: &Id) -> Option<Node> {
         let pod = || self.pods.get(id).map(|entry| Node::Pod(entry.pod.clone()));
-        self.workloads.get(id).cloned().map(Node::Workload).or_else(pod)
+        let claim = || self.claims.entries.get(id).map(|entry| Node::Claim(entry.claim.clone()));
+        self.workloads.get(id).cloned().map(Node::Workload).or_else(pod).or_else(claim)
     }
 
     pub fn workload(&self, id: &Id) -> Option<&Workload> {
@@ -116,12 +79,11 @@ impl Inventory {
     }
 
     pub fn all_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Id> {
-        ids_from(&self.workloads, Id::start_of(namespace)).chain(self.pods_in(namespace))
+        self.starting_with(Id::start_of(namespace))
     }
 
     pub fn of_kind_in(&self, namespace: &str, key: &str) -> impl Iterator<Item = &Id> {
-        let start = Id::start_of(&format!("{namespace}/{key}"));
-        ids_from(&self.workloads, start.clone()).chain(ids_from(&self.pods, start))
+        self.starting_with(Id::start_of(&format!("{namespace}/{key}")))
     }
 
     /// The workloads that decide whether an object is counted, and at what price.
@@ -130,15 +92,11 @@ impl Inventory {
         self.workload(self.root_of(id)).into_iter().flat_map(|root| self.lineage(root)).chain(parent)
     }
 
-    pub fn pods_in(&self, namespace: &str) -> impl Iterator<Item = &Id> {
-        ids_from(&self.pods, Id::start_of(namespace))
-    }
-
     /// Puts `node` in the place of what had this id.
     pub fn set(&mut self, id: &Id, node: Option<Node>, touched: &mut BTreeSet<Id>) {
         self.replace(id, node, touched);
         for root in std::mem::take(&mut self.repriced) {
-            touch_through(&self.price_takers, &root, touched);
+            self.price_takers.touch_through(&root, touched);
         }
     }
 
@@ -187,17 +145,19 @@ impl Inventory {
     pub fn root_of<'a>(&'a self, id: &'a Id) -> &'a Id {
         match self.workload(id) {
             Some(workload) => self.owner_of(workload).map_or(id, |owner| &owner.id),
-            None => self.pods.get(id).map_or(id, |entry| &entry.root),
+            None => {
+                let of_claim = || self.claims.entries.get(id).map(|entry| &entry.root);
+                self.pods.get(id).map(|entry| &entry.root).or_else(of_claim).unwrap_or(id)
+            }
         }
     }
 
     /// Whether an object names an owner of a kind that we know, which is missing or has such an owner itself.
     pub fn lacks_owner_of(&self, id: &Id, node: &Node) -> bool {
-        let named = match node {
-            Node::Workload(own) => own.owner.as_ref().map(|(owner, _)| owner.clone()),
-            Node::Pod(own) => controller_of(id, own),
-        };
-        let Some(owner) = named.filter(|owner| self.kinds.known(owner.kind_key()).is_some()) else { return false };
+        let Some((owner, _)) = node.owner(id) else { return false };
+        if self.kinds.known(owner.kind_key()).is_none() {
+            return matches!(node, Node::Claim(_)) && owner.kind_key() == POD_KEY && !self.pods.contains_key(&owner);
+        }
         self.workload(&owner).is_none_or(|own| {
             self.owner_role(own).is_some() && own.owner.iter().any(|(top, _)| self.workload(top).is_none())
         })
@@ -229,7 +189,7 @@ impl Inventory {
 
     /// The workloads that it books for.
     pub(super) fn children_of<'a>(&'a self, owner: &'a Workload) -> impl Iterator<Item = &'a Workload> {
-        let named = linked_to(&self.child_workloads, &owner.id).filter_map(|id| self.workload(id));
+        let named = self.child_workloads.to(&owner.id).filter_map(|id| self.workload(id));
         named.filter(|child| self.owner_of(child).is_some())
     }
 
@@ -237,11 +197,20 @@ impl Inventory {
         self.pods_by_root.get(root).map_or(&[], Vec::as_slice)
     }
 
+    pub(super) fn claims_of(&self, root: &Id) -> &[ClaimGroup] {
+        self.claims.of_root(root)
+    }
+
     /// The workload, what it refers to, and what that refers to: a claim, its warm pool and their template.
     pub(super) fn lineage<'a>(&'a self, workload: &'a Workload) -> Vec<&'a Workload> {
         let referred = |own: &'a Workload| own.references.iter().filter_map(|id| self.workload(id));
         let further = referred(workload).flat_map(|own| std::iter::once(own).chain(referred(own)));
         std::iter::once(workload).chain(further).collect()
+    }
+
+    fn starting_with(&self, start: Id) -> impl Iterator<Item = &Id> {
+        let others = ids_from(&self.pods, start.clone()).chain(ids_from(&self.claims.entries, start.clone()));
+        ids_from(&self.workloads, start).chain(others)
     }
 
     /// A workload that a pod owns is given to the workload that its label names. That pod comes and goes.
@@ -269,11 +238,13 @@ impl Inventory {
             self.deadlines.remove(&(time, id.clone()));
         }
         self.deadlines.extend(node.as_ref().and_then(Node::deadline).map(|time| (time, id.clone())));
-        match node {
-            Some(Node::Workload(workload)) => self.set_workload(id, Some(workload), touched),
-            Some(Node::Pod(pod)) => self.set_pod(id, Some(pod), touched),
-            None if id.kind_key() == POD_KEY => self.set_pod(id, None, touched),
-            None => self.set_workload(id, None, touched),
+        match (node, &old) {
+            (Some(Node::Workload(workload)), _) => self.set_workload(id, Some(workload), touched),
+            (Some(Node::Pod(pod)), _) => self.set_pod(id, Some(pod), touched),
+            (Some(Node::Claim(claim)), _) => self.set_claim(id, Some(claim), touched),
+            (None, Some(Node::Pod(_))) => self.set_pod(id, None, touched),
+            (None, Some(Node::Claim(_))) => self.set_claim(id, None, touched),
+            (None, _) => self.set_workload(id, None, touched),
         }
         old
     }
@@ -288,35 +259,45 @@ impl Inventory {
             let Some(workload) = workload else { continue };
             if let Some((owner, _)) = &workload.owner {
                 touched.insert(owner.clone());
-                set_link(&mut self.child_workloads, owner, &workload.id, is_new);
+                self.child_workloads.set(owner, &workload.id, is_new);
                 self.workloads.get(owner).cloned().iter().for_each(|owner| self.link_references(owner, true));
             }
             self.link_references(workload, is_new);
+            self.claims.link_workload(workload, is_new);
         }
 
         let both = old.as_deref().zip(new.as_deref());
         let is_relabelled = both.is_none_or(|(old, new)| old.labels != new.labels);
+        let has_other_volumes = both.is_none_or(|(old, new)| old.volumes != new.volumes);
         if is_relabelled {
-            touch_through(&self.referrers, id, touched);
-        } else if both.is_some_and(|(old, new)| old.price != new.price || old.references != new.references) {
-            touch_through(&self.price_takers, id, touched);
+            self.referrers.touch_through(id, touched);
+        } else if has_other_volumes
+            || both.is_some_and(|(old, new)| old.price != new.price || old.references != new.references)
+        {
+            self.price_takers.touch_through(id, touched);
         }
         let is_moved = both.is_none_or(|(old, new)| old.uid != new.uid || old.owner != new.owner);
         if is_moved || is_relabelled {
-            touched.extend(linked_to(&self.child_workloads, id).cloned());
+            touched.extend(self.child_workloads.to(id).cloned());
         }
         if is_moved {
-            let parents = linked_to(&self.child_workloads, id).chain([id]);
-            let pods: Vec<_> = parents.flat_map(|parent| linked_to(&self.child_pods, parent)).cloned().collect();
+            let parents = self.child_workloads.to(id).chain([id]);
+            let pods: Vec<_> = parents.flat_map(|parent| self.child_pods.to(parent)).cloned().collect();
             pods.iter().for_each(|pod| self.relink_pod(pod, touched));
+        }
+        if is_moved || has_other_volumes {
+            let children = self.child_workloads.to(id).filter_map(|child| self.workloads.get(child));
+            let parents = children.chain(&old).chain(&new);
+            let claims = parents.flat_map(|own| self.claims.owned_by(&own.id).chain(self.claims.named_for(own)));
+            self.relink_claims(claims.cloned().collect(), touched);
         }
     }
 
     fn link_references(&mut self, workload: &Workload, is_present: bool) {
         for target in &workload.references {
             let takes_price = is_present && self.sandbox_of(workload).is_none();
-            set_link(&mut self.referrers, target, &workload.id, is_present);
-            set_link(&mut self.price_takers, target, &workload.id, takes_price);
+            self.referrers.set(target, &workload.id, is_present);
+            self.price_takers.set(target, &workload.id, takes_price);
         }
     }
 
@@ -326,10 +307,19 @@ impl Inventory {
     }
 
     fn set_pod(&mut self, id: &Id, new: Option<Arc<PodSummary>>, touched: &mut BTreeSet<Id>) {
+        let mut claims: Vec<_> = self.claims.owned_by(id).cloned().collect();
         if let Some(old) = self.pods.remove(id) {
             self.account_for(id, &old, false, touched);
+            claims.extend(self.claims.link_pod(id, &old.pod, false));
         }
-        let Some(pod) = new else { return };
+        if let Some(pod) = new {
+            claims.extend(self.claims.link_pod(id, &pod, true));
+            self.add_pod(id, pod, touched);
+        }
+        self.relink_claims(claims, touched);
+    }
+
+    fn add_pod(&mut self, id: &Id, pod: Arc<PodSummary>, touched: &mut BTreeSet<Id>) {
         let parent = self.parent_of(id, &pod);
         let uid = pod.owner.as_ref().filter(|_| controller_of(id, &pod) == parent).map_or("", |owner| &owner.uid);
         let found = parent.as_ref().and_then(|parent| self.workload(parent)).filter(|own| is_same_uid(&own.uid, uid));
@@ -340,6 +330,45 @@ impl Inventory {
         self.pods.insert(id.clone(), entry);
     }
 
+    fn relink_claims(&mut self, ids: Vec<Id>, touched: &mut BTreeSet<Id>) {
+        for id in ids {
+            let claim = self.claims.entries.get(&id).map(|entry| entry.claim.clone());
+            self.set_claim(&id, claim, touched);
+        }
+    }
+
+    fn set_claim(&mut self, id: &Id, new: Option<Arc<PodClaim>>, touched: &mut BTreeSet<Id>) {
+        let entry = new.map(|claim| {
+            let parent = self.parent_of_claim(id, &claim);
+            let usage = match &parent {
+                Some((_, Node::Pod(_))) if claim.is_for_extended_resources => Use::PaidFor,
+                // Another pod could take its devices to any node.
+                Some((_, Node::Pod(pod))) => Use::OfPod(pod.cost.nodes.clone().filter(|_| !self.claims.is_shared(id))),
+                Some((_, Node::Workload(workload))) => Use::Kept(workload.template_of(id.name())),
+                _ if claim.is_volume => Use::Kept(None),
+                _ => Use::OfPod(None),
+            };
+            let root = parent.as_ref().map_or(id, |(parent, _)| self.root_of(parent)).clone();
+            ClaimEntry { claim, root, usage }
+        });
+        self.claims.set(id, entry, touched);
+    }
+
+    /// The workload that owns it, or else the StatefulSet that it is named for, or else the pod that owns it.
+    fn parent_of_claim(&self, id: &Id, claim: &PodClaim) -> Option<(Id, Node)> {
+        let found = |id: Id| self.get(&id).map(|node| (id, node));
+        let owner = claim
+            .owner
+            .as_ref()
+            .and_then(|owner| found(id.of_owner(owner)).filter(|(_, node)| is_same_uid(node.uid(), &owner.uid)));
+        let by_name = || found(self.claims.stateful_set_of(id, claim)?.clone());
+        match owner {
+            Some((_, Node::Workload(_))) => owner,
+            Some((_, Node::Pod(_))) => by_name().or(owner),
+            _ => by_name(),
+        }
+    }
+
     /// Its controller if we know that kind, or else the SandboxPool of its label.
     fn parent_of(&self, id: &Id, pod: &PodSummary) -> Option<Id> {
         let known = controller_of(id, pod).filter(|owner| self.kinds.known(owner.kind_key()).is_some());
@@ -348,7 +377,7 @@ impl Inventory {
 
     fn account_for(&mut self, id: &Id, entry: &PodEntry, is_added: bool, touched: &mut BTreeSet<Id>) {
         let PodEntry { pod, parent, root } = entry;
-        parent.iter().for_each(|parent| set_link(&mut self.child_pods, parent, id, is_added));
+        parent.iter().for_each(|parent| self.child_pods.set(parent, id, is_added));
         touched.insert(root.clone());
         let groups = self.pods_by_root.entry(root.clone()).or_default();
         let is_alike = |own: &PodGroup| {
@@ -377,34 +406,13 @@ impl Inventory {
     }
 }
 
-pub(super) fn controller_of(id: &Id, pod: &PodSummary) -> Option<Id> {
-    let owner = pod.owner.as_ref()?;
-    Some(Id::of_reference(id.namespace(), &owner.api_version, &owner.kind, &owner.name))
+fn controller_of(id: &Id, pod: &PodSummary) -> Option<Id> {
+    Some(id.of_owner(pod.owner.as_ref()?))
 }
 
 /// An object from a file has no uid, and a pool's label gives none.
 fn is_same_uid(stored: &str, named: &str) -> bool {
     stored == named || stored.is_empty() || named.is_empty()
-}
-
-fn set_link(links: &mut Links, target: &Id, source: &Id, is_present: bool) {
-    let link = (target.clone(), source.clone());
-    if is_present {
-        links.insert(link);
-    } else {
-        links.remove(&link);
-    }
-}
-
-fn linked_to<'a>(links: &'a Links, target: &'a Id) -> impl Iterator<Item = &'a Id> {
-    links.range((target.clone(), Id::default())..).take_while(move |(first, _)| first == target).map(|(_, id)| id)
-}
-
-/// Those that refer to `id`, and those that refer to them.
-fn touch_through(links: &Links, id: &Id, touched: &mut BTreeSet<Id>) {
-    for referrer in linked_to(links, id) {
-        touched.extend(linked_to(links, referrer).chain([referrer]).cloned());
-    }
 }
 
 /// Those that begin with `start`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::objects::{Kind, group_of};
+use crate::objects::{Kind, Owner, group_of};
 
 /// Such as `team-a/Deployment.apps/web`. Two objects can have it, but only one after the other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,6 +19,11 @@ impl Id {
 
     pub fn of_reference(namespace: &str, api_version: &str, kind: &str, name: &str) -> Self {
         Self(format!("{namespace}/{kind}.{}/{name}", group_of(api_version)).into())
+    }
+
+    /// For the owner of the object with this id.
+    pub fn of_owner(&self, owner: &Owner) -> Self {
+        Self::of_reference(self.namespace(), &owner.api_version, &owner.kind, &owner.name)
     }
 
     /// `kind` is as [`kind_key`] gives it.

@@ -11,6 +11,15 @@ use crate::{
 
 pub(crate) const POD_KEY: &str = "Pod.";
 
+/// Beside pods, the kinds that come from the cache, each with whether it is for volumes. The others are for devices.
+const OF_CLAIMS: [(Kind, bool); 5] = [
+    (Kind::VOLUME_CLAIM, true),
+    (Kind::STORAGE_CLASS, true),
+    (Kind::DEVICE_CLAIM, false),
+    (Kind::DEVICE_TEMPLATE, false),
+    (Kind::DEVICE_CLASS, false),
+];
+
 /// By [`kind_key`].
 #[derive(Debug, Default)]
 pub(crate) struct Kinds(BTreeMap<String, KindState>);
@@ -18,6 +27,7 @@ pub(crate) struct Kinds(BTreeMap<String, KindState>);
 #[derive(Clone, Debug)]
 pub(crate) struct KindState {
     pub family: &'static str,
+    pub is_workload: bool,
     pub counts_as_kubernetes: bool,
     pub has_pod_sets: bool,
     pub role: Role,
@@ -72,6 +82,7 @@ impl KindState {
         let progress = Progress::default();
         Self {
             family,
+            is_workload: true,
             counts_as_kubernetes: false,
             has_pod_sets: false,
             role,
@@ -96,7 +107,7 @@ impl Kinds {
     /// Takes the kinds of a config, and keeps what is known of each.
     pub fn describe(&mut self, workloads: &Workloads) {
         let mut known = std::mem::take(&mut self.0);
-        self.0.extend(known.remove_entry(POD_KEY));
+        self.0.extend(known.extract_if(.., |_, kind| !kind.is_workload));
         for family in workloads.families() {
             for layout in family.versions().map(|versions| &versions[0].layout) {
                 if matches!(layout.role, Role::Blueprint) {
@@ -112,7 +123,9 @@ impl Kinds {
                 self.0.insert(key, kind);
             }
         }
-        self.pods();
+        for kind in OF_CLAIMS.map(|(kind, _)| kind).into_iter().chain([Kind::POD]) {
+            self.cached(kind);
+        }
     }
 
     /// For files and commands, which wait for no watch.
@@ -133,14 +146,21 @@ impl Kinds {
         self.0.get_mut(key)
     }
 
-    pub fn pods(&mut self) -> &mut KindState {
-        let new = || KindState { served: Some(Kind::POD), ..KindState::new(KUBERNETES, Role::Pods) };
-        self.0.entry(POD_KEY.into()).or_insert_with(new)
+    /// For a kind that is no workload.
+    pub fn cached(&mut self, kind: Kind) -> &mut KindState {
+        let new = || KindState { served: Some(kind), is_workload: false, ..KindState::new(KUBERNETES, Role::Pods) };
+        self.0.entry(kind_key(kind)).or_insert_with(new)
+    }
+
+    /// The kinds of claims, and of what prices them, that a quota has keys for.
+    pub fn of_claims(quota: &QuotaSnapshot) -> impl Iterator<Item = Kind> {
+        let is_needed = |is_for_volumes| if is_for_volumes { quota.counts_volumes } else { quota.counts_devices };
+        OF_CLAIMS.into_iter().filter(move |(_, is_for_volumes)| is_needed(*is_for_volumes)).map(|(kind, _)| kind)
     }
 
     /// The kind of an owner, if its objects are in the inventory.
     pub fn known(&self, key: &str) -> Option<&KindState> {
-        self.get(key).filter(|kind| key != POD_KEY && kind.served.is_some())
+        self.get(key).filter(|kind| kind.is_workload && kind.served.is_some())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &KindState)> {
@@ -154,8 +174,9 @@ impl Kinds {
             counted.flat_map(|kind| kind.role.children()).any(|child| kind_key(*child) == key)
         };
         let needs_all = quota.counts_family(KUBERNETES);
-        self.iter().filter(move |(key, kind)| {
-            needs_all || *key == POD_KEY || quota.counts_family(kind.family) || is_child(key)
+        self.iter().filter(move |(key, kind)| match kind.is_workload {
+            true => needs_all || quota.counts_family(kind.family) || is_child(key),
+            false => *key == POD_KEY || Self::of_claims(quota).any(|needed| kind.served == Some(needed)),
         })
     }
 

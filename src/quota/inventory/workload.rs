@@ -10,7 +10,7 @@ use crate::{
     metrics::METRICS,
     objects::{Kind, Pod, Pool, Role, Stored, is_dns_name, selector::PackedLabels},
     plugins::Placement,
-    resources::PodCost,
+    resources::{PodCost, Volume},
     scheduling,
     store::Cache,
     workloads,
@@ -37,7 +37,9 @@ pub(crate) struct Workload {
     pub price: PodCost,
     /// Empty if a replica is one pod. Otherwise, how many pods of which price it has.
     pub sets: Box<[(u32, PodCost)]>,
-    /// In that replica.
+    /// The claim templates of each replica.
+    pub volumes: Box<[Volume]>,
+    /// In one of its pods.
     pub containers: usize,
     /// Whether it counts under `pools`.
     pub is_pool: bool,
@@ -48,6 +50,15 @@ impl Workload {
     /// Whether they are the same but for the version.
     pub fn is_like(&self, other: &Self) -> bool {
         *self == Self { version: self.version, ..other.clone() }
+    }
+
+    /// The name of the claim template that a volume claim is from. Controllers name it for both.
+    pub(super) fn template_of(&self, claim: &str) -> Option<Box<str>> {
+        let names = self.volumes.iter().map(|volume| &volume.name);
+        names
+            .filter(|name| claim.starts_with(&format!("{name}-{}", self.id.name())))
+            .max_by_key(|name| name.len())
+            .cloned()
     }
 
     /// `pod` is one of its pods, as it would be stored. `sets` has the count and the price of each set in a replica.
@@ -82,6 +93,7 @@ impl Workload {
             replicas,
             price,
             sets: sets.into(),
+            volumes: pool.volumes(),
             containers: pod.map_or(0, |pod| pod.containers().count()),
             // Or else each old revision of an orphaned Deployment would be one.
             is_pool: layout.is_pool

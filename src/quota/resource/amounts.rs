@@ -38,8 +38,7 @@ impl Amounts {
     }
 
     pub fn times(&self, count: u32) -> Self {
-        let times = |list: &ResourceList| list.iter().map(|(key, amount)| (key, amount * count)).collect();
-        let [booked, committed, running] = self.lists().map(times);
+        let [booked, committed, running] = self.lists().map(|list| list.times(count));
         Self { booked, committed, running }
     }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 use strsim::damerau_levenshtein;
 
-use crate::json::quote;
+use crate::{json::quote, resources::is_volume_key};
 
 /// The key that each workload with a replica count adds one to. No pod does, so it has no ceiling.
 pub(crate) const POOLS: &str = "pools";
@@ -58,11 +58,12 @@ pub(super) fn fault(key: &str) -> Option<String> {
 
 pub(super) fn fault_in_flavor(key: &str) -> Option<String> {
     let has_no_node = || format!("{} belongs to no node, so a flavor cannot limit it", quote(key));
-    fault(key).or_else(|| (key == POOLS || is_of_volumes(key)).then(has_no_node))
+    fault(key).or_else(|| (key == POOLS || is_volume_key(key)).then(has_no_node))
 }
 
-pub(crate) fn is_of_volumes(key: &str) -> bool {
-    matches!(key, "requests.storage" | "persistentvolumeclaims") || key.contains(".storageclass.storage.k8s.io/")
+/// An extended resource may stand for the devices of a class.
+pub(super) fn may_count_devices(key: &str) -> bool {
+    key.contains('/') && !is_volume_key(key)
 }
 
 fn is_counted(key: &str) -> bool {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     amounts::Amounts,
     definition::{Flavor, QuotaSpec, QuotaStatus, SandboxQuota},
-    keys::{is_pod_count, split_flavor},
+    keys::{is_pod_count, may_count_devices, split_flavor},
 };
 use crate::{
     json::{JsonBuf, clip, items, text},
@@ -16,7 +16,7 @@ use crate::{
         Enforcement, NAMESPACE_LABEL, SCITIX, Stored,
         selector::{Labels, Selector},
     },
-    resources::{Quantity, ResourceList},
+    resources::{Quantity, ResourceList, is_volume_key},
 };
 
 const DEFAULT_SURGE: u32 = 25;
@@ -31,6 +31,8 @@ pub(crate) struct QuotaSnapshot {
     pub spec: QuotaSpec,
     /// Those of `spec.hard` and of the flavors, under the keys that the status has.
     pub limits: ResourceList,
+    pub counts_volumes: bool,
+    pub counts_devices: bool,
     pub status: QuotaStatus,
     /// Why it cannot be read. Its spec then selects all that the real one may.
     pub fault: Option<String>,
@@ -59,13 +61,18 @@ impl From<Value> for QuotaSnapshot {
         if needs_migration {
             spec.workloads = Some(vec![SCITIX.into()]);
         }
+        let limits = spec.limits();
+        let has_key =
+            |is_it: fn(&str) -> bool| limits.iter().any(|(key, _)| is_it(split_flavor(key).map_or(key, |own| own.1)));
         let metadata = &object["metadata"];
         Self {
             name: text(&metadata["name"]).to_owned(),
             uid: text(&metadata["uid"]).to_owned(),
             version: text(&metadata["resourceVersion"]).parse().unwrap_or(0),
             generation: metadata["generation"].as_i64(),
-            limits: spec.limits(),
+            counts_volumes: has_key(is_volume_key),
+            counts_devices: has_key(may_count_devices),
+            limits,
             spec,
             status,
             fault,
@@ -201,10 +208,11 @@ impl QuotaSnapshot {
         self.status.ceiling.as_ref().and_then(|ceiling| ceiling.get(key)).unwrap_or(Quantity::UNLIMITED)
     }
 
-    /// As with `maxSurge`, it is at least one replica, so that a small team can roll out too.
+    /// As with `maxSurge`, it is at least one replica, so that a small team can roll out too. Storage has none.
     pub fn surge(&self, key: &str, dearest_replica: Quantity) -> Quantity {
         let hard = self.limits.amount(key);
         let surge = match self.spec.surge.map_or(DEFAULT_SURGE, |percent| percent.0) {
+            _ if is_volume_key(key) => Quantity::ZERO,
             0 => Quantity::ZERO,
             percent => hard.percent(percent).max(dearest_replica).min(hard),
         };

@@ -1,13 +1,13 @@
-//! Passes on what the cache learns of quotas, namespaces, pods and the defaults that set a price.
+//! Passes on what the cache learns of quotas, namespaces, pods, claims and the defaults that set a price.
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use crate::{
-    objects::{Kind, Stored},
+    objects::{Classes, Kind, Stored},
     quota::{
-        inventory::{Id, Node, Progress},
+        inventory::{Id, Node, PodClaim, Progress},
         resource::QuotaSnapshot,
         state::{Quotas, State, Write},
     },
@@ -26,7 +26,8 @@ impl Observer for Arc<Quotas> {
         match (kind, update) {
             (Kind::QUOTA, _) => of_quota(&mut self.lock(), cache, update),
             (Kind::NAMESPACE, _) => of_namespace(&mut self.lock(), cache, update),
-            (Kind::POD, _) => of_pod(&mut self.lock(), cache, update),
+            (Kind::POD | Kind::VOLUME_CLAIM | Kind::DEVICE_CLAIM, _) => of_pod(&mut self.lock(), cache, kind, update),
+            _ if Classes::KINDS.contains(&kind) => of_class(&mut self.lock(), cache, kind, update),
             (Kind::LIMIT_RANGE | Kind::RUNTIME_CLASS, Update::Put(object) | Update::Delete(object)) => {
                 self.lock().reprice(object.namespace());
             }
@@ -38,7 +39,9 @@ impl Observer for Arc<Quotas> {
     fn reached(&self, kind: Kind, version: u64) {
         match kind {
             Kind::NAMESPACE => self.lock().directory.progress.reached(version),
-            Kind::POD => self.lock().inventory.kinds.pods().progress.reached(version),
+            _ if kind == Kind::POD || PodClaim::KINDS.contains(&kind) || Classes::KINDS.contains(&kind) => {
+                self.lock().inventory.kinds.cached(kind).progress.reached(version);
+            }
             _ => {}
         }
     }
@@ -95,14 +98,17 @@ fn remove_namespace(state: &mut State, cache: &Cache, name: &str) {
     state.load_pods(cache, name);
 }
 
-fn of_pod(state: &mut State, cache: &Cache, update: &Update) {
+/// Or of a claim.
+fn of_pod(state: &mut State, cache: &Cache, kind: Kind, update: &Update) {
     match update {
         Update::Listing => {}
-        Update::Put(pod) | Update::Delete(pod) if state.directory.is_covered(pod.namespace()) => {
-            let node = cache.pods().get(&pod.key()).map(Node::Pod);
-            let write =
-                Write { id: Id::of_pod(pod.namespace(), pod.name()), uid: pod.uid(), version: pod.version(), node };
-            state.apply(write, Instant::now());
+        Update::Put(own) | Update::Delete(own) if state.directory.is_covered(own.namespace()) => {
+            let node = match kind {
+                Kind::POD => cache.pods().get(&own.key()).map(Node::Pod),
+                _ => matches!(update, Update::Put(_)).then(|| state.claim(kind, &own.unparsed())),
+            };
+            let id = Id::new(own.namespace(), kind, own.name());
+            state.apply(Write { id, uid: own.uid(), version: own.version(), node }, Instant::now());
         }
         Update::Put(_) | Update::Delete(_) => {}
         Update::Listed => {
@@ -111,7 +117,16 @@ fn of_pod(state: &mut State, cache: &Cache, update: &Update) {
             state.recount();
         }
     }
-    advance(&mut state.inventory.kinds.pods().progress, update);
+    advance(&mut state.inventory.kinds.cached(kind).progress, update);
+}
+
+fn of_class(state: &mut State, cache: &Cache, kind: Kind, update: &Update) {
+    match update {
+        Update::Listing => {}
+        Update::Put(own) | Update::Delete(own) => state.set_class(kind, own, matches!(update, Update::Put(_))),
+        Update::Listed => state.load_classes(cache),
+    }
+    advance(&mut state.inventory.kinds.cached(kind).progress, update);
 }
 
 fn advance(progress: &mut Progress, update: &Update) {

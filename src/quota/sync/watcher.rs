@@ -20,10 +20,11 @@ use crate::{
     engine::Manager,
     objects::Kind,
     quota::{
-        inventory::{POD_KEY, kind_key},
+        inventory::{Kinds, kind_key},
         state::{Quotas, State},
     },
     scheduling,
+    store::Cache,
 };
 
 /// How often it looks for workloads that have expired, and for pods whose grace period has run out.
@@ -70,6 +71,7 @@ impl InventoryWatcher {
             for namespace in std::mem::take(&mut state.repriced) {
                 watches.values().for_each(|watch| drop(watch.reprice.send(namespace.clone())));
             }
+            want_claims(&mut state, self.manager.borrow().handle().cache());
             let mut touched = BTreeSet::new();
             state.inventory.advance(Timestamp::now(), &mut touched);
             state.touch(touched);
@@ -84,7 +86,7 @@ impl InventoryWatcher {
         let quotas = Quotas::of(self.manager.borrow().handle().cache());
         let is_listed = |state: &State| {
             let kinds = &state.inventory.kinds;
-            let is_described = kinds.iter().any(|(key, _)| key != POD_KEY);
+            let is_described = kinds.iter().any(|(_, kind)| kind.is_workload);
             is_described && state.directory.quotas().all(|quota| kinds.are_listed_for(quota))
         };
         while !is_listed(&quotas.lock()) {
@@ -119,6 +121,19 @@ impl InventoryWatcher {
                 };
                 Running { versions, reprice, _task: cluster::spawn(watch.run(requests)) }
             });
+        }
+    }
+}
+
+/// Has the cache watch the claims that some quota counts, and notes those that may not be listed.
+fn want_claims(state: &mut State, cache: &Cache) {
+    for kind in state.directory.quotas().flat_map(|quota| Kinds::of_claims(quota)).collect::<BTreeSet<_>>() {
+        if !cache.is_synced(kind) {
+            cache.want_if_allowed(kind);
+        }
+        let is_unreadable = cache.is_waived(kind);
+        if std::mem::replace(&mut state.inventory.kinds.cached(kind).is_unreadable, is_unreadable) != is_unreadable {
+            state.recount();
         }
     }
 }

@@ -31,7 +31,8 @@ fn times_sent(selectors: &[String], namespaces: &[&str]) -> (Vec<usize>, usize) 
     for namespace in &namespaces[..namespaces.len() - 1] {
         state.set_namespace(namespace.name(), Some(namespace));
     }
-    let terms = NamespaceTerms::of_state(&state, &Workloads::default()).terms;
+    let terms = NamespaceTerms::of_state(&state, &Workloads::default());
+    let terms: Vec<_> = terms.iter().map(|(.., term)| term).collect();
     let times = |namespace: &Stored| terms.iter().filter(|term| term.matches(namespace.labels())).count();
     (namespaces.iter().map(times).collect(), terms.len())
 }
