@@ -136,6 +136,64 @@ spec:
                 - message: In and NotIn need values, and Exists and DoesNotExist take none
                   optionalOldSelf: true
                   rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, (e.operator in ['In', 'NotIn']) == (has(e.values) && size(e.values) > 0)) || (oldSelf.hasValue() && oldSelf.value() == self)"
+              perNamespace:
+                description: Further limits, on each of its namespaces.
+                nullable: true
+                properties:
+                  hard:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: >-
+                        ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
+                      x-kubernetes-int-or-string: true
+                    description: The limits, as in spec.hard.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        nothing is counted under one of the keys; write them like pods, requests.cpu or
+                        requests.nvidia.com/gpu
+                      optionalOldSelf: true
+                      rule: >-
+                        self.all(k,
+                        k.matches('^(pods|replicas|cpu|memory|ephemeral-storage|(requests|limits)[.](cpu|memory|ephemeral-storage|hugepages-.+|[^/]+/.+)|.+[.]deviceclass[.]resource[.]k8s[.]io/devices|pools|(.+[.]storageclass[.]storage[.]k8s[.]io/)?(requests[.]storage|persistentvolumeclaims))$') || (oldSelf.hasValue() && k in oldSelf.value()))
+                required:
+                - hard
+                type: object
+              perUser:
+                description: >-
+                  Further limits, on each user in all of its namespaces together. The user is the
+                  creator of the top owner.
+                nullable: true
+                properties:
+                  delegates:
+                    description: >-
+                      The accounts that act for others. Each names the user in the annotation
+                      poolgate.dev/user, or else has none.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                  hard:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: >-
+                        ^\+?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([num]|[eE]-[0-9]{1,2})$|^\+?0*(\.[0-9]+|[0-9]{1,19}(\.[0-9]*)?)$|^\+?0*(\.[0-9]+|[0-9]{1,16}(\.[0-9]*)?)(k|Ki|[eE]\+?0?[0-3])$|^\+?0*(\.[0-9]+|[0-9]{1,13}(\.[0-9]*)?)(Mi?|[eE]\+?0?[4-6])$|^\+?0*(\.[0-9]+|[0-9]{1,10}(\.[0-9]*)?)(Gi?|[eE]\+?0?[7-9])$|^\+?0*(\.[0-9]+|[0-9]{1,7}(\.[0-9]*)?)(Ti?|[eE]\+?1[0-2])$|^\+?0*(\.[0-9]+|[0-9]{1,4}(\.[0-9]*)?)(Pi?|[eE]\+?1[3-5])$|^\+?0*(\.[0-9]+|[0-9](\.[0-9]*)?)(e\+?1[6-8]|E(\+?1[6-8])?)$|^\+?0*(\.[0-9]+|[0-7](\.[0-9]*)?|8(\.0*)?)Ei$
+                      x-kubernetes-int-or-string: true
+                    description: The limits, as in spec.hard.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        nothing is counted under one of the keys; write them like pods, requests.cpu or
+                        requests.nvidia.com/gpu
+                      optionalOldSelf: true
+                      rule: >-
+                        self.all(k,
+                        k.matches('^(pods|replicas|cpu|memory|ephemeral-storage|(requests|limits)[.](cpu|memory|ephemeral-storage|hugepages-.+|[^/]+/.+)|.+[.]deviceclass[.]resource[.]k8s[.]io/devices|pools|(.+[.]storageclass[.]storage[.]k8s[.]io/)?(requests[.]storage|persistentvolumeclaims))$') || (oldSelf.hasValue() && k in oldSelf.value()))
+                required:
+                - hard
+                type: object
               poolSelector:
                 description: The workloads that count, each with all that it owns. Absent selects all.
                 nullable: true
@@ -274,6 +332,39 @@ spec:
                   For each limit that an admin has left the quota over, what the ceiling starts
                   from. It only falls.
                 type: object
+              grandfatheredShares:
+                description: The same for the namespaces and users that are furthest over their own limits.
+                items:
+                  properties:
+                    amount:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      description: Of what they book.
+                      type: object
+                    committed:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      description: Of that and their excess together.
+                      type: object
+                    of:
+                      description: >-
+                        Hashes of the namespaces and users that each have these amounts, with spaces
+                        between them.
+                      type: string
+                    running:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      description: Of what their pods hold.
+                      type: object
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               observedGeneration:
                 description: The generation of the spec that was counted.
                 format: int64
@@ -318,6 +409,39 @@ spec:
                         x-kubernetes-int-or-string: true
                       description: What it may add to running.
                       type: object
+                    shares:
+                      description: What it may add to single namespaces and users.
+                      items:
+                        properties:
+                          amount:
+                            additionalProperties:
+                              minimum: 0.0
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            description: Of what they book.
+                            type: object
+                          committed:
+                            additionalProperties:
+                              minimum: 0.0
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            description: Of that and their excess together.
+                            type: object
+                          of:
+                            description: >-
+                              Hashes of the namespaces and users that each have these amounts, with spaces
+                              between them.
+                            type: string
+                          running:
+                            additionalProperties:
+                              minimum: 0.0
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            description: Of what their pods hold.
+                            type: object
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
                     time:
                       description: When it was last renewed.
                       format: date-time
@@ -440,6 +564,22 @@ spec:
                       type: object
                   type: object
                 type: array
+              perNamespace:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: The limits on this namespace.
+                nullable: true
+                type: object
+              perUser:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: The limits on each user.
+                nullable: true
+                type: object
               poolSelector:
                 description: The workloads that count. Absent selects all.
                 nullable: true

@@ -29,8 +29,8 @@ pub(crate) use intermediate::Intermediate;
 pub use kind::Kind;
 pub(crate) use kind::{API_VERSION, group_of, is_cluster_scoped};
 pub(crate) use labels::{
-    ENFORCE_LABEL, Enforcement, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, SURCHARGE_ANNOTATION, WARM_POOL_LABEL,
-    excluded_namespaces, name_hash,
+    ENFORCE_LABEL, Enforcement, NAMESPACE_LABEL, PHASE_LABEL, POOL_LABEL, SURCHARGE_ANNOTATION, USER_ANNOTATION,
+    WARM_POOL_LABEL, excluded_namespaces, name_hash,
 };
 pub(crate) use layout::{Count, KUBERNETES, Layout, Membership, SANDBOX_POOL, SCITIX};
 pub(crate) use name::{is_dns_label, is_dns_name, is_label_key, is_label_value, is_path_segment};

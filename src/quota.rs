@@ -25,7 +25,7 @@ mod state;
 mod sync;
 mod views;
 
-pub(crate) use admission::{NAME, QuotaPlugin, is_soft, reserves};
+pub(crate) use admission::{NAME, QuotaPlugin, is_soft, records_users, reserves};
 pub(crate) use count::{OfflineCount, QuotaController};
 pub(crate) use excess::excesses;
 pub(crate) use inventory::PodClaim;

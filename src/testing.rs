@@ -9,7 +9,9 @@ use crate::{
     app::chain,
     config::Config,
     engine::Manager,
-    framework::{Handle, Phase, Registry},
+    framework::{Handle, Phase, Purpose, Registry},
+    replay,
+    replay::{OfflineAdmission, Outcome},
 };
 
 /// The same cases on every run.
@@ -78,6 +80,16 @@ impl Gate {
             &[Phase::Mutate, Phase::Validate],
             json!({"operation": "UPDATE", "object": object, "oldObject": old}),
         )
+    }
+
+    /// As this user, and with the record that a quota may ask for.
+    pub fn write_as(&self, user: &str, old: Option<&Value>, object: &Value) -> Verdict {
+        let workloads = &self.0.chain.workloads;
+        let review = replay::review(object.clone(), old.cloned(), &replay::requester(Some(user), &[]), workloads);
+        let admission = OfflineAdmission { manager: &self.0, admissions: None, purpose: Purpose::DryRun };
+        let Outcome { object, denial, warnings, .. } = block_on(admission.run(review)).unwrap();
+        let denial = denial.map(|own| format!("{}: {}", own.reason.as_str(), own.message));
+        Verdict { object, denial, warnings: warnings.join("\n"), patch: Vec::new() }
     }
 
     /// Scales the pool that [`pool`] makes.

@@ -28,6 +28,8 @@ use crate::{
 pub(super) enum Selection<'a> {
     All,
     Limits,
+    /// Those for any object, even if it is a pod or a workload.
+    Object,
     Without(&'a [(&'static str, Phase)]),
 }
 
@@ -46,11 +48,13 @@ pub(super) async fn answer(
     };
     let mut call = call_of(request, purpose, deadline);
     match selection {
-        Selection::All => {}
+        Selection::Object if is_preflight(request) => return (respond(Ok(Vec::new()), &mut report), report),
+        Selection::All | Selection::Object => {}
         Selection::Limits => call.only_limits = true,
         Selection::Without(left_out) => call.left_out.extend(left_out),
     }
-    let Some(target) = dispatch(&chain.workloads, review, request) else {
+    let target = dispatch(&chain.workloads, review, request).filter(|_| !matches!(selection, Selection::Object));
+    let Some(target) = target else {
         report.warnings.extend(trial::label_warning(request));
         let verdict = Box::pin(object::admit(chain, &call, phase, request, &mut report)).await;
         return (respond(verdict, &mut report), report);

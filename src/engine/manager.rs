@@ -143,6 +143,16 @@ impl Manager {
         answer::answer(&self.chain, Purpose::Admit, phase, review, deadline, Selection::Limits).await
     }
 
+    /// The mutating phase for a pod or a workload as for any other object. It comes before their own.
+    pub(crate) async fn judge_as_object(
+        &self,
+        purpose: Purpose,
+        review: &Review<'_, Parsed>,
+        deadline: Instant,
+    ) -> (Response, Report) {
+        answer::answer(&self.chain, purpose, Phase::Mutate, review, deadline, Selection::Object).await
+    }
+
     /// As [`Self::judge`], without the hooks that are `left_out`.
     pub(crate) async fn judge_without(
         &self,

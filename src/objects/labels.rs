@@ -49,6 +49,9 @@ pub(crate) fn excluded_namespaces(home: &str) -> Vec<&str> {
 /// On a workload, what other webhooks add to the price of each of its pods.
 pub(crate) const SURCHARGE_ANNOTATION: &str = "poolgate.dev/surcharge";
 
+/// Under a quota with `perUser`, the user that an object is charged to.
+pub(crate) const USER_ANNOTATION: &str = "poolgate.dev/user";
+
 /// On a pod, the name of its pool.
 pub(crate) const POOL_LABEL: &str = "agentbox.navix.sh/sandbox-pool";
 

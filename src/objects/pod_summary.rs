@@ -23,6 +23,7 @@ pub struct PodSummary {
     pub(crate) labels: PackedLabels,
     /// Its controller.
     pub(crate) owner: Option<Owner>,
+    pub(crate) user: Option<Arc<str>>,
     node: Option<Box<str>>,
     pub(crate) containers: usize,
     pub(crate) is_terminating: bool,
@@ -48,9 +49,16 @@ struct Metadata {
     name: Option<Box<str>>,
     uid: Option<Box<str>>,
     generation: Option<i64>,
+    annotations: Option<Annotations>,
     owner_references: Option<Vec<Owner>>,
     deletion_timestamp: Option<String>,
     deletion_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "poolgate.dev/user")]
+    user: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -146,6 +154,7 @@ impl PodSummary {
             uid: metadata.uid.unwrap_or_default(),
             labels,
             owner: metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true)),
+            user: metadata.annotations.and_then(|own| own.user).map(Arc::from),
             containers: spec.count_containers(),
             is_terminating: metadata.deletion_timestamp.is_some(),
             grace_ends_at,

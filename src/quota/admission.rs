@@ -13,9 +13,12 @@ mod delta;
 mod devices;
 mod plugin;
 mod request;
+mod scope;
+mod user;
 
 #[cfg(test)]
 pub(super) use decision::{Decision, Goal, Step};
 pub(crate) use plugin::{NAME, QuotaPlugin, is_soft, reserves};
 #[cfg(test)]
 pub(super) use request::QuotaRequest;
+pub(crate) use user::records_users;

@@ -18,7 +18,7 @@ mod workload;
 
 pub(super) use cost::Cost;
 pub(super) use costing::Costing;
-pub(super) use graph::Inventory;
+pub(super) use graph::{Inventory, is_same_uid};
 pub(super) use id::{Id, kind_key};
 pub(super) use kinds::{KindState, Kinds, POD_KEY, Progress};
 pub(super) use node::Node;

@@ -34,6 +34,10 @@ pub(crate) enum Traffic {
     Pods,
     Volumes,
     Devices,
+    /// What is to be given a user.
+    Users,
+    /// The same for the families that are in scope everywhere, under a quota with no selector.
+    GlobalUsers,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,7 +48,7 @@ pub(crate) struct NamespaceTerms {
 }
 
 impl Traffic {
-    const ALL: [Self; 3] = [Self::Pods, Self::Volumes, Self::Devices];
+    const ALL: [Self; 5] = [Self::Pods, Self::Volumes, Self::Devices, Self::Users, Self::GlobalUsers];
 
     pub(super) fn is_needed_by(self, quota: &QuotaSnapshot, workloads: &Workloads) -> bool {
         match self {
@@ -53,17 +57,20 @@ impl Traffic {
             }
             Self::Volumes => quota.counts_volumes,
             Self::Devices => quota.counts_devices,
+            Self::Users => quota.spec.per_user.is_some(),
+            Self::GlobalUsers => quota.spec.per_user.is_some() && quota.namespace_selector().is_none(),
         }
     }
 
     /// A quota with no selector covers the namespaces that are in scope. Of their pods, only those on trial fail open.
     fn source(self, quota: &QuotaSnapshot) -> Selector {
         let in_scope = if self == Self::Pods { &[Enforcement::Warn][..] } else { &Enforcement::ALL };
+        let operator = if self == Self::GlobalUsers { Operator::NotIn } else { Operator::In };
         let values = || in_scope.iter().map(|own| own.value()).collect::<Vec<_>>();
         quota
             .namespace_selector()
             .cloned()
-            .unwrap_or_else(|| Selector::default().and(ENFORCE_LABEL, Operator::In, &values()))
+            .unwrap_or_else(|| Selector::default().and(ENFORCE_LABEL, operator, &values()))
     }
 }
 

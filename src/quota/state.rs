@@ -26,9 +26,9 @@ pub(super) use self::{
     sum::Sum,
 };
 use super::{
-    inventory::{Id, Inventory, KindState, Node, PodClaim, Progress},
+    inventory::{Id, Inventory, KindState, Node, PodClaim},
     ledger::{Account, Attempt, Sighting},
-    resource::QuotaSnapshot,
+    resource::{QuotaSnapshot, QuotaStatus, Subject},
 };
 use crate::{
     json::Object,
@@ -140,7 +140,7 @@ impl State {
         let is_new_spec = self.directory.quota(name).zip(quota.as_ref()).is_none_or(|(old, new)| !old.has_spec_of(new));
         match (&quota, self.accounts.get_mut(name)) {
             (Some(quota), Some(account)) => {
-                account.grants.retire(quota);
+                account.grants_mut().for_each(|grants| grants.retire(quota));
                 if is_new_spec {
                     account.drop_spare();
                 }
@@ -281,14 +281,14 @@ impl State {
 
     /// Tells the grants that wait for an object which count will have this version of it.
     pub fn sight(&mut self, id: &Id, uid: &str, version: u64) {
-        if !self.accounts.values().any(|account| account.grants.has(id)) {
+        if !self.accounts.values().flat_map(Account::grants).any(|grants| grants.has(id)) {
             return;
         }
         let namespace = self.directory.namespace_version(id.namespace()).unwrap_or(0);
         let mut versions = vec![(id.kind_key().to_owned(), version), (NAMESPACE_KEY.to_owned(), namespace)];
         versions.extend(self.inventory.sources_of(id).map(|own| (own.id.kind_key().to_owned(), own.version)));
         let sighting = Sighting { uid, version, versions: &versions };
-        self.accounts.values_mut().for_each(|account| account.grants.saw(id, &sighting));
+        self.accounts.values_mut().flat_map(Account::grants_mut).for_each(|grants| grants.saw(id, &sighting));
     }
 
     /// Whether another write has overtaken an update. The API server cannot store it then, and will ask again.
@@ -343,20 +343,39 @@ impl State {
 
     /// The sums of the quota, if this replica has seen all that its status has counted.
     pub fn current_count(&self, quota: &QuotaSnapshot) -> Option<&Count> {
-        self.counter.get(&quota.name).filter(|count| count.is_of(quota) && self.counted_versions(quota).is_some())
+        let is_current =
+            |count: &&Count| count.is_of(quota) && self.versions_seen(quota).all(|(_, seen)| seen.is_some());
+        self.counter.get(&quota.name).filter(is_current)
     }
 
     /// The version of each kind that a count of the quota has. `None` while this replica lags the stored count.
     pub fn counted_versions(&self, quota: &QuotaSnapshot) -> Option<BTreeMap<String, String>> {
+        self.versions_seen(quota).map(|(key, version)| Some((key.to_owned(), version?.to_string()))).collect()
+    }
+
+    /// The status that this replica should write for its reservation, if any. [`Account::end_write`] must follow.
+    pub fn begin_write(&mut self, quota: &QuotaSnapshot, now: Instant) -> Option<QuotaStatus> {
+        let is_current = quota.has_shares() && {
+            self.count();
+            self.current_count(quota).is_some()
+        };
+        let count = self.counter.get(&quota.name).filter(|_| is_current);
+        self.accounts.get_mut(&quota.name)?.begin_write(quota, now, |subject| match subject {
+            Subject::Quota => Some(quota.budget()),
+            // What has left another replica's reservation is only in a count that is as new as the leader's.
+            _ => Some(count?.budget(quota, subject)),
+        })
+    }
+
+    fn versions_seen<'a>(&'a self, quota: &'a QuotaSnapshot) -> impl Iterator<Item = (&'a str, Option<u64>)> {
         let is_absent =
             |kind: &KindState| kind.is_unreadable || (kind.served.is_none() && kind.progress.seen.is_some());
-        let kinds = self.inventory.kinds.needed_by(quota).map(|(key, kind)| (key, kind.progress, is_absent(kind)));
-        let version = |(key, progress, is_absent): (&str, Progress, bool)| {
+        let kinds = self.inventory.kinds.needed_by(quota).map(move |(key, kind)| (key, kind.progress, is_absent(kind)));
+        kinds.chain([(NAMESPACE_KEY, self.directory.progress, false)]).map(|(key, progress, is_absent)| {
             let counted = quota.counted_version(key).unwrap_or(0);
             let is_seen = is_absent || progress.seen.is_some_and(|seen| seen >= counted);
-            is_seen.then(|| (key.to_owned(), progress.latest.max(counted).to_string()))
-        };
-        kinds.chain([(NAMESPACE_KEY, self.directory.progress, false)]).map(version).collect()
+            (key, is_seen.then_some(progress.latest.max(counted)))
+        })
     }
 
     fn note_coverage(&mut self, namespace: &str, quotas: Vec<String>) -> bool {

@@ -7,6 +7,7 @@ mod pods;
 mod pricing;
 mod routing;
 mod rules;
+mod shares;
 mod simulation;
 
 use std::sync::LazyLock;

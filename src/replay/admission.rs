@@ -15,6 +15,7 @@ use crate::{
     json::{Path, text},
     jsonnet::{Admissions, matching},
     objects::{Pod, Stored, limits, managed_fields, shape},
+    quota,
     review::{Reason, Response, Review},
 };
 
@@ -73,6 +74,7 @@ impl OfflineAdmission<'_> {
             object["metadata"]["managedFields"] = managed_fields::of(&Pod::from(object.clone()));
         }
 
+        self.record_user(&mut review, &mut outcome).await?;
         self.call_hooks(left_out, Phase::Mutate, &mut review, &mut outcome).await?;
         let edits = outcome.patch.len();
         self.call_admissions(Phase::Mutate, &mut review, &mut outcome).await?;
@@ -90,6 +92,19 @@ impl OfflineAdmission<'_> {
         self.call_admissions(Phase::Validate, &mut review, &mut outcome).await?;
         outcome.traces = self.admissions.map(Admissions::take_traces).unwrap_or_default();
         Ok(outcome)
+    }
+
+    /// What is stored keeps the user that it has.
+    pub async fn record_user(&self, review: &mut Value, outcome: &mut Outcome) -> Result<()> {
+        if self.purpose == Purpose::Audit || !quota::records_users(self.manager.handle().cache()) {
+            return Ok(());
+        }
+        let (body, deadline) = (review.to_string(), Instant::now() + DEFAULT_TIMEOUT);
+        let (response, report) =
+            self.manager.judge_as_object(self.purpose, &Review::parse_whole(&body)?, deadline).await;
+        outcome.is_judged |= response.denial.is_some();
+        report.objections.into_iter().for_each(|objection| outcome.add_objection(objection, None));
+        outcome.add_response(response, review)
     }
 
     async fn apply_late_defaults(&self, request: &mut Value) -> Result<()> {

@@ -80,6 +80,10 @@ impl ResourceList {
         self
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|(name, _)| is_kept(name));
+    }
+
     /// Takes from `defaults` the resources that are not listed yet.
     pub fn fill(&mut self, defaults: &Self) {
         self.merge(defaults, |ours, theirs| ours.unwrap_or(theirs));

@@ -73,6 +73,8 @@ enum Endpoint {
     Hooks(Phase),
     /// For a namespace that only a quota brings into scope.
     Quota(Phase),
+    /// For an object that is to be given a user.
+    User,
     Admission(Key),
     Jsonnet,
 }
@@ -104,6 +106,10 @@ async fn mutate_for_quota(State(reviews): State<Arc<Reviews>>, request: Request)
 
 async fn validate_for_quota(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
     reviews.serve(Endpoint::Quota(Phase::Validate), request).await
+}
+
+async fn mutate_user(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
+    reviews.serve(Endpoint::User, request).await
 }
 
 async fn jsonnet(State(reviews): State<Arc<Reviews>>, request: Request) -> Response {
@@ -138,6 +144,7 @@ impl Reviews {
             .route("/validate", post(validate))
             .route("/mutate-quota", post(mutate_for_quota))
             .route("/validate-quota", post(validate_for_quota))
+            .route("/mutate-user", post(mutate_user))
             .route(syntax::PATH, post(jsonnet))
             .route("/dynamic/{namespace}/{name}", post(admission))
             // A parameter may be empty, and an empty namespace would name a ClusterAdmission.
@@ -176,6 +183,7 @@ impl Reviews {
             Endpoint::Hooks(phase) | Endpoint::Quota(phase) => {
                 self.answer_by_hooks(endpoint, *phase, &body, charge, caller).await
             }
+            Endpoint::User => Box::pin(self.answer_by_hooks(endpoint, Phase::Mutate, &body, charge, caller)).await,
             Endpoint::Admission(key) => {
                 Box::pin(self.answer_by_admission(endpoint.label(), key, &body, charge, caller)).await
             }
@@ -260,6 +268,7 @@ impl Reviews {
     ) -> Vec<u8> {
         let (response, report) = match endpoint {
             Endpoint::Quota(_) => Box::pin(manager.judge_by_limits(phase, review, caller.deadline)).await,
+            Endpoint::User => Box::pin(manager.judge_as_object(Purpose::Admit, review, caller.deadline)).await,
             _ => manager.judge(Purpose::Admit, phase, review, caller.deadline).await,
         };
         self.finish(endpoint.label(), caller, review, &response, &report)
@@ -300,7 +309,7 @@ fn time_allowed(query: Option<&str>) -> Duration {
 impl Endpoint {
     fn label(&self) -> &'static str {
         match self {
-            Self::Hooks(Phase::Mutate) | Self::Quota(Phase::Mutate) => "mutate",
+            Self::Hooks(Phase::Mutate) | Self::Quota(Phase::Mutate) | Self::User => "mutate",
             Self::Hooks(Phase::Validate) | Self::Quota(Phase::Validate) => "validate",
             Self::Admission((namespace, _)) if namespace.is_empty() => "dynamic-cluster",
             Self::Admission(_) => "dynamic",

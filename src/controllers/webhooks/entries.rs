@@ -11,7 +11,7 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use super::routes;
+use super::{routes, routes::Purpose};
 use crate::{
     cluster::NAME,
     crds::{admission::AdmissionSpec, policy::FailurePolicy},
@@ -148,13 +148,18 @@ impl Target {
             let name = format!("{}.poolgate.dev", route.name);
             let mut webhook = self.webhook(name, route.rules, route.namespaces, route.objects);
             let path = if phase == Phase::Mutate { "/mutate" } else { "/validate" };
-            let suffix = if route.is_for_quota { "-quota" } else { "" };
+            let suffix = match route.purpose {
+                Purpose::Chain => "",
+                Purpose::Quota => "-quota",
+                Purpose::User => "-user",
+            };
             webhook.client_config = self.client_config(&format!("{path}{suffix}"), trust);
             let policy = if route.fails_open { FailurePolicy::Ignore } else { manager.chain.failure_policy };
             webhook.failure_policy = Some(format!("{policy:?}"));
             webhook.timeout_seconds = Some(DEFAULT_TIMEOUT.as_secs() as i32);
             webhook.match_conditions = Some(route.conditions).filter(|conditions| !conditions.is_empty());
             match phase {
+                Phase::Mutate if route.purpose == Purpose::User => webhook.reinvocation_policy = Some("Never".into()),
                 Phase::Mutate => webhook.reinvocation_policy = Some("IfNeeded".into()),
                 Phase::Validate if route.is_counted && quota::reserves(manager) => {
                     webhook.side_effects = "NoneOnDryRun".into();

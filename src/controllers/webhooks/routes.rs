@@ -30,8 +30,18 @@ pub(super) struct Route {
     pub is_counted: bool,
     /// Whether its requests pass while no replica answers, whatever the config's failure policy.
     pub fails_open: bool,
-    /// Whether they are sent for a quota's sake alone.
-    pub is_for_quota: bool,
+    pub purpose: Purpose,
+}
+
+/// Why requests are sent.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Purpose {
+    #[default]
+    Chain,
+    /// For a quota's sake alone.
+    Quota,
+    /// To be given a user.
+    User,
 }
 
 /// `quota_terms` select the namespaces of quotas.
@@ -56,12 +66,17 @@ pub(super) fn all(phase: Phase, chain: &Chain, quota_terms: &NamespaceTerms) -> 
         let own = match traffic {
             Traffic::Pods => for_quota(phase, chain, index, term),
             Traffic::Volumes | Traffic::Devices if phase == Phase::Mutate => continue,
+            Traffic::Users | Traffic::GlobalUsers if phase == Phase::Validate => continue,
+            Traffic::Users => vec![users(chain, index, term)],
+            Traffic::GlobalUsers => global_users(chain, term),
             Traffic::Volumes => vec![claims(Kind::VOLUME_CLAIM, index, term)],
             Traffic::Devices => vec![claims(Kind::DEVICE_CLAIM, index, term)],
         };
         routes.extend(own.into_iter().flat_map(|route| route.split_off_routine(false)));
     }
     routes.retain(|route| !route.rules.is_empty());
+    // A workload is cut to what fits its user, so it must have one by then.
+    routes.sort_by_key(|route| route.purpose != Purpose::User);
     if phase == Phase::Validate && !routes.is_empty() {
         routes.push(enforce_label());
     }
@@ -269,7 +284,7 @@ fn for_quota(phase: Phase, chain: &Chain, index: usize, term: &Selector) -> Vec<
     let without = |labels: &[Enforcement]| {
         term.clone().and(ENFORCE_LABEL, Operator::NotIn, &labels.iter().map(|own| own.value()).collect::<Vec<_>>())
     };
-    let route = Route { is_counted: true, is_for_quota: true, ..Route::default() };
+    let route = Route { is_counted: true, purpose: Purpose::Quota, ..Route::default() };
     let families = chain.workloads.families().filter(|family| family.scope == Scope::Enforced);
     let is_booked =
         |workload: &&WorkloadKind| workload.is_namespaced && !matches!(workload.layout.role, Role::Blueprint);
@@ -305,7 +320,39 @@ fn claims(kind: Kind, index: usize, term: &Selector) -> Route {
         namespaces: term.clone(),
         routine: Some(routine::of_claims(&PodClaim::ANNOTATIONS)),
         is_counted: true,
-        is_for_quota: true,
+        purpose: Purpose::Quota,
+        ..Route::default()
+    }
+}
+
+fn users(chain: &Chain, index: usize, term: &Selector) -> Route {
+    let families = chain.workloads.families().filter(|family| family.scope != Scope::None);
+    let kinds = kinds_with_users(families).chain([Kind::POD]).chain(PodClaim::KINDS);
+    to_be_given_users(format!("users.quota-{index}"), term, kinds)
+}
+
+fn global_users(chain: &Chain, term: &Selector) -> Vec<Route> {
+    let global = || chain.workloads.families().filter(|family| family.scope == Scope::All);
+    let pods = global().filter_map(|family| {
+        let objects = Selector::default().and(family.pod_label?, Operator::Exists, &[]);
+        Some(Route { objects, ..to_be_given_users(format!("{}.pod-users", family.name), term, [Kind::POD]) })
+    });
+    pods.chain([to_be_given_users("users".into(), term, kinds_with_users(global()))]).collect()
+}
+
+fn kinds_with_users<'a>(families: impl Iterator<Item = &'a Family>) -> impl Iterator<Item = Kind> {
+    let workloads = families.flat_map(|family| &family.workloads);
+    workloads.filter(|own| own.is_namespaced && !matches!(own.layout.role, Role::Template)).map(|own| own.kind())
+}
+
+fn to_be_given_users(name: String, term: &Selector, kinds: impl IntoIterator<Item = Kind>) -> Route {
+    let rules = |kind: Kind| ["CREATE", "UPDATE"].map(|operation| rule(kind, "Namespaced", operation, &[kind.plural]));
+    Route {
+        name,
+        rules: kinds.into_iter().flat_map(rules).collect(),
+        namespaces: term.clone(),
+        routine: Some(routine::of_users()),
+        purpose: Purpose::User,
         ..Route::default()
     }
 }

@@ -8,7 +8,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::{json::Segment, objects::Count, workloads::WorkloadKind};
+use crate::{
+    json::Segment,
+    objects::{Count, USER_ANNOTATION},
+    workloads::WorkloadKind,
+};
 
 /// kubectl and the controllers of ReplicaSets write these as they scale.
 const SCALING_ANNOTATIONS: [&str; 4] = [
@@ -31,6 +35,13 @@ pub(super) fn of_claims(annotations: &[&str]) -> String {
     let fields = ["spec.?resources", "spec.?storageClassName", "metadata.?labels", "metadata.?ownerReferences"];
     let annotations = annotations.iter().map(|key| format!("metadata.?annotations[?{key:?}]"));
     let same: Vec<_> = fields.map(String::from).into_iter().chain(annotations).map(|field| is_same(&field)).collect();
+    format!("{IS_UPDATE} && {}", same.join(" && "))
+}
+
+/// The labels of a pod change when a claim adopts its Sandbox.
+pub(super) fn of_users() -> String {
+    let user = format!("metadata.?annotations[?{USER_ANNOTATION:?}]");
+    let same = [&user, "metadata.?labels", "metadata.?ownerReferences"].map(is_same);
     format!("{IS_UPDATE} && {}", same.join(" && "))
 }
 

@@ -60,7 +60,7 @@ pub(crate) async fn admit(
     if phase == Phase::Validate {
         // An audit judges each object as if it were new.
         let old = old.filter(|_| call.purpose != Purpose::Audit);
-        members::admit(chain, call, workload.controller.members(reader, &pool, old).await, report).await?;
+        members::admit(chain, call, &pool, workload.controller.members(reader, &pool, old).await, report).await?;
     }
     Ok(edits)
 }

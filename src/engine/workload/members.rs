@@ -13,7 +13,8 @@ use crate::{
     crds::policy::Mode,
     engine::{chain::Chain, refusal::Refusal, report::Report, request::decode},
     framework::{Accounts, Call, Phase, Purpose, Tally},
-    objects::Pool,
+    json::Path,
+    objects::{Pool, USER_ANNOTATION},
     workloads::{Member, Members},
 };
 
@@ -22,7 +23,13 @@ const TIME: Duration = Duration::from_secs(2);
 
 /// Refuses only if the members of every cluster that this one may be have a fault. Each fault is told. The members
 /// of one cluster must fit together.
-pub(crate) async fn admit(chain: &Chain, call: &Call, members: Members, report: &mut Report) -> Result<(), Refusal> {
+pub(crate) async fn admit(
+    chain: &Chain,
+    call: &Call,
+    pool: &Pool,
+    members: Members,
+    report: &mut Report,
+) -> Result<(), Refusal> {
     let end = Instant::now() + TIME.min(call.unenforced_share);
     members.warnings.into_iter().for_each(|warning| report.warn(warning));
     let mut refusals = Vec::new();
@@ -40,7 +47,7 @@ pub(crate) async fn admit(chain: &Chain, call: &Call, members: Members, report: 
             ..call.as_dry_run().by_controller(&Accounts::ANY_SERVICE_ACCOUNT)
         };
         let mut own = Report::default();
-        match judge(chain, &call, &mut member, &mut own).await {
+        match judge(chain, &call, pool, &mut member, &mut own).await {
             // The room that another member gives back is not counted free until its pool has shrunk.
             Err(refusal) if refusal.is_shortage() && members.frees_room => {
                 refusals.push((None, refusal.about(&member.title)));
@@ -68,7 +75,13 @@ pub(crate) async fn admit(chain: &Chain, call: &Call, members: Members, report: 
     verdict
 }
 
-async fn judge(chain: &Chain, call: &Call, member: &mut Member, report: &mut Report) -> Result<(), Refusal> {
+async fn judge(
+    chain: &Chain,
+    call: &Call,
+    owner: &Pool,
+    member: &mut Member,
+    report: &mut Report,
+) -> Result<(), Refusal> {
     let workload = chain.workloads.of(&member.pool);
     let mut routine_from = None;
     if let Some(before) = &member.before
@@ -82,6 +95,10 @@ async fn judge(chain: &Chain, call: &Call, member: &mut Member, report: &mut Rep
         routine_from = Some(before);
     }
     decode::check_stored(workload, &member.pool)?;
+    if let Some(user) = owner.annotation(USER_ANNOTATION) {
+        member.pool.set(Path::from("metadata.annotations").key(USER_ANNOTATION), user);
+        member.pool.take_edits();
+    }
     let stored = stored_version(chain, call, &member.pool).await;
     let old = routine_from.or(stored.as_ref());
     phases::run(chain, call, Phase::Mutate, &mut member.pool, old, report).await?;

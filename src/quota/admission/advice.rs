@@ -4,20 +4,20 @@ use super::{assessment::Assessment, request::QuotaRequest};
 use crate::{
     framework::Headroom,
     objects::{Pool, Role},
-    quota::inventory::Node,
+    quota::{inventory::Node, resource::Subject},
 };
 
 /// Why a new pod of the workload would have to wait for terminating ones.
 pub(super) fn wait_for_terminating(assessment: &Assessment, request: &QuotaRequest) -> Option<String> {
-    let Assessment { quota, need, delta, .. } = assessment;
+    let Assessment { budget, need, delta, .. } = assessment;
     // Not less the reservations, which may come to nothing.
     let free = &assessment.room.running;
     let least = u32::from(request.rollout.is_some() && request.replicas() > 0);
     let must_wait = |key: &&str| {
         let wanted = need.amounts.booked.amount(key).max(delta.after.each.amount(key) * least);
-        wanted > free.amount(key) && !quota.status.terminating.amount(key).is_zero()
+        wanted > free.amount(key) && !budget.terminating.amount(key).is_zero()
     };
-    Some(assessment.describe_running(quota.keys().find(must_wait)?))
+    Some(assessment.describe_running(budget.keys().find(must_wait)?))
 }
 
 /// What to add to a shortage that the workload's own old pods cause.
@@ -35,7 +35,7 @@ pub(super) fn warnings(assessment: &Assessment, request: &QuotaRequest, pool: &P
     let all = [
         waiting.map(|why| format!("its new pods have to wait for terminating ones. {why}")),
         stuck_rollout(assessment, request),
-        full_warm_pool(&rows, request),
+        full_warm_pool(&rows, request).filter(|_| !matches!(assessment.subject, Subject::User(_))),
         later_jobs(&rows, request, pool),
         oversized_suspended(&rows, pool),
     ];
@@ -43,7 +43,7 @@ pub(super) fn warnings(assessment: &Assessment, request: &QuotaRequest, pool: &P
 }
 
 fn stuck_rollout(assessment: &Assessment, request: &QuotaRequest) -> Option<String> {
-    let Assessment { quota, need, delta, .. } = assessment;
+    let Assessment { budget, need, delta, .. } = assessment;
     request
         .rollout
         .filter(|min_available| (1..=*min_available).contains(&request.replicas()) && delta.after.active_pods > 0)?;
@@ -52,11 +52,11 @@ fn stuck_rollout(assessment: &Assessment, request: &QuotaRequest) -> Option<Stri
     free.add(&delta.after.cost.excess);
     free.subtract(&need.amounts.committed);
     let smaller = |key| delta.after.each.amount(key).min(delta.before.each.amount(key));
-    let key = quota.keys().find(|key| smaller(key) > free.amount(key))?;
+    let key = budget.keys().find(|key| smaller(key) > free.amount(key))?;
     Some(format!(
-        "its rollout cannot move: it must add a pod before it removes one, and the ceiling of SandboxQuota {} has no \
+        "its rollout cannot move: it must add a pod before it removes one, and the ceiling of {} has no \
          room for that under {key}. Set maxUnavailable to 1 or more",
-        quota.name
+        assessment.title()
     ))
 }
 

@@ -1,4 +1,4 @@
-//! Whether a request fits one quota now, and how many of its replicas would.
+//! Whether a request fits one budget of a quota now, and how many of its replicas would.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,7 +9,7 @@ use crate::{
     quota::{
         inventory::{Cost, Costing},
         ledger::Need,
-        resource::{Amounts, Coverage, QuotaSnapshot},
+        resource::{Amounts, Budget, Coverage, QuotaSnapshot, Subject},
         state::State,
     },
     resources::{Quantity, ResourceList, is_volume_key},
@@ -21,6 +21,8 @@ const NAMED: usize = 3;
 #[derive(Debug)]
 pub(crate) struct Assessment {
     pub quota: Arc<QuotaSnapshot>,
+    pub(super) subject: Subject,
+    pub(super) budget: Budget,
     pub(super) delta: CostDelta,
     pub(super) need: Need,
     /// What the count leaves free.
@@ -40,36 +42,60 @@ pub(crate) struct Assessment {
 }
 
 impl Assessment {
-    /// For each quota of the request's namespace that has anything to do with it.
+    /// For each budget of the request's namespace that has anything to do with it.
     pub(super) fn all(state: &mut State, request: &QuotaRequest) -> Vec<Self> {
-        let quotas = state.directory.quotas_of(request.id().namespace());
-        let quotas: Vec<_> = quotas.map(|(quota, coverage)| (quota.clone(), coverage)).collect();
-        let all = quotas.into_iter().map(|(quota, coverage)| Self::of(state, quota, coverage, request));
-        all.filter(|own| own.delta.after.is_counted || !own.need.amounts.is_zero()).collect()
+        let namespace = request.id().namespace();
+        let quotas: Vec<_> =
+            state.directory.quotas_of(namespace).map(|(own, coverage)| (own.clone(), coverage)).collect();
+        let mut all = Vec::new();
+        for (quota, coverage) in quotas {
+            if quota.has_shares() {
+                state.count();
+            }
+            let mut delta = CostDelta::of(&mut state.inventory, &quota, coverage, request);
+            let users = delta.split_by_user();
+            let of_namespace =
+                quota.spec.per_namespace.as_ref().map(|_| (Subject::Namespace(namespace.into()), delta.clone()));
+            let parts = [(Subject::Quota, delta)].into_iter().chain(of_namespace).chain(users);
+            all.extend(parts.map(|(subject, delta)| Self::of(state, quota.clone(), coverage, subject, delta, request)));
+        }
+        all.retain(|own| own.delta.after.is_counted || !own.need.amounts.is_zero());
+        all
     }
 
-    fn of(state: &mut State, quota: Arc<QuotaSnapshot>, coverage: Coverage, request: &QuotaRequest) -> Self {
-        let delta = CostDelta::of(&mut state.inventory, &quota, coverage, request);
+    fn of(
+        state: &mut State,
+        quota: Arc<QuotaSnapshot>,
+        coverage: Coverage,
+        subject: Subject,
+        delta: CostDelta,
+        request: &QuotaRequest,
+    ) -> Self {
         let costing = Costing { inventory: &state.inventory, quota: &quota, coverage };
-        let mut need = delta.need(request);
-        let mut room = quota.room(need.to_grandfathered);
+        let budget = match state.counter.get(&quota.name).filter(|_| subject != Subject::Quota) {
+            Some(count) => count.budget(&quota, &subject),
+            None => quota.budget(),
+        };
+        let mut need = delta.need(request, &subject);
+        need.amounts = need.amounts.under(&budget.hard);
+        let mut room = budget.room(need.to_grandfathered);
         let mut paid = delta.before.cost.booked.clone();
         let mut reserved = match (state.accounts.get(&quota.name), &state.replica) {
-            (Some(account), _) => account.reserved_beside(&quota, &request.attempt),
-            (None, replica) => quota.reserved_beside(replica.as_deref().unwrap_or_default()),
+            (Some(account), _) => account.reserved_beside(&quota, &subject, &request.attempt),
+            (None, replica) => quota.reserved_beside(replica.as_deref().unwrap_or_default(), &subject),
         };
-        if let Some(planned) = request.planned.as_ref().and_then(|planned| planned.get(&quota.name)) {
+        if let Some(planned) = request.planned.as_ref().and_then(|planned| planned.get(&quota.title(&subject))) {
             room.booked.subtract(planned);
         }
         if request.is_probe {
-            let limit = |(key, hard): (_, Quantity)| (key, hard.max(quota.status.grandfathered.amount(key)));
-            let beside =
-                |(key, limit): (_, Quantity)| (key, limit - (quota.status.used.amount(key) - paid.amount(key)));
-            room.booked = quota.limits.iter().map(limit).map(beside).collect();
-            need.amounts = Amounts { booked: delta.after.cost.booked.clone(), ..Amounts::default() };
+            let limit = |(key, hard): (_, Quantity)| (key, hard.max(budget.grandfathered.amount(key)));
+            let beside = |(key, limit): (_, Quantity)| (key, limit - (budget.used.amount(key) - paid.amount(key)));
+            room.booked = budget.hard.iter().map(limit).map(beside).collect();
+            need.amounts =
+                Amounts { booked: delta.after.cost.booked.clone(), ..Amounts::default() }.under(&budget.hard);
             (paid, reserved) = Default::default();
         } else if !room.clone().minus(&reserved).covers(&need.amounts) {
-            let credit = delta.credit(costing, request);
+            let credit = delta.credit(costing, request, &subject);
             paid.add(&credit);
             need.amounts =
                 need.amounts.minus(&Amounts { booked: credit.clone(), committed: credit, ..Amounts::default() });
@@ -80,9 +106,21 @@ impl Assessment {
         let unit = if request.is_claim() { "this claim" } else { "each replica" };
         let describe =
             |key| request.sets.describe(|pod| costing.meter(key).pod_with_claims(&pod.cost, request.id().namespace()));
-        let sets = quota.keys().filter(|_| request.sets.is_group()).map(|key| (key.into(), describe(key))).collect();
-        let mut assessment =
-            Self { reserved, quota, delta, need, room, paid, replicas, unit, sets, largest: HashMap::new() };
+        let sets = budget.keys().filter(|_| request.sets.is_group()).map(|key| (key.into(), describe(key))).collect();
+        let mut assessment = Self {
+            reserved,
+            quota,
+            subject,
+            budget,
+            delta,
+            need,
+            room,
+            paid,
+            replicas,
+            unit,
+            sets,
+            largest: HashMap::new(),
+        };
         if !assessment.fits() {
             state.count();
             assessment.name_largest(state, request);
@@ -92,17 +130,27 @@ impl Assessment {
 
     /// A tenant must not learn what other namespaces run.
     fn name_largest(&mut self, state: &State, request: &QuotaRequest) {
-        let count = state.counter.get(&self.quota.name);
-        let Some(sum) = count.and_then(|count| count.by_namespace.get(request.id().namespace())) else { return };
+        let namespace = request.id().namespace();
+        let Some(count) = state.counter.get(&self.quota.name) else { return };
+        let (sum, title) = match self.subject {
+            Subject::User(_) => (count.sum_of(&self.subject), "This user's largest"),
+            _ => (count.by_namespace.get(namespace), "Largest"),
+        };
+        let Some(sum) = sum else { return };
         for key in self.need.amounts.clone().minus(&self.free()).keys() {
             let size = |cost: &Cost| cost.booked.amount(key).max(cost.running.amount(key));
-            let others = sum.largest(size).filter(|(id, _)| *id != request.id()).take(NAMED);
+            let others =
+                sum.largest(size).filter(|(id, _)| id.namespace() == namespace && *id != request.id()).take(NAMED);
             let others: Vec<_> =
                 others.map(|(id, cost)| format!("{} {} ({})", id.kind(), id.name(), size(cost))).collect();
             if !others.is_empty() {
-                self.largest.insert(key.to_owned(), format!(". Largest in this namespace: {}", others.join(", ")));
+                self.largest.insert(key.to_owned(), format!(". {title} in this namespace: {}", others.join(", ")));
             }
         }
+    }
+
+    pub(super) fn title(&self) -> String {
+        self.quota.title(&self.subject)
     }
 
     pub fn fits(&self) -> bool {
@@ -127,13 +175,13 @@ impl Assessment {
     /// A row for each limit.
     pub(super) fn headroom(&self, request: &QuotaRequest) -> Vec<Headroom> {
         let free = self.free();
-        self.quota.keys().map(|key| self.row(key, free.booked.amount(key), request)).collect()
+        self.budget.keys().map(|key| self.row(key, free.booked.amount(key), request)).collect()
     }
 
     fn cap_within(&self, free: &Amounts, request: &QuotaRequest) -> Option<Cap> {
         let need = &self.need.amounts;
         let mut caps = Vec::new();
-        for key in self.quota.keys() {
+        for key in self.budget.keys() {
             let (replicas, reason) = if need.booked.amount(key) > free.booked.amount(key) {
                 let row = self.row(key, free.booked.amount(key), request);
                 (row.fit, row.to_string())
@@ -155,14 +203,14 @@ impl Assessment {
 
     fn row(&self, key: &str, free: Quantity, request: &QuotaRequest) -> Headroom {
         let reserved = self.reserved.booked.amount(key);
-        let planned = request.planned.as_ref().and_then(|planned| planned.get(&self.quota.name));
+        let planned = request.planned.as_ref().and_then(|planned| planned.get(&self.title()));
         let reserved = reserved + planned.map_or(Quantity::ZERO, |planned| planned.amount(key));
         Headroom {
-            limit: format!("SandboxQuota {}", self.quota.name),
+            limit: self.title(),
             resource: key.to_owned(),
-            used: self.quota.status.used.amount(key) + reserved,
+            used: self.budget.used.amount(key) + reserved,
             reserved,
-            hard: self.quota.limits.amount(key),
+            hard: self.budget.hard.amount(key),
             each: self.delta.after.each.amount(key),
             unit: self.unit,
             sets: self.sets.get(key).cloned().unwrap_or_default(),
@@ -197,13 +245,13 @@ impl Assessment {
     }
 
     fn describe_committed(&self, key: &str) -> String {
-        let status = &self.quota.status;
+        let status = &self.budget;
         let held = status.used.amount(key) + status.excess.amount(key) + self.reserved.committed.amount(key);
         self.describe_ceiling(key, format!("bookings and the pods beyond them hold {held}"))
     }
 
     pub(super) fn describe_running(&self, key: &str) -> String {
-        let status = &self.quota.status;
+        let status = &self.budget;
         let held = status.running.amount(key) + self.reserved.running.amount(key);
         let mut text =
             self.describe_ceiling(key, format!("{} hold {held}", if is_volume_key(key) { "volumes" } else { "pods" }));
@@ -214,12 +262,8 @@ impl Assessment {
     }
 
     fn describe_ceiling(&self, key: &str, held: String) -> String {
-        let (name, each) = (&self.quota.name, self.delta.after.each.amount(key));
-        format!(
-            "SandboxQuota {name}, {key}: {} needs {each}, but {held} of the ceiling of {}",
-            self.unit,
-            self.quota.ceiling(key)
-        )
+        let (title, each) = (self.title(), self.delta.after.each.amount(key));
+        format!("{title}, {key}: {} needs {each}, but {held} of the ceiling of {}", self.unit, self.budget.ceiling(key))
     }
 }
 

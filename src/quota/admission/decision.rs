@@ -15,7 +15,7 @@ use crate::{
     framework::Error,
     quota::{
         ledger::Attempt,
-        resource::Amounts,
+        resource::{Amounts, Subject},
         state::{LastChange, Quotas, State},
     },
 };
@@ -65,8 +65,8 @@ pub(crate) struct Decision<'a> {
     version: Option<u64>,
     /// By quota, the write that its count should have before the request is refused.
     awaited: HashMap<String, Option<LastChange>>,
-    /// The quotas in which it waits for a write.
-    queued: Vec<String>,
+    /// The budgets in which it waits for a write, each with its quota.
+    queued: Vec<(String, Subject)>,
 }
 
 /// Takes a request that is dropped out of the queues.
@@ -151,9 +151,9 @@ impl<'a> Decision<'a> {
     }
 
     pub fn leave_queues(&mut self, state: &mut State) {
-        for quota in self.queued.drain(..) {
+        for (quota, subject) in self.queued.drain(..) {
             if let Some(account) = state.accounts.get_mut(&quota) {
-                account.stop_waiting(self.ticket);
+                account.stop_waiting(&subject, self.ticket);
             }
         }
     }
@@ -168,7 +168,9 @@ impl<'a> Decision<'a> {
         let kinds = &state.inventory.kinds;
         let is_watched =
             kinds.get(self.request.id().kind_key()).is_none_or(|own| own.served.is_some() || own.is_unreadable);
-        assessment.quota.is_counted() && kinds.are_listed_for(&assessment.quota) && is_watched
+        let quota = &assessment.quota;
+        let has_count = assessment.subject == Subject::Quota || state.current_count(quota).is_some();
+        quota.is_counted() && kinds.are_listed_for(quota) && is_watched && has_count
     }
 
     /// Whether a quota goes by the labels of an owner that has yet to reach the inventory.
@@ -216,15 +218,17 @@ impl<'a> Decision<'a> {
         }
         let mut lacking = asking.clone();
         lacking.retain(|own| {
-            state.account(&own.quota.name, now).is_some_and(|account| !account.has_room_for(&attempt, &own.need, now))
+            state
+                .account(&own.quota.name, now)
+                .is_some_and(|account| !account.escrow(&own.subject, now).has_room_for(&attempt, &own.need, now))
         });
         for own in &asking {
-            let account = state.account(&own.quota.name, now)?;
+            let escrow = state.account(&own.quota.name, now)?.escrow(&own.subject, now);
             if lacking.is_empty() {
-                account.grant(attempt.clone(), &own.need);
+                escrow.grant(attempt.clone(), &own.need);
             } else {
-                account.wait_for_room(self.ticket, &attempt, &own.need);
-                self.queued.push(own.quota.name.clone());
+                escrow.wait_for_room(self.ticket, &attempt, &own.need);
+                self.queued.push((own.quota.name.clone(), own.subject.clone()));
             }
         }
         let first = lacking.first()?;
@@ -236,7 +240,8 @@ impl<'a> Decision<'a> {
     /// out. Those must not fill the ceiling, and starve the quota's other workloads.
     fn hold_back_retries(&self, state: &State, assessment: &Assessment, now: Instant) -> Option<Step> {
         let quota = &assessment.quota;
-        let (unstored, since) = state.accounts.get(&quota.name)?.grants.unseen_siblings(&self.request.attempt)?;
+        let (unstored, since) =
+            state.accounts.get(&quota.name)?.grants_of(&assessment.subject)?.unseen_siblings(&self.request.attempt)?;
         let own = &assessment.delta.before.cost;
         let mut running = own.amounts().committed;
         running.add(&own.terminating);

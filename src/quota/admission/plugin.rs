@@ -14,6 +14,8 @@ use super::{
     decision::{Goal, decide},
     devices,
     request::QuotaRequest,
+    scope::quotas_of,
+    user,
 };
 use crate::{
     crds::policy::{FailurePolicy, Mode},
@@ -101,6 +103,7 @@ impl Plugin for QuotaPlugin {
     ) -> Result<(), Error> {
         match (cx.phase(), PodClaim::KINDS.into_iter().find(|kind| kind.is_of(object))) {
             (Phase::Mutate, _) if Kind::QUOTA.is_of(object) => check_keys(object),
+            (Phase::Mutate, _) => user::record(cx, object, old).await,
             (Phase::Validate, Some(kind)) => check_claim(cx, kind, object, old).await,
             _ => Ok(()),
         }
@@ -119,6 +122,7 @@ async fn check_pod(cx: &mut Context<'_>, pod: &Pod, old: Option<&Pod>) -> Result
         return Ok(());
     }
     let Some(quotas) = quotas_of(cx).await? else { return Ok(()) };
+    user::check(cx, pod, old.map(|old| &**old)).await?;
     let Some(request) = QuotaRequest::of_pod(cx, pod, old) else { return Ok(()) };
     devices::read_templates(cx, &quotas, &request).await;
     let assessments = decide(&quotas, &request, goal(cx), cx.call.deadline).await?;
@@ -134,6 +138,7 @@ async fn check_pod(cx: &mut Context<'_>, pod: &Pod, old: Option<&Pod>) -> Result
 async fn check_claim(cx: &mut Context<'_>, kind: Kind, claim: &Object, old: Option<&Object>) -> Result<(), Error> {
     let Some(quotas) = quotas_of(cx).await? else { return Ok(()) };
     let request = QuotaRequest::of_claim(cx, &quotas.lock(), kind, claim, old);
+    user::check(cx, claim, old).await?;
     devices::check_exemption(cx, &request).await?;
     let assessments = decide(&quotas, &request, goal(cx), cx.call.deadline).await?;
     assessments
@@ -147,6 +152,7 @@ async fn check_claim(cx: &mut Context<'_>, kind: Kind, claim: &Object, old: Opti
 }
 
 async fn check_workload(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -> Result<(), Error> {
+    user::check(cx, pool, old.map(|old| &**old)).await?;
     let role = pool.layout().role;
     let Some(sizing) = cx.sizing().filter(|_| !matches!(role, Role::Blueprint)) else { return Ok(()) };
     if cx.handle().cache().reach(Kind::QUOTA) == Reach::Nothing {
@@ -187,41 +193,6 @@ async fn check_workload(cx: &mut Context<'_>, pool: &Pool, old: Option<&Pool>) -
     Error::violations(unset)
 }
 
-/// `None` if no quota covers the namespace.
-async fn quotas_of(cx: &mut Context<'_>) -> Result<Option<Arc<Quotas>>, Error> {
-    let (handle, namespace) = (cx.handle(), cx.namespace());
-    let cache = handle.cache();
-    if cache.len(Kind::QUOTA) == 0 {
-        return Ok(None);
-    }
-    let quotas = Quotas::of(cache);
-    let is_known = {
-        let state = quotas.lock();
-        state.replica.is_some() && state.directory.namespace_version(namespace).is_some()
-    };
-    let stored = if is_known { None } else { handle.stored(Kind::NAMESPACE, "", namespace).await? };
-    let mut state = quotas.lock();
-    if state.replica.is_none() {
-        state.load_quotas(&cache.list(Kind::QUOTA, None));
-        state.set_namespace(namespace, stored.as_deref());
-    } else if stored.is_some() && state.directory.namespace_version(namespace).is_none() {
-        state.set_namespace(namespace, stored.as_deref());
-        state.load_pods(cache, namespace);
-    }
-    let has_selector = || state.directory.quotas().any(|quota| quota.namespace_selector().is_some());
-    if cache.is_offline() && stored.is_none() && has_selector() {
-        cx.warn(format!("no Namespace {namespace} is among the objects, so it has no labels for a quota to select"));
-    }
-    for (quota, _) in state.directory.quotas_of(namespace).filter(|_| cache.is_offline()) {
-        for (_, fault) in quota.spec.unknown_keys() {
-            cx.warn(format!("SandboxQuota {}: {fault}", quota.name));
-        }
-    }
-    let is_covered = state.directory.is_covered(namespace);
-    drop(state);
-    Ok(is_covered.then_some(quotas))
-}
-
 fn goal(cx: &Context<'_>) -> Goal {
     if cx.call.attempt == Attempt::Again || cx.call.purpose == Purpose::Audit { Goal::Estimate } else { Goal::Check }
 }
@@ -257,7 +228,7 @@ fn unset_resources(assessment: &Assessment, pod: &Pod, template: Json<'_>, path:
         let nodes = nodes.get_or_init(|| PodResources::of(pod.spec_view()).cost().nodes);
         nodes.as_ref().is_some_and(|nodes| nodes.rules_out(&flavor.node_labels))
     };
-    let keys = assessment.quota.keys().map(|key| assessment.quota.flavor_of(key));
+    let keys = assessment.budget.keys().map(|key| assessment.quota.flavor_of(key));
     let keys = keys.filter(|(flavor, _)| !flavor.is_some_and(is_ruled_out)).map(|(_, key)| key);
     unset::violations(&limit, keys, pod, (template, path), &[ContainerKind::App])
 }
@@ -273,7 +244,7 @@ struct PendingGrant {
 impl PendingGrant {
     fn leave(cx: &mut Context<'_>, quotas: Arc<Quotas>, request: QuotaRequest, assessments: &[Assessment]) {
         if assessments.iter().any(|own| !own.need.amounts.is_zero()) {
-            let booked = assessments.iter().map(|own| (own.quota.name.clone(), own.need.amounts.booked.clone()));
+            let booked = assessments.iter().map(|own| (own.title(), own.need.amounts.booked.clone()));
             cx.reserve_if_admitted(Self { quotas, request, booked: booked.collect() });
         }
     }

@@ -49,6 +49,8 @@ const BATCH: Duration = Duration::from_millis(10);
 const PAUSE: Duration = Duration::from_millis(40);
 /// The same while the reservations leave plenty of room, so that no request is likely to wait for the count.
 const LONG_PAUSE: Duration = Duration::from_millis(700);
+/// The same where one namespace or user may be near its own limit all the while.
+const SHARES_PAUSE: Duration = Duration::from_millis(200);
 /// For a quota that waits for a watch, for a timeout, or for the API server to take a write.
 const SOON: Duration = Duration::from_millis(500);
 /// How long the first count of a spec waits for the webhooks of its namespaces.
@@ -196,8 +198,13 @@ impl QuotaController {
             return None;
         }
         let reserved = quota.reserved();
-        let has_plenty = !reserved.is_zero() && quota.room(false).covers(&reserved.times(4));
-        track.next_write = Some(now + if has_plenty { LONG_PAUSE } else { PAUSE });
+        let has_plenty = !reserved.is_zero() && quota.budget().room(false).covers(&reserved.times(4));
+        let pause = match (has_plenty, quota.has_shares()) {
+            (false, _) => PAUSE,
+            (true, true) => SHARES_PAUSE,
+            (true, false) => LONG_PAUSE,
+        };
+        track.next_write = Some(now + pause);
         track.is_writing = true;
         count.is_active = false;
         Some(status)

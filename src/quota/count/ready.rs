@@ -84,6 +84,10 @@ fn gaps(state: &State, quota: &QuotaSnapshot, count: &Count, setup: &Setup<'_>) 
     if !setup.adds_routes && quota.counts_volumes {
         gaps.push(("OutOfScope", "poolgate does not register its own webhooks, so it sees no volume claim".to_owned()));
     }
+    if !setup.adds_routes && quota.spec.per_user.is_some() {
+        let message = "poolgate does not register its own webhooks, so it records no user, and refuses what has none";
+        gaps.push(("OutOfScope", message.to_owned()));
+    }
     if !setup.adds_routes && Traffic::Pods.is_needed_by(quota, workloads) {
         gaps.extend(unrouted(state, count));
     }

@@ -3,15 +3,16 @@
 //! The ceiling is the limit plus the surge. Where an admin leaves a quota over its limit, it starts from what is held
 //! at that moment, and only falls.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{cmp::Reverse, collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
 use crate::{
     quota::{
+        inventory::Cost,
         ledger::SPARE_LIFE,
-        resource::{POOLS, QuotaSnapshot, QuotaStatus, Reservation},
-        state::{Count, State},
+        resource::{POOLS, QuotaSnapshot, QuotaStatus, Reservation, Share, Subject},
+        state::{Count, State, Sum},
     },
     resources::{Quantity, ResourceList},
 };
@@ -20,6 +21,9 @@ use crate::{
 const REPLACEMENT: Duration = Duration::from_secs(300);
 /// The time of a reservation is in whole seconds, so one that was renewed may look the same for this long.
 const TIME_STEP: Duration = Duration::from_secs(1);
+
+/// How many namespaces and users a status can name as over their limits.
+const MAX_GRANDFATHERED: usize = 200;
 
 /// What the leader remembers of one quota.
 #[derive(Debug, Default)]
@@ -60,9 +64,11 @@ impl History {
         count.namespaces_hash().clone_into(&mut status.counted_namespaces);
         if quota.is_counted() && quota.status.counted_namespaces == status.counted_namespaces {
             count.newly_covered = Some(ResourceList::default());
+            count.added_namespaces.clear();
         }
         status.summary.clone_from(&quota.status.summary);
         self.set_ceiling(&mut status, quota, count, outlook);
+        status.grandfathered_shares = grandfathered_shares(quota, count);
         Some(status)
     }
 
@@ -84,7 +90,7 @@ impl History {
         let (dearest, reserved) = (count.dearest(), quota.reserved());
         let mut ceilings = ResourceList::default();
         for (key, hard) in quota.limits.iter().filter(|(key, _)| *key != POOLS) {
-            let surge = quota.surge(key, dearest.amount(key));
+            let surge = quota.surge(key, hard, dearest.amount(key));
             let held = |own: &QuotaStatus| own.used.amount(key) + (own.excess.amount(key) - surge);
             let old_ceiling = old.ceiling.as_ref().and_then(|own| own.get(key)).filter(|_| !outlook.was_unenforced);
             let (base, most) = match old_ceiling {
@@ -129,6 +135,32 @@ impl History {
         most.subtract(booked);
         most
     }
+}
+
+/// Only real pods are grandfathered, since a tenant can raise a booking without any.
+fn grandfathered_shares(quota: &QuotaSnapshot, count: &Count) -> Vec<Share> {
+    let is_settled = quota.is_counted() && count.added_namespaces.is_empty();
+    if !quota.has_shares() || (is_settled && quota.status.grandfathered_shares.is_empty()) {
+        return Vec::new();
+    }
+    let over_limit = |(subject, sum): (Subject, &Sum)| {
+        let (limits, Cost { booked, running, .. }) = (quota.limits_of(&subject)?, &sum.total);
+        let is_over = |key: &str, amount| key != POOLS && limits.get(key).is_some_and(|hard| amount > hard);
+        booked.iter().find(|(key, amount)| is_over(key, *amount))?;
+        let mut base = quota.grandfathered_share(&subject);
+        if !quota.is_counted()
+            || matches!(&subject, Subject::Namespace(name) if count.added_namespaces.contains(&**name))
+        {
+            base.raise_to(running);
+        }
+        base.lower_to(booked);
+        let amount: ResourceList = base.iter().filter(|(key, amount)| is_over(key, *amount)).collect();
+        (!amount.is_empty()).then(|| Share { of: subject.digest(), amount, ..Share::default() })
+    };
+    let mut shares: Vec<_> = count.shares().filter_map(over_limit).collect();
+    shares.sort_by_cached_key(|share| Reverse(quota.largest_share(&share.amount)));
+    shares.truncate(MAX_GRANDFATHERED);
+    shares
 }
 
 pub(super) fn sums(quota: &QuotaSnapshot, count: &Count) -> QuotaStatus {

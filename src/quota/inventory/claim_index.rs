@@ -60,8 +60,8 @@ impl ClaimIndex {
     }
 
     /// The StatefulSet that would take a volume claim, by its name.
-    pub fn stateful_set_of(&self, id: &Id, claim: &PodClaim) -> Option<&Id> {
-        self.stateful_sets.to(&claim.stem(id)?).next()
+    pub fn stateful_set_of(&self, id: &Id) -> Option<&Id> {
+        self.stateful_sets.to(&stem_of(id)?).next()
     }
 
     /// The reverse of that.
@@ -99,7 +99,7 @@ impl ClaimIndex {
     fn account_for(&mut self, id: &Id, entry: &ClaimEntry, is_added: bool, touched: &mut BTreeSet<Id>) {
         let ClaimEntry { claim, root, usage } = entry;
         claim.owner.iter().for_each(|owner| self.by_owner.set(&id.of_owner(owner), id, is_added));
-        claim.stem(id).iter().for_each(|stem| self.by_stem.set(stem, id, is_added));
+        stem_of(id).iter().for_each(|stem| self.by_stem.set(stem, id, is_added));
         touched.insert(root.clone());
         let groups = self.by_root.entry(root.clone()).or_default();
         let PodClaim { price, is_terminating, .. } = &**claim;
@@ -120,6 +120,12 @@ impl ClaimIndex {
             self.by_root.remove(root);
         }
     }
+}
+
+/// For the volume of a StatefulSet's pod, its name without the ordinal.
+fn stem_of(id: &Id) -> Option<Id> {
+    let (stem, ordinal) = id.name().rsplit_once('-').filter(|_| id.kind() == Kind::VOLUME_CLAIM.name)?;
+    ordinal.parse::<u32>().is_ok().then(|| Id::new(id.namespace(), Kind::VOLUME_CLAIM, stem))
 }
 
 /// The volumes of other kinds name their owner.

@@ -40,12 +40,6 @@ struct Plan<'a> {
 }
 
 impl<'a> Costing<'a> {
-    pub fn total<'i>(self, ids: impl IntoIterator<Item = &'i Id>) -> Cost {
-        let mut total = Cost::default();
-        ids.into_iter().filter_map(|id| self.of(id)).for_each(|cost| total.add(&cost));
-        total
-    }
-
     /// `None` unless `id` is a root that the quota counts.
     pub fn of(self, id: &Id) -> Option<Cost> {
         if self.inventory.root_of(id) != id {
@@ -114,7 +108,7 @@ impl<'a> Costing<'a> {
         let owner = workload.owner.as_ref().and_then(|(id, _)| self.inventory.workload(id));
         let planned = |own, key| self.templates_of(own).map(|own| self.meter(key).pod(&own.price)).max();
         owner.is_some_and(|owner| {
-            !owner.sets.is_empty() || self.quota.keys().all(|key| planned(owner, key) == planned(workload, key))
+            !owner.sets.is_empty() || self.quota.counted_keys().all(|key| planned(owner, key) == planned(workload, key))
         })
     }
 
@@ -175,7 +169,7 @@ impl<'a> Costing<'a> {
             }
             cost.book_at_least(&self.fill_as_planned(&root.id, &together));
         }
-        if root.is_pool && self.quota.keys().any(|key| key == POOLS) {
+        if root.is_pool && self.quota.counted_keys().any(|key| key == POOLS) {
             cost.booked.set(POOLS, 1.into());
         }
         cost
@@ -215,7 +209,7 @@ impl<'a> Costing<'a> {
         let claims = self.inventory.claims_of(root);
         let has_claims =
             !claims.is_empty() || !plan.volumes.is_empty() || plan.pods.iter().any(|(_, pod)| !pod.claims.is_empty());
-        for key in self.quota.keys().filter(|key| *key != POOLS) {
+        for key in self.quota.counted_keys().filter(|key| *key != POOLS) {
             let meter = self.meter(key);
             let pods = self.inventory.pods_of(root).iter();
             let pods = pods.map(|own| Holders {

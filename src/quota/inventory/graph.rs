@@ -8,6 +8,7 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
 
 use super::{
     claim_index::{ClaimEntry, ClaimGroup, ClaimIndex, Use},
@@ -19,7 +20,8 @@ use super::{
     workload::Workload,
 };
 use crate::{
-    objects::{Classes, Kind, PodSummary, Role},
+    json::Object,
+    objects::{Classes, Kind, Owner, POOL_LABEL, PodSummary, Role},
     resources::PodCost,
 };
 
@@ -163,6 +165,27 @@ impl Inventory {
         })
     }
 
+    /// What an object under review would hang from, with the uid that it gives. That may be of any kind, or not exist.
+    pub fn parent_of_object(&self, id: &Id, object: &Object) -> Option<(Id, Box<str>)> {
+        let owner = object.controller().and_then(|owner| Owner::deserialize(owner).ok());
+        let owner = owner.map(|owner| (id.of_owner(&owner), owner.uid));
+        let by_name = match owner.as_ref().map(|(owner, _)| owner.kind_key()) {
+            Some(key) if self.kinds.known(key).is_some() => None,
+            _ if id.kind_key() == POD_KEY => {
+                object.label(POOL_LABEL).map(|pool| Id::new(id.namespace(), Kind::POOL, pool))
+            }
+            _ if id.kind() == Kind::VOLUME_CLAIM.name => self.claims.stateful_set_of(id).cloned(),
+            Some(POD_KEY) if id.kind() != Kind::DEVICE_CLAIM.name => self.owner_by_label(id, |key| object.label(key)),
+            _ => None,
+        };
+        by_name.map(|parent| (parent, "".into())).or(owner)
+    }
+
+    /// The user that a root is charged to.
+    pub fn user_of(&self, root: &Id) -> Option<Arc<str>> {
+        self.get(root)?.user()
+    }
+
     /// The workload that a pod names, whether or not that exists.
     pub fn parent_of_pod(&self, id: &Id) -> Option<&Id> {
         self.pods.get(id)?.parent.as_ref()
@@ -219,14 +242,17 @@ impl Inventory {
         if own.owner.as_ref().is_none_or(|(owner, _)| owner.kind_key() != POD_KEY) {
             return node;
         }
-        let named = self.kinds.iter().find_map(|(key, kind)| {
-            let Role::Owner { label, .. } = kind.role else { return None };
-            Some(Id::of_key(own.id.namespace(), key, own.labels.get(label?)?))
-        });
-        match named {
+        match self.owner_by_label(&own.id, |key| own.labels.get(key)) {
             Some(owner) => Node::Workload(Workload { owner: Some((owner, "".into())), ..Workload::clone(own) }.into()),
             None => node,
         }
+    }
+
+    fn owner_by_label<'l>(&self, id: &Id, label: impl Fn(&str) -> Option<&'l str>) -> Option<Id> {
+        self.kinds.iter().find_map(|(key, kind)| {
+            let Role::Owner { label: name, .. } = kind.role else { return None };
+            Some(Id::of_key(id.namespace(), key, label(name?)?))
+        })
     }
 
     fn replace(&mut self, id: &Id, node: Option<Node>, touched: &mut BTreeSet<Id>) -> Option<Node> {
@@ -361,7 +387,7 @@ impl Inventory {
             .owner
             .as_ref()
             .and_then(|owner| found(id.of_owner(owner)).filter(|(_, node)| is_same_uid(node.uid(), &owner.uid)));
-        let by_name = || found(self.claims.stateful_set_of(id, claim)?.clone());
+        let by_name = || found(self.claims.stateful_set_of(id)?.clone());
         match owner {
             Some((_, Node::Workload(_))) => owner,
             Some((_, Node::Pod(_))) => by_name().or(owner),
@@ -411,7 +437,7 @@ fn controller_of(id: &Id, pod: &PodSummary) -> Option<Id> {
 }
 
 /// An object from a file has no uid, and a pool's label gives none.
-fn is_same_uid(stored: &str, named: &str) -> bool {
+pub(crate) fn is_same_uid(stored: &str, named: &str) -> bool {
     stored == named || stored.is_empty() || named.is_empty()
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::id::kind_key;
 use crate::{
-    objects::{KUBERNETES, Kind, Role},
+    objects::{Classes, KUBERNETES, Kind, Role},
     quota::resource::QuotaSnapshot,
-    workloads::{Scope, Workloads},
+    workloads::{Scope, WorkloadKind, Workloads},
 };
 
 pub(crate) const POD_KEY: &str = "Pod.";
@@ -20,9 +20,13 @@ const OF_CLAIMS: [(Kind, bool); 5] = [
     (Kind::DEVICE_CLASS, false),
 ];
 
-/// By [`kind_key`].
 #[derive(Debug, Default)]
-pub(crate) struct Kinds(BTreeMap<String, KindState>);
+pub(crate) struct Kinds {
+    /// By [`kind_key`].
+    by_key: BTreeMap<String, KindState>,
+    /// These book nothing and are not held, but what they make has their user.
+    blueprints: Vec<Kind>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct KindState {
@@ -106,11 +110,13 @@ impl KindState {
 impl Kinds {
     /// Takes the kinds of a config, and keeps what is known of each.
     pub fn describe(&mut self, workloads: &Workloads) {
-        let mut known = std::mem::take(&mut self.0);
-        self.0.extend(known.extract_if(.., |_, kind| !kind.is_workload));
+        let mut known = std::mem::take(&mut self.by_key);
+        self.by_key.extend(known.extract_if(.., |_, kind| !kind.is_workload));
+        self.blueprints.clear();
         for family in workloads.families() {
-            for layout in family.versions().map(|versions| &versions[0].layout) {
+            for WorkloadKind { layout, is_namespaced, .. } in family.versions().map(|versions| &*versions[0]) {
                 if matches!(layout.role, Role::Blueprint) {
+                    self.blueprints.extend(is_namespaced.then_some(layout.kind));
                     continue;
                 }
                 let key = kind_key(layout.kind);
@@ -120,7 +126,7 @@ impl Kinds {
                 kind.has_pod_sets = !layout.sets.is_empty();
                 kind.role = layout.role;
                 kind.is_global = family.scope == Scope::All;
-                self.0.insert(key, kind);
+                self.by_key.insert(key, kind);
             }
         }
         for kind in OF_CLAIMS.map(|(kind, _)| kind).into_iter().chain([Kind::POD]) {
@@ -139,17 +145,17 @@ impl Kinds {
     }
 
     pub fn get(&self, key: &str) -> Option<&KindState> {
-        self.0.get(key)
+        self.by_key.get(key)
     }
 
     pub fn get_mut(&mut self, key: &str) -> Option<&mut KindState> {
-        self.0.get_mut(key)
+        self.by_key.get_mut(key)
     }
 
     /// For a kind that is no workload.
     pub fn cached(&mut self, kind: Kind) -> &mut KindState {
         let new = || KindState { served: Some(kind), is_workload: false, ..KindState::new(KUBERNETES, Role::Pods) };
-        self.0.entry(kind_key(kind)).or_insert_with(new)
+        self.by_key.entry(kind_key(kind)).or_insert_with(new)
     }
 
     /// The kinds of claims, and of what prices them, that a quota has keys for.
@@ -163,14 +169,29 @@ impl Kinds {
         self.get(key).filter(|kind| kind.is_workload && kind.served.is_some())
     }
 
+    /// Whether objects of this kind are given a user.
+    pub fn has_user(&self, key: &str) -> bool {
+        match self.get(key) {
+            Some(kind) if kind.is_workload => !matches!(kind.role, Role::Template),
+            Some(kind) => kind.served.is_some_and(|served| !Classes::KINDS.contains(&served)),
+            None => self.served(key).is_some(),
+        }
+    }
+
+    /// The version in which objects of a kind can be read.
+    pub fn served(&self, key: &str) -> Option<Kind> {
+        self.get(key)
+            .map_or_else(|| self.blueprints.iter().copied().find(|own| kind_key(*own) == key), |kind| kind.served)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &KindState)> {
-        self.0.iter().map(|(key, kind)| (key.as_str(), kind))
+        self.by_key.iter().map(|(key, kind)| (key.as_str(), kind))
     }
 
     /// The kinds that a count of the quota rests on. To tell which pods no family owns takes all of them.
     pub fn needed_by<'a>(&'a self, quota: &'a QuotaSnapshot) -> impl Iterator<Item = (&'a str, &'a KindState)> {
         let is_child = move |key: &str| {
-            let counted = self.0.values().filter(|kind| quota.counts_family(kind.family));
+            let counted = self.by_key.values().filter(|kind| quota.counts_family(kind.family));
             counted.flat_map(|kind| kind.role.children()).any(|child| kind_key(*child) == key)
         };
         let needs_all = quota.counts_family(KUBERNETES);

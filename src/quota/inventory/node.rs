@@ -34,6 +34,15 @@ impl Node {
         }
     }
 
+    /// Its own record. It is charged to that of its root.
+    pub fn user(&self) -> Option<Arc<str>> {
+        match self {
+            Self::Workload(workload) => workload.user.clone(),
+            Self::Pod(pod) => pod.user.clone(),
+            Self::Claim(claim) => claim.user.clone(),
+        }
+    }
+
     /// What it says of its controller, with the uid. `id` is its own.
     pub fn owner(&self, id: &Id) -> Option<(Id, &str)> {
         let owner = match self {

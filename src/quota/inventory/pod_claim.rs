@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::id::Id;
 use crate::{
     json::Object,
-    objects::{Kind, Owner, selector::PackedLabels},
+    objects::{Kind, Owner, USER_ANNOTATION, selector::PackedLabels},
     resources::{CLASS_ANNOTATION, PodCost, ResourceList, Volume, price_of_devices},
 };
 
@@ -20,6 +19,7 @@ const TEMPLATE_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
 pub(crate) struct PodClaim {
     pub uid: Box<str>,
     pub labels: PackedLabels,
+    pub user: Option<Arc<str>>,
     /// Its controller.
     pub owner: Option<Owner>,
     /// Only its `requests` are set, by the keys of a ResourceQuota.
@@ -32,8 +32,8 @@ pub(crate) struct PodClaim {
 
 impl PodClaim {
     pub const KINDS: [Kind; 2] = [Kind::VOLUME_CLAIM, Kind::DEVICE_CLAIM];
-    /// Those that its price depends on, beside its spec.
-    pub const ANNOTATIONS: [&str; 3] = [CLASS_ANNOTATION, EXTENDED_ANNOTATION, TEMPLATE_ANNOTATION];
+    /// Those that decide what it is charged, and to whom.
+    pub const ANNOTATIONS: [&str; 4] = [USER_ANNOTATION, CLASS_ANNOTATION, EXTENDED_ANNOTATION, TEMPLATE_ANNOTATION];
 
     /// `default_class` is for a volume claim from a file, which no API server has given one.
     pub fn of(kind: Kind, claim: &Object, default_class: Option<&str>) -> Self {
@@ -45,6 +45,7 @@ impl PodClaim {
         Self {
             uid: claim.meta("uid").into(),
             labels: claim.metadata().get("labels").entries().map(|(key, value)| (key, value.text())).collect(),
+            user: claim.annotation(USER_ANNOTATION).map(Arc::from),
             owner: claim.controller().and_then(|owner| Owner::deserialize(owner).ok()),
             price: PodCost::new(requests, ResourceList::default()).into(),
             is_volume,
@@ -53,11 +54,5 @@ impl PodClaim {
                 && claim.annotation(EXTENDED_ANNOTATION) == Some("true")
                 && claim.annotation(TEMPLATE_ANNOTATION).is_none(),
         }
-    }
-
-    /// For the volume of a StatefulSet's pod, its name without the ordinal.
-    pub(super) fn stem(&self, id: &Id) -> Option<Id> {
-        let (stem, ordinal) = id.name().rsplit_once('-').filter(|_| self.is_volume)?;
-        ordinal.parse::<u32>().is_ok().then(|| Id::new(id.namespace(), Kind::VOLUME_CLAIM, stem))
     }
 }

@@ -8,7 +8,7 @@ use super::id::Id;
 use crate::{
     engine::Manager,
     metrics::METRICS,
-    objects::{Kind, Pod, Pool, Role, Stored, is_dns_name, selector::PackedLabels},
+    objects::{Kind, Pod, Pool, Role, Stored, USER_ANNOTATION, is_dns_name, selector::PackedLabels},
     plugins::Placement,
     resources::{PodCost, Volume},
     scheduling,
@@ -28,6 +28,7 @@ pub(crate) struct Workload {
     /// The resourceVersion at which it came to be as it is here.
     pub version: u64,
     pub labels: PackedLabels,
+    pub user: Option<Arc<str>>,
     /// What it says of its controller, with the uid. Anyone can write that.
     pub owner: Option<(Id, Box<str>)>,
     /// What it takes its template from.
@@ -88,6 +89,7 @@ impl Workload {
             uid: pool.meta("uid").into(),
             version: pool.meta("resourceVersion").parse().unwrap_or(0),
             labels: pool.metadata().get("labels").entries().map(|(key, value)| (key, value.text())).collect(),
+            user: pool.annotation(USER_ANNOTATION).map(Arc::from),
             owner,
             references: references.map(|(kind, name)| Id::new(namespace, kind, name)).collect(),
             replicas,

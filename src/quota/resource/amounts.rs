@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::definition::Reservation;
+use super::definition::{Reservation, Share};
 use crate::resources::ResourceList;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Amounts {
     /// What workloads ask for. It is held to the limit.
     pub booked: ResourceList,
@@ -46,6 +46,14 @@ impl Amounts {
         self.lists().iter().all(|list| list.iter().all(|(_, amount)| amount.is_zero()))
     }
 
+    /// Only those under the keys of `limits`.
+    pub fn under(mut self, limits: &ResourceList) -> Self {
+        for list in [&mut self.booked, &mut self.committed, &mut self.running] {
+            list.retain(|key| limits.get(key).is_some());
+        }
+        self
+    }
+
     /// Those of any of the three.
     pub fn keys(&self) -> BTreeSet<&str> {
         self.lists().into_iter().flat_map(ResourceList::iter).map(|(key, _)| key).collect()
@@ -78,6 +86,12 @@ impl Amounts {
 
 impl From<&Reservation> for Amounts {
     fn from(held: &Reservation) -> Self {
+        Self { booked: held.amount.clone(), committed: held.committed.clone(), running: held.running.clone() }
+    }
+}
+
+impl From<&Share> for Amounts {
+    fn from(held: &Share) -> Self {
         Self { booked: held.amount.clone(), committed: held.committed.clone(), running: held.running.clone() }
     }
 }

@@ -65,6 +65,36 @@ pub(crate) struct QuotaSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "distinct_flavors")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub flavors: Vec<Flavor>,
+    /// Further limits, on each of its namespaces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per_namespace: Option<PerNamespace>,
+    /// Further limits, on each user in all of its namespaces together. The user is the creator of the top owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per_user: Option<PerUser>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = allow_pruning)]
+pub(crate) struct PerNamespace {
+    /// The limits, as in spec.hard.
+    #[serde(deserialize_with = "exact_limits")]
+    #[schemars(schema_with = "limits_schema")]
+    pub hard: ResourceList,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = allow_pruning)]
+pub(crate) struct PerUser {
+    /// The limits, as in spec.hard.
+    #[serde(deserialize_with = "exact_limits")]
+    #[schemars(schema_with = "limits_schema")]
+    pub hard: ResourceList,
+    /// The accounts that act for others. Each names the user in the annotation poolgate.dev/user, or else has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub delegates: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -91,6 +121,10 @@ impl QuotaSpec {
             faults.collect::<Vec<_>>()
         };
         let mut all = faults("spec.hard".into(), &self.hard, keys::fault);
+        all.extend(
+            self.per_namespace.iter().flat_map(|own| faults("spec.perNamespace.hard".into(), &own.hard, keys::fault)),
+        );
+        all.extend(self.per_user.iter().flat_map(|own| faults("spec.perUser.hard".into(), &own.hard, keys::fault)));
         for (index, flavor) in self.flavors.iter().enumerate() {
             all.extend(faults(
                 Path::from("spec.flavors").index(index).key("hard"),
@@ -132,6 +166,9 @@ pub(crate) struct QuotaStatus {
     /// For each limit that an admin has left the quota over, what the ceiling starts from. It only falls.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub grandfathered: ResourceList,
+    /// The same for the namespaces and users that are furthest over their own limits.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub grandfathered_shares: Vec<Share>,
     /// For each replica of poolgate, the room that it holds for requests which have not been counted yet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reservations: Vec<Reservation>,
@@ -166,6 +203,9 @@ pub(crate) struct Reservation {
     /// What it may add to running.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub running: ResourceList,
+    /// What it may add to single namespaces and users.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Share>,
     /// When it was last renewed.
     pub time: Option<Time>,
     /// Empty, unless the reservation is one that 0.2.0 made for a single workload.
@@ -176,6 +216,23 @@ pub(crate) struct Reservation {
     pub uid: String,
     /// As namespace.
     pub resource_version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = without_defaults, extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub(crate) struct Share {
+    /// Hashes of the namespaces and users that each have these amounts, with spaces between them.
+    pub of: String,
+    /// Of what they book.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub amount: ResourceList,
+    /// Of that and their excess together.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub committed: ResourceList,
+    /// Of what their pods hold.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub running: ResourceList,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

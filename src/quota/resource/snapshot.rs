@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     amounts::Amounts,
+    budget::{Budget, Subject},
     definition::{Flavor, QuotaSpec, QuotaStatus, SandboxQuota},
     keys::{is_pod_count, may_count_devices, split_flavor},
 };
@@ -31,6 +32,8 @@ pub(crate) struct QuotaSnapshot {
     pub spec: QuotaSpec,
     /// Those of `spec.hard` and of the flavors, under the keys that the status has.
     pub limits: ResourceList,
+    /// The tightest of those and of the limits on each namespace and user. A count has all of these keys.
+    pub tightest: ResourceList,
     pub counts_volumes: bool,
     pub counts_devices: bool,
     pub status: QuotaStatus,
@@ -62,8 +65,13 @@ impl From<Value> for QuotaSnapshot {
             spec.workloads = Some(vec![SCITIX.into()]);
         }
         let limits = spec.limits();
+        let mut tightest = limits.clone();
+        let shares = spec.per_namespace.iter().map(|own| &own.hard).chain(spec.per_user.iter().map(|own| &own.hard));
+        for (key, hard) in shares.flat_map(ResourceList::iter) {
+            tightest.set(key, tightest.get(key).map_or(hard, |own| own.min(hard)));
+        }
         let has_key =
-            |is_it: fn(&str) -> bool| limits.iter().any(|(key, _)| is_it(split_flavor(key).map_or(key, |own| own.1)));
+            |is_it: fn(&str) -> bool| tightest.iter().any(|(key, _)| is_it(split_flavor(key).map_or(key, |own| own.1)));
         let metadata = &object["metadata"];
         Self {
             name: text(&metadata["name"]).to_owned(),
@@ -73,6 +81,7 @@ impl From<Value> for QuotaSnapshot {
             counts_volumes: has_key(is_volume_key),
             counts_devices: has_key(may_count_devices),
             limits,
+            tightest,
             spec,
             status,
             fault,
@@ -114,6 +123,34 @@ impl QuotaSnapshot {
         self.limits.iter().map(|(key, _)| key)
     }
 
+    /// With those that only namespaces or users are held to.
+    pub fn counted_keys(&self) -> impl Iterator<Item = &str> {
+        self.tightest.iter().map(|(key, _)| key)
+    }
+
+    /// `None` if it has none for such a subject.
+    pub fn limits_of(&self, subject: &Subject) -> Option<&ResourceList> {
+        match subject {
+            Subject::Quota => Some(&self.limits),
+            Subject::Namespace(_) => self.spec.per_namespace.as_ref().map(|own| &own.hard),
+            Subject::User(_) => self.spec.per_user.as_ref().map(|own| &own.hard),
+        }
+    }
+
+    /// Whether it limits each namespace or each user.
+    pub fn has_shares(&self) -> bool {
+        self.spec.per_namespace.is_some() || self.spec.per_user.is_some()
+    }
+
+    /// Such as `SandboxQuota research, user alice`.
+    pub fn title(&self, subject: &Subject) -> String {
+        match subject {
+            Subject::Quota => format!("SandboxQuota {}", self.name),
+            Subject::Namespace(name) => format!("SandboxQuota {}, namespace {name}", self.name),
+            Subject::User(name) => format!("SandboxQuota {}, user {}", self.name, clip(name, 253)),
+        }
+    }
+
     /// The flavor that a key is for, and the key that it has in that flavor.
     pub fn flavor_of<'k>(&self, key: &'k str) -> (Option<&Flavor>, &'k str) {
         let Some((name, key)) = split_flavor(key) else { return (None, key) };
@@ -127,7 +164,7 @@ impl QuotaSnapshot {
 
     /// The largest part of any limit that `amounts` take, in billionths.
     pub fn largest_share(&self, amounts: &ResourceList) -> u64 {
-        let taken = self.limits.iter().map(|(key, hard)| (amounts.amount(key).as_f64() / hard.as_f64() * 1e9).ceil());
+        let taken = self.tightest.iter().map(|(key, hard)| (amounts.amount(key).as_f64() / hard.as_f64() * 1e9).ceil());
         taken.map(|share| share as u64).max().unwrap_or(0)
     }
 
@@ -179,38 +216,45 @@ impl QuotaSnapshot {
         Some(version.filter(|version| *version <= self.version).unwrap_or(0))
     }
 
-    /// What the replicas hold, but for the one with this id.
-    pub fn reserved_beside(&self, id: &str) -> Amounts {
+    /// What the replicas hold for a subject, but for the one with this id.
+    pub fn reserved_beside(&self, id: &str, subject: &Subject) -> Amounts {
         let others = self.status.reservations.iter().filter(|held| held.id != id);
-        others.fold(Amounts::default(), |sum, held| sum.plus(&held.into()))
+        if *subject == Subject::Quota {
+            return others.fold(Amounts::default(), |sum, held| sum.plus(&held.into()));
+        }
+        let digest = &subject.digest();
+        let shares =
+            others.flat_map(|held| &held.shares).flat_map(|share| share.of.matches(digest).map(move |_| share));
+        shares.fold(Amounts::default(), |sum, share| sum.plus(&share.into()))
     }
 
     pub fn reserved(&self) -> Amounts {
-        self.reserved_beside("")
+        self.reserved_beside("", &Subject::Quota)
     }
 
-    /// What the count leaves free. Bookings may reach the limit, or with `to_grandfathered` what an admin left over it.
-    pub fn room(&self, to_grandfathered: bool) -> Amounts {
-        let QuotaStatus { used, excess, running, grandfathered, .. } = &self.status;
-        let mut room = Amounts::default();
-        for (key, hard) in self.limits.iter() {
-            let limit = if to_grandfathered { hard.max(grandfathered.amount(key)) } else { hard };
-            let ceiling = self.ceiling(key);
-            room.booked.set(key, limit - used.amount(key));
-            room.committed.set(key, ceiling - (used.amount(key) + excess.amount(key)));
-            room.running.set(key, ceiling - running.amount(key));
+    /// That of the whole quota.
+    pub fn budget(&self) -> Budget {
+        let QuotaStatus { used, excess, running, terminating, grandfathered, ceiling, .. } = &self.status;
+        Budget {
+            hard: self.limits.clone(),
+            used: used.clone(),
+            excess: excess.clone(),
+            running: running.clone(),
+            terminating: terminating.clone(),
+            grandfathered: grandfathered.clone(),
+            ceiling: ceiling.clone().unwrap_or_default(),
         }
-        room
     }
 
-    /// Unlimited for a key that has none.
-    pub fn ceiling(&self, key: &str) -> Quantity {
-        self.status.ceiling.as_ref().and_then(|ceiling| ceiling.get(key)).unwrap_or(Quantity::UNLIMITED)
+    /// What an admin has left a namespace or a user with, over its limits.
+    pub fn grandfathered_share(&self, subject: &Subject) -> ResourceList {
+        let digest = subject.digest();
+        let share = self.status.grandfathered_shares.iter().find(|share| share.of == digest);
+        share.map(|share| share.amount.clone()).unwrap_or_default()
     }
 
     /// As with `maxSurge`, it is at least one replica, so that a small team can roll out too. Storage has none.
-    pub fn surge(&self, key: &str, dearest_replica: Quantity) -> Quantity {
-        let hard = self.limits.amount(key);
+    pub fn surge(&self, key: &str, hard: Quantity, dearest_replica: Quantity) -> Quantity {
         let surge = match self.spec.surge.map_or(DEFAULT_SURGE, |percent| percent.0) {
             _ if is_volume_key(key) => Quantity::ZERO,
             0 => Quantity::ZERO,

@@ -11,9 +11,9 @@ use crate::{
     objects::name_hash,
     quota::{
         inventory::{Cost, Costing, Id, Inventory},
-        resource::{Coverage, QuotaSnapshot},
+        resource::{Budget, Coverage, POOLS, QuotaSnapshot, Subject},
     },
-    resources::ResourceList,
+    resources::{Quantity, ResourceList},
 };
 
 #[derive(Debug, Default)]
@@ -45,11 +45,16 @@ pub(crate) struct Count {
     namespaces_hash: OnceCell<String>,
     /// What has come under the quota with added namespaces, since a status last named them. `None` if that is not known.
     pub newly_covered: Option<ResourceList>,
+    /// Those namespaces.
+    pub added_namespaces: BTreeSet<String>,
     /// The namespaces that have any root.
     pub by_namespace: BTreeMap<String, Sum>,
+    /// The users that have any.
+    pub by_user: BTreeMap<String, Sum>,
     /// Whether a grant may be waiting for a version that the status lacks.
     pub is_active: bool,
-    roots: BTreeMap<Id, Arc<Cost>>,
+    /// Each with its user.
+    pub roots: BTreeMap<Id, (Arc<Cost>, Option<Arc<str>>)>,
 }
 
 /// What a count is made from.
@@ -134,6 +139,36 @@ impl Count {
         dearest
     }
 
+    /// `None` for one that has no root, and for the whole quota.
+    pub fn sum_of(&self, subject: &Subject) -> Option<&Sum> {
+        match subject {
+            Subject::Quota => None,
+            Subject::Namespace(name) => self.by_namespace.get(&**name),
+            Subject::User(name) => self.by_user.get(&**name),
+        }
+    }
+
+    /// Each namespace and each user that has any root.
+    pub fn shares(&self) -> impl Iterator<Item = (Subject, &Sum)> {
+        let namespaces = self.by_namespace.iter().map(|(name, sum)| (Subject::Namespace(name.as_str().into()), sum));
+        namespaces.chain(self.by_user.iter().map(|(name, sum)| (Subject::User(name.as_str().into()), sum)))
+    }
+
+    /// That of a namespace or a user. No status has their sums, which may be thousands.
+    pub fn budget(&self, quota: &QuotaSnapshot, subject: &Subject) -> Budget {
+        let sum = self.sum_of(subject);
+        let Cost { booked: used, excess, running, terminating, .. } =
+            sum.map(|own| own.total.clone()).unwrap_or_default();
+        let dearest = sum.map(Sum::dearest).unwrap_or_default();
+        let hard = quota.limits_of(subject).cloned().unwrap_or_default();
+        let grandfathered = quota.grandfathered_share(subject);
+        let ceiling = |(key, hard): (_, Quantity)| {
+            (key, hard.max(grandfathered.amount(key)) + quota.surge(key, hard, dearest.amount(key)))
+        };
+        let ceiling = hard.iter().filter(|(key, _)| *key != POOLS).map(ceiling).collect();
+        Budget { hard, used, excess, running, terminating, grandfathered, ceiling }
+    }
+
     pub fn namespaces_hash(&self) -> &str {
         self.namespaces_hash.get_or_init(|| {
             let all: Vec<_> = self.namespaces.iter().map(|(name, coverage)| format!("{name}={coverage:?}")).collect();
@@ -154,6 +189,7 @@ impl Count {
         if let Some(newly_covered) = &mut self.newly_covered {
             let added = self.total.amounts().minus(&before);
             newly_covered.add(&added.committed);
+            self.added_namespaces.insert(namespace.to_owned());
         }
     }
 
@@ -170,21 +206,25 @@ impl Count {
     }
 
     fn recount(&mut self, costing: Costing<'_>, id: &Id) {
-        let cost = costing.of(id);
-        if self.roots.get(id).map(Arc::as_ref) == cost.as_ref() {
+        let counted = costing.of(id).map(|cost| (Arc::new(cost), costing.inventory.user_of(id)));
+        if self.roots.get(id) == counted.as_ref() {
             return;
         }
         self.remove(id);
-        let Some(cost) = cost else { return };
+        let Some((cost, user)) = counted else { return };
         self.total.add(&cost);
-        let cost = self.by_namespace.entry(id.namespace().to_owned()).or_default().add(id, cost.into());
-        self.roots.insert(id.clone(), cost);
+        let cost = self.by_namespace.entry(id.namespace().to_owned()).or_default().add(id, cost);
+        if let Some(user) = &user {
+            self.by_user.entry(user.to_string()).or_default().add(id, cost.clone());
+        }
+        self.roots.insert(id.clone(), (cost, user));
     }
 
     fn remove(&mut self, id: &Id) {
-        let Some(cost) = self.roots.remove(id) else { return };
+        let Some((cost, user)) = self.roots.remove(id) else { return };
         self.total.subtract(&cost);
         remove_from(&mut self.by_namespace, id.namespace(), id, &cost);
+        user.inspect(|user| remove_from(&mut self.by_user, user, id, &cost));
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     objects::{Kind, Stored, is_path_segment},
     quota::{
         inventory::POD_KEY,
-        ledger::Attempt,
+        ledger::{Account, Attempt},
         resource::{QuotaSnapshot, QuotaStatus},
         state::{Quotas, State},
     },
@@ -93,20 +93,25 @@ impl LedgerWriter {
         overdue_since: &mut HashMap<Box<str>, Instant>,
     ) -> Vec<BoxFuture<'static, Job>> {
         let now = Instant::now();
-        let State { accounts, directory, inventory, .. } = state;
+        let State { accounts, directory, .. } = state;
         accounts.retain(|name, account| directory.quota(name).is_some_and(|quota| !account.is_idle(quota, now)));
-        let noticed = std::mem::take(overdue_since);
         let mut jobs = Vec::new();
-        for (name, account) in accounts {
-            let job = Job::Quota(name.clone());
-            if let Some(quota) = directory.quota(name).filter(|_| !busy.contains(&job)) {
-                let status = account.begin_write(quota, now);
-                if status.is_some() || std::mem::take(&mut account.wants_read) {
-                    busy.insert(job.clone());
-                    jobs.push(self.clone().exchange(quotas.clone(), quota.clone(), status).map(|()| job).boxed());
-                }
+        for quota in accounts.keys().filter_map(|name| directory.quota(name)).cloned().collect::<Vec<_>>() {
+            let job = Job::Quota(quota.name.clone());
+            if busy.contains(&job) {
+                continue;
             }
-            for attempt in account.grants.overdue(now) {
+            let status = state.begin_write(&quota, now);
+            let wants_read = |account: &mut Account| std::mem::take(&mut account.wants_read);
+            if status.is_some() || state.accounts.get_mut(&quota.name).is_some_and(wants_read) {
+                busy.insert(job.clone());
+                jobs.push(self.clone().exchange(quotas.clone(), quota, status).map(|()| job).boxed());
+            }
+        }
+        let State { accounts, inventory, .. } = state;
+        let noticed = std::mem::take(overdue_since);
+        for grants in accounts.values().flat_map(Account::grants) {
+            for attempt in grants.overdue(now) {
                 let since = noticed.get(&attempt.uid).copied().unwrap_or(now);
                 overdue_since.insert(attempt.uid.clone(), since);
                 let has_timed_out = now - attempt.admitted_at > self.reservation_ttl;
@@ -169,7 +174,11 @@ impl LedgerWriter {
             let mut state = quotas.lock();
             live.iter().for_each(|live| state.sight(id, live.uid(), live.version()));
             if has_timed_out || live.is_some_and(|live| *live.uid() != *attempt.uid) {
-                return state.accounts.values_mut().for_each(|account| account.grants.abandon(&attempt));
+                return state
+                    .accounts
+                    .values_mut()
+                    .flat_map(Account::grants_mut)
+                    .for_each(|grants| grants.abandon(&attempt));
             }
         }
         sleep(AFTER_FAILURE).await;

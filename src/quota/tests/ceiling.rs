@@ -10,7 +10,7 @@ use crate::{
     objects::Stored,
     quota::{
         count::{History, Outlook},
-        resource::QuotaSnapshot,
+        resource::{QuotaSnapshot, Subject},
         state::{Quotas, Write},
     },
 };
@@ -32,8 +32,15 @@ impl Leader {
     }
 
     fn edit_quota(&self, generation: u32, hard: &str) {
+        self.edit_spec(generation, &format!("{{hard: {}}}", yaml(hard)));
+    }
+
+    fn edit_spec(&self, generation: u32, spec: &str) {
         let mut state = self.quotas.lock();
-        let edited = QuotaSnapshot::from(with(&quota(hard), &format!("metadata: {{generation: {generation}}}")));
+        let edited = QuotaSnapshot::from(with(
+            &quota("cpu: 10"),
+            &format!("{{metadata: {{generation: {generation}}}, spec: {spec}}}"),
+        ));
         let status = state.directory.quota("q").map(|old| old.status.clone()).unwrap_or_default();
         state.set_quota("q", Some(Arc::new(QuotaSnapshot { status, ..edited })));
     }
@@ -93,4 +100,29 @@ fn what_an_added_namespace_has_booked_is_grandfathered() {
     let mut leader = Leader::of(&[app("StatefulSet", "s", 10, 1), elsewhere]);
     leader.enforce("new");
     assert_eq!(leader.ceiling(), "32500m");
+}
+
+#[test]
+fn a_namespace_that_an_admin_leaves_over_its_own_limit_can_replace_its_pods_and_a_tenant_adds_nothing_to_that() {
+    let set = app("StatefulSet", "s", 8, 1);
+    let pods = (0..8).map(|index| owned_by(&set, bare_pod(&format!("s-{index}"), 1)));
+    let mut leader = Leader::of(&pods.chain([set.clone()]).collect::<Vec<_>>());
+    let ceiling = |leader: &mut Leader| {
+        leader.ceiling();
+        let state = leader.quotas.lock();
+        let budget = state
+            .counter
+            .get("q")
+            .unwrap()
+            .budget(state.directory.quota("q").unwrap(), &Subject::Namespace("ns".into()));
+        budget.ceiling("cpu").to_string()
+    };
+    leader.edit_spec(2, "{perNamespace: {hard: {cpu: 4}}}");
+    assert_eq!(ceiling(&mut leader), "9");
+    leader.store(&bare_pod("orphan", 1));
+    assert_eq!(ceiling(&mut leader), "9");
+    leader.store(&app("StatefulSet", "s", 5, 1));
+    assert_eq!(ceiling(&mut leader), "7");
+    leader.store(&set);
+    assert_eq!(ceiling(&mut leader), "7");
 }

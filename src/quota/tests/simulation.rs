@@ -16,7 +16,7 @@ use crate::{
         admission::{Decision, Goal, QuotaRequest, Step},
         count::{History, Outlook},
         inventory::{Id, Node, POD_KEY},
-        ledger::Attempt,
+        ledger::{Account, Attempt},
         resource::{QuotaSnapshot, QuotaStatus},
         state::{Counter, Quotas, State, Write},
     },
@@ -75,7 +75,8 @@ struct World {
 impl Item {
     fn new(name: &str, cpus: u32, is_pod: bool) -> Self {
         let pod = || owned_by(&app("StatefulSet", &format!("gone-{name}"), 0, 0), bare_pod(name, cpus));
-        let (id, node) = node_of(&if is_pod { pod() } else { app("StatefulSet", name, 1, cpus) });
+        let object = if is_pod { pod() } else { app("StatefulSet", name, 1, cpus) };
+        let (id, node) = node_of(&with(&object, "metadata: {annotations: {poolgate.dev/user: alice}}"));
         Self { id, node, cpus }
     }
 }
@@ -132,7 +133,12 @@ fn deliver(state: &mut State, version: u64, item: &Item, exists: bool, now: Inst
 
 impl World {
     fn new(seed: u64, retires_early: bool) -> Self {
-        let stored = with(&quota(&format!("cpu: {LIMIT}")), "{metadata: {generation: 1}, spec: {surge: 0%}}");
+        Self::under(&format!("hard: {{cpu: {LIMIT}}}"), seed, retires_early)
+    }
+
+    fn under(limits: &str, seed: u64, retires_early: bool) -> Self {
+        let stored =
+            with(&quota("cpu: 1M"), &format!("{{metadata: {{generation: 1}}, spec: {{surge: 0%, {limits}}}}}"));
         let api = ApiServer { quotas: vec![Arc::new(stored.into())], ..ApiServer::default() };
         let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
         let replicas = (0..3).map(|_| Replica::start(&api, &mut rng, now)).collect();
@@ -229,9 +235,8 @@ impl World {
         let has_timed_out = |attempt: &Attempt| self.now - attempt.admitted_at > TTL;
         abandon(&mut state, self.now, |attempt| has_timed_out(attempt) && !self.api.objects.contains_key(&attempt.id));
         let quota = state.directory.quota("q").unwrap().clone();
-        let account = state.account("q", self.now).unwrap();
-        account.confirmed_at = Some(self.now);
-        if let Some(status) = account.begin_write(&quota, self.now) {
+        state.account("q", self.now).unwrap().confirmed_at = Some(self.now);
+        if let Some(status) = state.begin_write(&quota, self.now) {
             *writing = Some((quota, status));
         }
     }
@@ -284,9 +289,9 @@ impl World {
 }
 
 fn abandon(state: &mut State, now: Instant, is_void: impl Fn(&Attempt) -> bool) {
-    for account in state.accounts.values_mut() {
-        let void: Vec<_> = account.grants.overdue(now).filter(|attempt| is_void(attempt)).cloned().collect();
-        void.iter().for_each(|attempt| account.grants.abandon(attempt));
+    for grants in state.accounts.values_mut().flat_map(Account::grants_mut) {
+        let void: Vec<_> = grants.overdue(now).filter(|attempt| is_void(attempt)).cloned().collect();
+        void.iter().for_each(|attempt| grants.abandon(attempt));
     }
 }
 
@@ -303,6 +308,21 @@ fn neither_bookings_nor_pods_pass_the_limit_and_the_last_count_is_that_from_scra
         assert_eq!(status, json!([used, running, null]), "seed {seed}");
     }
     assert_eq!(fullest, LIMIT);
+}
+
+/// Here a replica takes the count from its own inventory, whose watches stall.
+#[test]
+fn nor_does_a_namespace_or_a_user_pass_its_own_limit() {
+    for subject in ["perNamespace", "perUser"] {
+        let limits = format!("{subject}: {{hard: {{cpu: {LIMIT}}}}}");
+        let most = (0..6).map(|seed| {
+            let mut world = World::under(&limits, seed, false);
+            let most = world.run(seed % 2 == 0);
+            assert_eq!(world.settle()[2], Value::Null, "{subject}, seed {seed}");
+            most
+        });
+        assert_eq!(most.max(), Some(LIMIT), "{subject}");
+    }
 }
 
 #[test]

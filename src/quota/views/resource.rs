@@ -40,6 +40,12 @@ pub(super) struct ViewStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "any_objects")]
     pub flavors: Vec<Flavor>,
+    /// The limits on this namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per_namespace: Option<ResourceList>,
+    /// The limits on each user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per_user: Option<ResourceList>,
     /// What the quota's workloads have booked, in all of its namespaces.
     pub used: ResourceList,
     /// What its real pods hold, terminating ones included.
@@ -124,10 +130,13 @@ pub(crate) fn crd() -> CustomResourceDefinition {
 impl ViewStatus {
     pub fn new(quota: &QuotaSnapshot, workloads: &[String], share: Option<&Share>) -> Self {
         let status = &quota.status;
-        let used_here = quota.under_keys(share.map_or(&ResourceList::default(), |share| &share.used));
+        let booked = |key| share.map(|share| share.used.amount(key)).unwrap_or_default();
+        let used_here: ResourceList = quota.counted_keys().map(|key| (key, booked(key).storable())).collect();
         Self {
             hard: quota.spec.hard.clone(),
             flavors: quota.spec.flavors.clone(),
+            per_namespace: quota.spec.per_namespace.as_ref().map(|own| own.hard.clone()),
+            per_user: quota.spec.per_user.as_ref().map(|own| own.hard.clone()),
             used: quota.under_keys(&status.used),
             running: status.running.clone(),
             ceiling: status.ceiling.clone().unwrap_or_default(),
@@ -162,9 +171,19 @@ impl ViewStatus {
     fn into_quota(self, view: &Stored) -> Value {
         let here = json!({"matchLabels": {NAMESPACE_LABEL: view.namespace()}});
         let workloads = Some(self.workloads).filter(|families| !families.is_empty());
+        let [per_namespace, per_user] =
+            [self.per_namespace, self.per_user].map(|own| own.map(|hard| json!({"hard": hard})));
         json!({
             "metadata": {"name": view.name()},
-            "spec": {"namespaceSelector": here, "hard": self.hard, "flavors": self.flavors, "workloads": workloads, "poolSelector": self.pool_selector},
+            "spec": {
+                "namespaceSelector": here,
+                "hard": self.hard,
+                "flavors": self.flavors,
+                "perNamespace": per_namespace,
+                "perUser": per_user,
+                "workloads": workloads,
+                "poolSelector": self.pool_selector,
+            },
             "status": {"used": self.used, "reservations": [{"id": "all", "amount": self.reserved}]},
         })
     }
