@@ -15,6 +15,7 @@ mod server_verdict;
 mod target;
 mod test;
 mod unregister;
+mod usage;
 mod verdict;
 
 use std::process::ExitCode;
@@ -54,6 +55,8 @@ enum Command {
     Probe(probe::Args),
     /// List the pools and pods in a cluster that a config would refuse. Writes nothing. Exits 1 if there are any
     Scan(scan::Args),
+    /// List what uses each SandboxQuota, by namespace, workload and user
+    Usage(usage::Args),
     /// Print what a ManagedResource would apply. Exits 1 if its template fails
     Render(render::Args),
     /// Print poolgate's CRDs, its webhook configurations, the effective config, or the config's schema
@@ -84,6 +87,7 @@ pub fn run_with(registry: Registry, extensions: Extensions) -> ExitCode {
         Command::Test(args) => once(args.run(&registry)),
         Command::Probe(args) => once(args.run(&registry, &extensions)),
         Command::Scan(args) => once(args.run(&registry, &extensions)),
+        Command::Usage(args) => once(args.run(&registry, &extensions)),
         Command::Render(args) => once(args.run()),
         Command::Print(what) => what.run(&registry),
         Command::Unregister(args) => once(args.run()),

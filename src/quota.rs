@@ -12,27 +12,28 @@
 //! | `admission` | The plugin: what a request adds, and whether that fits |
 //! | `count` | The status and the metrics that the leader writes |
 //! | `sync` | The watches and the writes that tie `state` to the API server |
+//! | `usage` | What uses each quota, for commands |
 //! | `views` | What a tenant may see |
 
 mod admission;
 mod count;
-mod excess;
 mod inventory;
 mod ledger;
 mod resource;
 mod routing;
 mod state;
 mod sync;
+mod usage;
 mod views;
 
 pub(crate) use admission::{NAME, QuotaPlugin, is_soft, records_users, reserves};
-pub(crate) use count::{OfflineCount, QuotaController};
-pub(crate) use excess::excesses;
+pub(crate) use count::{OfflineCount, QuotaController, load_inventory, needs_inventory};
 pub(crate) use inventory::PodClaim;
 pub(crate) use resource::SandboxQuota;
 pub(crate) use routing::{NamespaceTerms, Traffic};
 pub(crate) use state::Quotas;
 pub(crate) use sync::{InventoryWatcher, LedgerWriter, observe};
+pub(crate) use usage::{Consumer, QuotaUsage, excesses, usage};
 pub(crate) use views::{ViewController, crd as view_crd, load_views};
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ use crate::{
     framework::Registry,
     json::{JsonBuf, Object, text},
     objects::{Kind, Pool, Stored, is_dns_name},
+    quota,
     workloads::WorkloadKind,
 };
 
@@ -45,6 +46,9 @@ pub(super) struct Args {
     /// How many replicas to ask for [default: the pool's own]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
     replicas: Option<u32>,
+    /// The user whom a quota's perUser charges for a new workload [default: you]
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
     #[command(flatten)]
     targets: TargetArgs,
     /// The form of the output
@@ -55,6 +59,9 @@ pub(super) struct Args {
 impl Args {
     pub async fn run(self, registry: &Registry, extensions: &Extensions) -> Result<u8> {
         let (targets, mut failures) = self.targets.open(registry, extensions).await?;
+        for target in targets.iter().filter(|target| quota::needs_inventory(target.manager.handle().cache())) {
+            failures.note(target.cluster.as_deref(), target.count_quotas().await)?;
+        }
         let mut answers = Vec::new();
         let mut all_fit = true;
         for mut pool in self.pools(&targets).await? {
@@ -63,7 +70,10 @@ impl Args {
             }
             let first = answers.len();
             for target in &targets {
-                answers.extend(failures.note(target.cluster.as_deref(), Answer::find(target, &pool).await)?);
+                answers.extend(
+                    failures
+                        .note(target.cluster.as_deref(), Answer::find(target, &pool, self.user.as_deref()).await)?,
+                );
                 make_referable(target, &pool)?;
             }
             all_fit &= answers[first..].iter().any(Answer::fits);

@@ -75,7 +75,9 @@ impl Args {
         let mut warnings = Vec::new();
         for target in &targets {
             warnings.extend(target.unread());
-            let excesses = quota::excesses(target.manager.handle(), namespace).await?;
+            warnings
+                .extend(failures.note(target.cluster.as_deref(), target.count_quotas().await)?.into_iter().flatten());
+            let excesses = quota::excesses(target.manager.handle().cache(), namespace);
             warnings.extend(excesses.into_iter().map(|excess| target.prefix() + &excess));
         }
         warnings.iter().for_each(|warning| output::note(&format!("warning: {}", output::safe(warning))));

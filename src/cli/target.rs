@@ -1,10 +1,11 @@
-//! What `probe` and `scan` look at: files, a cluster, or a whole fleet.
+//! What `probe`, `scan` and `usage` look at: files, a cluster, or a whole fleet.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
-use kube::Client;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{Api, Client, api::PostParams};
 use tokio::time::timeout;
 
 use super::{
@@ -28,6 +29,7 @@ use crate::{
     framework::{Handle, Registry},
     objects::Kind,
     quota,
+    quota::PodClaim,
     store::{Cache, Reach},
 };
 
@@ -51,6 +53,8 @@ pub(super) struct Target {
     pub client: Option<Client>,
     /// That of `-n`, or else of the kubeconfig.
     pub namespace: String,
+    /// poolgate's own namespace.
+    home: String,
     config_source: Source,
 }
 
@@ -72,7 +76,14 @@ impl TargetArgs {
             let handle = offline::handle(&offline::read(&policy.objects)?, &namespace)?;
             let manager = chain::start(&config, registry, &handle).await?;
             return Ok((
-                vec![Target { cluster: None, manager, client: None, namespace, config_source: Source::Flag }],
+                vec![Target {
+                    cluster: None,
+                    manager,
+                    client: None,
+                    namespace,
+                    home: policy.poolgate_namespace.clone(),
+                    config_source: Source::Flag,
+                }],
                 failures,
             ));
         }
@@ -142,7 +153,14 @@ impl Target {
         if handle.cache().reach(Kind::QUOTA) == Reach::Nothing {
             quota::load_views(&client, handle.cache(), &namespace).await.map_err(anyhow::Error::msg)?;
         }
-        Ok(Self { cluster: None, manager, client: Some(client), namespace, config_source })
+        Ok(Self {
+            cluster: None,
+            manager,
+            client: Some(client),
+            namespace,
+            home: policy.poolgate_namespace.clone(),
+            config_source,
+        })
     }
 
     async fn of_member(
@@ -167,6 +185,29 @@ impl Target {
     /// The client to ask for verdicts, if the chain here may not be the server's.
     pub fn server(&self) -> Option<&Client> {
         self.client.as_ref().filter(|_| matches!(self.config_source, Source::Unknown(_)))
+    }
+
+    /// Reads all that the quotas count, as files already have been. Returns a line for each kind that is missing.
+    pub async fn count_quotas(&self) -> Result<Vec<String>> {
+        let cache = self.manager.handle().cache();
+        let Some(client) = self.client.as_ref().filter(|_| cache.len(Kind::QUOTA) > 0) else { return Ok(Vec::new()) };
+        let mut unread = quota::load_inventory(client, &self.manager, &self.namespace, &self.home)
+            .await
+            .map_err(anyhow::Error::msg)?;
+        unread
+            .extend([Kind::POD].into_iter().chain(PodClaim::KINDS).filter(|kind| cache.reach(*kind) == Reach::Nothing));
+        let names: Vec<_> = unread.iter().map(|kind| kind.plural).collect();
+        let line = format!("{}you may not list {}, so those are not counted", self.prefix(), names.join(", "));
+        Ok(Vec::from_iter((!names.is_empty()).then_some(line)))
+    }
+
+    /// The user whom the cluster takes us for, if there is a cluster.
+    pub async fn username(&self) -> Result<Option<String>> {
+        let Some(client) = &self.client else { return Ok(None) };
+        let review = Api::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await;
+        let review: SelfSubjectReview =
+            review.map_err(|error| anyhow!("cannot tell who you are: {}", cluster::describe(&error)))?;
+        Ok(review.status.and_then(|status| status.user_info?.username))
     }
 
     /// What goes before a line about this cluster.

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What reads these knows of [`Reach`]. Any other kind that may not be listed is read live, and fails there.
-const OPTIONAL: [Kind; 7] = [
+const OPTIONAL: [Kind; 12] = [
     Kind::POD,
     Kind::LIMIT_RANGE,
     Kind::RESOURCE_QUOTA,
@@ -21,6 +21,11 @@ const OPTIONAL: [Kind; 7] = [
     Kind::NODE,
     Kind::RUNTIME_CLASS,
     Kind::PRIORITY_CLASS,
+    Kind::VOLUME_CLAIM,
+    Kind::STORAGE_CLASS,
+    Kind::DEVICE_CLAIM,
+    Kind::DEVICE_TEMPLATE,
+    Kind::DEVICE_CLASS,
 ];
 
 /// A kind that may not be listed everywhere is listed in `namespace`.

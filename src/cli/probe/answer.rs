@@ -12,10 +12,13 @@ use crate::{
     },
     crds::policy::Mode,
     engine::Probe,
-    framework::Headroom,
-    objects::Pool,
-    replay,
+    framework::{Headroom, Purpose},
+    json::Path,
+    objects::{Kind, Pool, USER_ANNOTATION},
+    quota, replay,
+    replay::{OfflineAdmission, Outcome},
     review::{Denial, Reason},
+    store::Reach,
 };
 
 pub(super) struct Answer<'a> {
@@ -30,13 +33,15 @@ pub(super) struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     /// As `kubectl apply` would: an update if the pool is there, and otherwise a creation.
-    pub async fn find(target: &'a Target, manifest: &Pool) -> Result<Self> {
+    pub async fn find(target: &'a Target, manifest: &Pool, user: Option<&str>) -> Result<Self> {
         let manager = &target.manager;
         let mut pool = manifest.clone();
-        let namespace = pool.meta("namespace");
+        let namespace = manifest.meta("namespace");
         target.require_reach(namespace)?;
         let stored = manager.handle().get(pool.kind(), namespace, pool.meta("name")).await?;
         let stored = stored.map(|stored| manager.chain.workloads.of(&pool).pool(stored));
+        let has_user = quota::records_users(manager.handle().cache());
+        let refused = if has_user { record_user(target, &mut pool, stored.as_ref(), user).await? } else { None };
         let Probe { accepted, refusal, mut report } = manager.probe_manifest(&mut pool, stored.as_ref()).await;
         report.headroom.sort_by_key(|(_, _, row)| row.fit);
         let mut answer = Self {
@@ -48,6 +53,13 @@ impl<'a> Answer<'a> {
             warnings: report.warnings,
             headroom: report.headroom,
         };
+        if refused.is_some() {
+            (answer.accepted, answer.denial) = (0, refused);
+        }
+        if has_user && manager.handle().cache().reach(Kind::POD) != Reach::Cluster {
+            answer.is_upper_bound = true;
+            answer.warnings.push("you may not read what the user has in other namespaces".into());
+        }
         if let Some(client) = target.server() {
             answer.defer_to(ServerVerdict::of_apply(client, manifest).await);
         }
@@ -137,4 +149,28 @@ impl<'a> Answer<'a> {
             "limits": self.headroom.iter().map(limit).collect::<Vec<_>>(),
         })
     }
+}
+
+/// Gives the workload the user that a write of it would. Returns why that write would be refused.
+async fn record_user(
+    target: &Target,
+    pool: &mut Pool,
+    stored: Option<&Pool>,
+    user: Option<&str>,
+) -> Result<Option<Denial>> {
+    let manager = &target.manager;
+    let own = if user.is_none() { target.username().await? } else { None };
+    let user = replay::requester(user.or(own.as_deref()), &[]);
+    let old = stored.map(|stored| stored.json().clone());
+    let mut review = replay::review(pool.json().clone(), old, &user, &manager.chain.workloads);
+    let mut outcome = Outcome::default();
+    OfflineAdmission { manager, admissions: None, purpose: Purpose::DryRun }
+        .record_user(&mut review, &mut outcome)
+        .await?;
+    let recorded = &review["request"]["object"]["metadata"]["annotations"][USER_ANNOTATION];
+    if !recorded.is_null() {
+        pool.set(Path::from("metadata.annotations").key(USER_ANNOTATION), recorded.clone());
+        pool.take_edits();
+    }
+    Ok(outcome.denial)
 }

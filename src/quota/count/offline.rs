@@ -122,7 +122,7 @@ fn id(kind: Kind, stored: &Stored) -> Id {
     Id::of_maybe_unnamed(stored.namespace(), kind, stored.name())
 }
 
-async fn put_workload(manager: &Manager, kind: &workloads::WorkloadKind, stored: &Stored) {
+pub(super) async fn put_workload(manager: &Manager, kind: &workloads::WorkloadKind, stored: &Stored) {
     if !matches!(kind.layout.role, Role::Blueprint) {
         let id = id(kind.kind(), stored);
         let (workload, _) = Workload::of_stored(manager, kind, stored).await;
