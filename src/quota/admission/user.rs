@@ -22,7 +22,9 @@ use crate::{
     store::Cache,
 };
 
-/// For the watch to bring a StatefulSet, whose volumes name no owner.
+const STATEFUL_SET_CONTROLLERS: [&str; 2] =
+    ["system:serviceaccount:kube-system:statefulset-controller", "system:kube-controller-manager"];
+/// For the watch to bring a StatefulSet.
 const FOR_STATEFUL_SETS: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(10);
 
@@ -93,10 +95,13 @@ async fn due(cx: &mut Context<'_>, object: &Object, old: Option<&Object>) -> Res
     };
     let Some(is_delegate) = is_delegate else { return Ok(None) };
     if old.is_none() {
-        await_stateful_set(cx, &quotas, &id, object).await;
+        await_stateful_set(cx, &quotas, &id, object).await?;
     }
     let given = object.annotation(USER_ANNOTATION);
     let parent = parent_of(cx, &quotas, &id, object).await?;
+    if parent.is_none() && old.is_none() {
+        check_needs_no_owner(cx, &quotas, &id, object)?;
+    }
     let earlier = match old {
         Some(old) if parent.is_none() || old.controller() != object.controller() || old.labels() != object.labels() => {
             parent_of(cx, &quotas, &id, old).await?.map(|own| (own.id, own.user))
@@ -161,17 +166,38 @@ async fn parent_of(cx: &Context<'_>, quotas: &Quotas, id: &Id, object: &Object) 
     Ok(live.map(|live| Parent { id, kind, user: live.unparsed().annotation(USER_ANNOTATION).map(Arc::from) }))
 }
 
-async fn await_stateful_set(cx: &Context<'_>, quotas: &Quotas, id: &Id, object: &Object) {
-    let is_from_controller = matches!(
-        cx.user().username.as_str(),
-        "system:serviceaccount:kube-system:statefulset-controller" | "system:kube-controller-manager"
-    );
+/// What a controller makes for an owner that has just been deleted would be charged to that controller.
+fn check_needs_no_owner(cx: &Context<'_>, quotas: &Quotas, id: &Id, object: &Object) -> Result<(), Error> {
+    let inventory = &quotas.lock().inventory;
+    let named =
+        inventory.parent_of_object(id, object).filter(|(_, uid)| !uid.is_empty() && cx.handle().backend().is_some());
+    match named.filter(|(owner, _)| {
+        inventory.kinds.served(owner.kind_key()).is_some() && inventory.kinds.has_user(owner.kind_key())
+    }) {
+        Some((owner, _)) => Err(Error::invalid_spec(format!(
+            "its owner, the {} {}, does not exist, so it has no user to be charged to",
+            owner.kind(),
+            clip(owner.name(), 253)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Its controller makes volumes that name no owner, so there is nothing to read live.
+async fn await_stateful_set(cx: &Context<'_>, quotas: &Quotas, id: &Id, object: &Object) -> Result<(), Error> {
+    if id.kind() != Kind::VOLUME_CLAIM.name || !STATEFUL_SET_CONTROLLERS.contains(&cx.user().username.as_str()) {
+        return Ok(());
+    }
+    let is_missing = || {
+        let inventory = &quotas.lock().inventory;
+        inventory.kinds.known("StatefulSet.apps").is_some() && inventory.parent_of_object(id, object).is_none()
+    };
     let end = Instant::now() + FOR_STATEFUL_SETS;
-    while is_from_controller
-        && id.kind() == Kind::VOLUME_CLAIM.name
-        && Instant::now() < end
-        && quotas.lock().inventory.parent_of_object(id, object).is_none()
-    {
+    while is_missing() {
+        if Instant::now() > end {
+            return Err(Error::internal("its StatefulSet has not been seen, so it has no user yet; try again"));
+        }
         sleep(TICK).await;
     }
+    Ok(())
 }
