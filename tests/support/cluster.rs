@@ -45,6 +45,8 @@ pub struct Cluster {
     /// Host and port.
     pub address: String,
     authorization: String,
+    /// The user whom it impersonates, in the group `users`.
+    user: Option<String>,
     http: Http,
     files: AtomicUsize,
 }
@@ -94,6 +96,7 @@ impl Cluster {
         Self {
             address: field("server: https://"),
             authorization: format!("Bearer {}", field("token: ")),
+            user: None,
             plane: None,
             folder,
             http: Http::unverified(),
@@ -102,6 +105,13 @@ impl Cluster {
     }
 
     /// `stop-apiserver` or `start-apiserver`.
+    /// For requests, and not for kubectl.
+    pub fn as_user(&self, name: &str) -> Self {
+        let mut other = Self::at(self.kubeconfig());
+        other.user = Some(name.into());
+        other
+    }
+
     pub fn script(&self, command: &str) {
         Ran::of(Command::new(repo("scripts/cluster")).arg(command).arg(self.plane.as_ref().unwrap().path())).ok();
     }
@@ -178,7 +188,9 @@ impl Cluster {
             _ => "application/json",
         };
         let url = format!("https://{}{path}", self.address);
-        let headers = [("authorization", self.authorization.as_str()), ("content-type", content)];
+        let mut headers = vec![("authorization", self.authorization.as_str()), ("content-type", content)];
+        headers
+            .extend(self.user.iter().flat_map(|user| [("impersonate-user", &**user), ("impersonate-group", "users")]));
         let reply = self.http.send(method, &url, &headers, body.to_string().as_bytes());
         reply.unwrap_or_else(|error| Reply {
             code: 0,

@@ -138,6 +138,30 @@ fn what_is_suspended_expired_or_finished_gives_its_room_back() {
 }
 
 #[test]
+fn lifetime_gives_each_kind_its_default_and_holds_an_extension_to_the_maximum() {
+    let plugins = json!([{"name": "lifetime", "args": {"default": "2s", "max": "1h"}}]);
+    let site = install(json!({"config": {"plugins": plugins}})).with_replicas(1);
+    site.kubectl(&format!("label namespace {TEAM} poolgate.dev/enforce=true")).ok();
+    let bare = workload("v1", "Pod", "bare", pod_spec(json!({})));
+    eventually(|| equal(site.dry_run(&bare).unwrap_or_default()["spec"]["activeDeadlineSeconds"].take(), 2));
+    let job = site.create(&workload("batch/v1", "Job", "j", job_spec(costing("j", 1)))).unwrap();
+
+    for (object, field) in [(sandbox("s", 1), "/spec"), (claim("c", "w"), "/spec/lifecycle")] {
+        let stored = site.create(&object).unwrap();
+        assert!(stored.pointer(field).unwrap()["shutdownTime"].is_string());
+        let created: Timestamp = text(&stored["metadata"]["creationTimestamp"]).parse().unwrap();
+        let extend = |seconds| {
+            let mut longer = site.get(&stored).unwrap();
+            longer.pointer_mut(field).unwrap()["shutdownTime"] = json!(created + SignedDuration::from_secs(seconds));
+            site.request("PUT", &url(&stored), &longer)
+        };
+        extend(3600).unwrap();
+        extend(3601).unwrap_err().is("InvalidSpec", "must be at most 1h after the object's creation").unwrap();
+    }
+    eventually(|| holds(site.get(&job).unwrap()["status"].to_string(), "DeadlineExceeded"));
+}
+
+#[test]
 fn a_cron_job_counts_by_its_jobs_and_a_daemon_set_by_its_nodes() {
     let site = start(4);
     let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job_spec(costing("nightly", 2))}});

@@ -1,8 +1,11 @@
 //! A namespace with a quota of its own, and a tenant who has `edit` in it. Many can share a cluster.
 
 mod ceiling;
+mod claims;
 mod fits;
+mod flavors;
 mod seeded_tenants;
+mod users;
 
 use std::{collections::BTreeMap, ops::Deref, sync::Arc, thread};
 
@@ -82,6 +85,11 @@ impl Team {
     /// `spec` is added to that of its quota.
     pub fn new(site: &Install, name: &str, spec: Value) -> Self {
         site.namespace(name, json!({"team": name, "poolgate.dev/enforce": "true"}));
+        Self::within(site, name, spec)
+    }
+
+    /// For a namespace that exists, with the label `team: NAME`.
+    pub fn within(site: &Install, name: &str, spec: Value) -> Self {
         let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"});
         let binding =
             json!({"roleRef": role, "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": name}]});

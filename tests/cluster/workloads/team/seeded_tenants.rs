@@ -1,11 +1,11 @@
 //! Seeded tenants with `edit`: one who tries anything, and one who only does what fits.
 
-use std::{thread, time::Duration};
+use std::{collections::BTreeMap, thread, time::Duration};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{claims::*, *};
 
 const PICKY: &str = "if std.endsWith(pod.metadata.name, '2') then a.denied('not this one') else a.allowed()";
 
@@ -46,6 +46,45 @@ fn misbehave(team: &Team, seed: u64) -> Option<Result<Value, Refusal>> {
     })
 }
 
+/// What may go past a limit on storage, devices, a flavor or a user. A pod is charged to the flavor unless it has
+/// the label `gpu: none` in its selector.
+fn reach_for_more(team: &Team, seed: u64) -> Option<Result<Value, Refusal>> {
+    let rng = &mut Rng::with_seed(seed);
+    let name = &format!("more-{seed}");
+    let pod = rng.choice(team.pods());
+    let forged = json!({"metadata": {"ownerReferences": pod.as_ref().map(owned_by)}});
+    let elsewhere = json!({"spec": {"nodeSelector": {"gpu": "none"}}});
+    let additions = with(elsewhere, pick(rng, json!([{}, using("two"), ephemeral(&volume("", 2))])));
+    let claims = [team.all("v1", "PersistentVolumeClaim"), team.all(DRA, "ResourceClaim")].concat();
+    Some(match rng.u8(..12) {
+        0 => team.create(&team.own(volume(name, rng.u64(1..5)))),
+        1 => team.create(&team.own(volume(&format!("data-db-{}", rng.u8(..4)), 4))),
+        2 => team.create(&with(team.own(volume(name, 3)), forged)),
+        3 => team.create(&team.own(devices(name, rng.u64(1..3)))),
+        4 => team.create(&with(team.own(devices(name, 2)), forged)),
+        5 => team.apply(&with_volumes(team.app("StatefulSet", "db", rng.u64(..5), "10m"), &[volume("data", 2)])),
+        6 => team.apply(&with(
+            team.app("Deployment", "train", rng.u64(..4), "10m"),
+            json!({"spec": {"template": additions}}),
+        )),
+        7 => team.create(&with(team.pod(name, "10m"), additions)),
+        8 => team.patch(&pod?, "", json!({"metadata": {"annotations": null, "ownerReferences": null}})),
+        _ => team.delete(&rng.choice(claims)?),
+    })
+}
+
+/// Gibibytes, devices, thousandths of a CPU that may be on the flavor's nodes, and pods.
+fn held_of_each(objects: &BTreeMap<String, Value>) -> [u64; 4] {
+    let all = |kind: &'static str| objects.values().filter(move |own| own["kind"] == kind);
+    let count = |claim: &Value| claim["spec"]["devices"]["requests"][0]["exactly"]["count"].as_u64().unwrap();
+    [
+        all("PersistentVolumeClaim").map(|own| number(&own["spec"]["resources"]["requests"]["storage"]) >> 30).sum(),
+        all("ResourceClaim").map(count).sum(),
+        held_by(all("Pod").filter(|pod| pod["spec"]["nodeSelector"].is_null())),
+        all("Pod").filter(|pod| held_by([*pod]) > 0).count() as u64,
+    ]
+}
+
 /// What the roots book, by the rule in the manual.
 fn booked_from_scratch(team: &Team) -> u64 {
     let is_active = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
@@ -76,12 +115,20 @@ fn no_tenant_gets_pods_past_the_ceiling_while_replicas_fail_and_the_last_count_i
     let _kubelet = Kubelet::start(&site.cluster);
     let teams =
         [("surging", "25%"), ("strict", "0%")].map(|(name, surge)| Team::new(&site, name, json!({"surge": surge})));
+    let flavors = json!([{"name": "f", "nodeLabels": {"gpu": "H100"}, "hard": {"requests.cpu": 4}}]);
+    let limits = json!({"hard": {"requests.storage": "10Gi"}, "perNamespace": {"hard": {GPUS: 4}}, "perUser": {"hard": {"pods": 7}}});
+    let budgeted = Team::new(&site, "budgeted", with(limits, json!({"surge": "0%", "flavors": flavors})));
+    budgeted.create(&budgeted.own(device_template(&devices("two", 2)))).unwrap();
+    let examples = [budgeted.pod("", "1"), budgeted.own(volume("", 1)), budgeted.own(devices("", 1))];
+    let history = History::record(&site.cluster, &examples);
 
     let results = thread::scope(|scope| {
+        let greedy = |seed| if seed % 3 == 0 { misbehave(&budgeted, seed) } else { reach_for_more(&budgeted, seed) };
+        let other = scope.spawn(move || in_parallel(4, 0..amount(120, 3000), greedy));
         let tenants =
             scope.spawn(|| in_parallel(6, 0..amount(160, 3000), |seed| misbehave(&teams[seed as usize % 2], seed)));
         let mut rng = Rng::with_seed(0);
-        while !tenants.is_finished() {
+        while !tenants.is_finished() || !other.is_finished() {
             site.replicas[rng.usize(..3)].freeze_for(Duration::from_millis(1500));
             thread::sleep(Duration::from_secs(3));
             site.kill(if rng.bool() { rng.usize(..3) } else { site.leader() });
@@ -97,6 +144,11 @@ fn no_tenant_gets_pods_past_the_ceiling_while_replicas_fail_and_the_last_count_i
     assert!(refused > 10 && stored > 40, "{refused} were refused and {stored} stored");
     let [surging, strict] = teams.each_ref().map(Team::assert_never_past_the_ceiling);
     assert!((7000..=20_000).contains(&surging) && (7000..=10_000).contains(&strict), "{surging}, {strict}");
+    budgeted.assert_never_past_the_ceiling();
+    let held = history.replay(held_of_each);
+    let most = [0, 1, 2, 3].map(|index| held.iter().map(|own| own[index]).max().unwrap());
+    let reached = [7..=10, 3..=4, 2000..=4000, 5..=7];
+    assert!(reached.iter().zip(&most).all(|(range, most)| range.contains(most)), "{most:?}");
     for team in &teams {
         within(2 * PATIENCE, || equal(team.status("used"), booked_from_scratch(team)));
     }
