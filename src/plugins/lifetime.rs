@@ -18,6 +18,8 @@ use crate::{
 
 const CHECK: &str = "lifetime";
 const DEADLINE: &str = "spec.activeDeadlineSeconds";
+/// In seconds. The API server's clock gives the creation time, and another clock gives the time to stop at.
+const CLOCK_SKEW: i64 = 30;
 /// The most that a pod's `activeDeadlineSeconds` can be.
 const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
 
@@ -63,16 +65,16 @@ impl Lifetime {
     }
 
     fn of_pool(&self, cx: &mut Context<'_>, pool: &mut Pool, old: Option<&Pool>) -> Result<(), Error> {
-        let old = old.map(|old| &**old);
         if let Some(expiry) = pool.layout().count.expiry.clone() {
-            // A warm pool's Sandboxes wait for a claim, and then live as long as that does.
-            let is_pooled = pool.controller().is_some_and(|owner| {
-                matches!(owner.get("kind").text(), "SandboxWarmPool" | "SandboxClaim")
-                    && matches!(pool.layout().role, Role::Child)
-            });
+            if is_pooled(pool) {
+                return Ok(());
+            }
             let created = pool.meta("creationTimestamp").parse().unwrap_or(cx.call.now);
-            return if is_pooled { Ok(()) } else { self.apply(cx, &Field::Time(expiry, created), pool, old) };
+            // One that has just lost its owner starts as a new one does.
+            let old = old.filter(|old| !is_pooled(old)).map(|old| &**old);
+            return self.apply(cx, &Field::Time(expiry, created), pool, old);
         }
+        let old = old.map(|old| &**old);
         match (pool.kind().group(), pool.kind().name) {
             ("batch", "Job") => self.apply(cx, &Field::Seconds(DEADLINE.into()), pool, old),
             // Its Jobs get the default as they come.
@@ -124,8 +126,15 @@ impl Lifetime {
     fn exceeded_max(&self, field: &Field, object: &Object, old: Option<&Object>) -> Option<i64> {
         let asked = field.seconds(object.at(field.path()))?;
         let is_longer = old.is_none_or(|old| field.seconds(old.at(field.path())).is_some_and(|had| asked > had));
-        self.max.filter(|max| is_longer && asked > *max)
+        let slack = if old.is_none() && matches!(field, Field::Time(..)) { CLOCK_SKEW } else { 0 };
+        self.max.filter(|max| is_longer && asked > max + slack)
     }
+}
+
+/// A warm pool's Sandboxes wait for a claim, and then live as long as that does.
+fn is_pooled(pool: &Pool) -> bool {
+    matches!(pool.layout().role, Role::Child)
+        && pool.controller().is_some_and(|owner| matches!(owner.get("kind").text(), "SandboxWarmPool" | "SandboxClaim"))
 }
 
 impl Field {

@@ -98,6 +98,18 @@ fn what_was_there_before_may_stay_as_it_is_or_get_shorter() {
 }
 
 #[test]
+fn a_clock_that_is_ahead_of_the_api_servers_does_not_refuse_the_default() {
+    gate().create(&with(&stopping_at("08:00"), "spec: {shutdownTime: '2030-01-01T08:00:05Z'}")).admitted();
+}
+
+#[test]
+fn a_sandbox_that_is_orphaned_gets_the_default() {
+    let orphan = with(&sandbox(), CREATED);
+    let stored = gate().update(&owned(&orphan, "SandboxClaim"), &orphan).admitted().clone();
+    assert_eq!(stored["spec"]["shutdownTime"], "2030-01-01T01:00:00Z");
+}
+
+#[test]
 fn arguments_that_make_no_sense_are_refused() {
     for (args, fault) in [
         ("{}", "needs default, max or both"),
