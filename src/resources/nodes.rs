@@ -60,6 +60,10 @@ impl NodeFilter {
         (!selector.is_empty() || !terms.is_empty()).then_some(Self { selector, terms })
     }
 
+    pub fn without_affinity(&self) -> Option<Self> {
+        Self::new(Some(&self.selector), None)
+    }
+
     /// Whether the pod can run on no node that has all of these labels.
     pub fn rules_out(&self, labels: &BTreeMap<String, String>) -> bool {
         let fails = |own: &Requirement| labels.get(&own.key).is_some_and(|value| !own.allows(value));

@@ -194,7 +194,7 @@ impl Assessment {
             };
             caps.push(Cap {
                 replicas,
-                reason: reason + &self.way_around(key) + self.largest.get(key).map_or("", String::as_str),
+                reason: reason + &self.way_around(key, request.role) + self.largest.get(key).map_or("", String::as_str),
             });
         }
         let tightest = caps.into_iter().min_by_key(|cap| cap.replicas)?;
@@ -230,18 +230,21 @@ impl Assessment {
     }
 
     /// For the key of a flavor, how a pod avoids being charged to it.
-    fn way_around(&self, key: &str) -> String {
+    fn way_around(&self, key: &str, role: Role) -> String {
         let Some(flavor) = self.quota.flavor_of(key).0 else { return String::new() };
         let Some((label, value)) = flavor.node_labels.first_key_value() else { return String::new() };
         let others = self.quota.spec.flavors.iter().flat_map(|other| &other.node_labels);
         let mut others =
             others.filter(|(label, value)| flavor.node_labels.get(*label).is_some_and(|own| own != *value));
-        let selector = others.next().map(|(label, value)| format!("the nodeSelector {label}: {value}, or "));
-        format!(
-            ". A pod is charged to the flavor {} unless it keeps off its nodes, as with {}a required node affinity of {label} NotIn [{value}]",
-            flavor.name,
-            selector.unwrap_or_default()
-        )
+        let selector = others.next().map(|(label, value)| format!("the nodeSelector {label}: {value}"));
+        let affinity = format!("a required node affinity of {label} NotIn [{value}]");
+        let way = match (selector, role) {
+            (Some(selector), Role::Daemon) => selector,
+            (None, Role::Daemon) => format!("a nodeSelector for another value of {label}"),
+            (Some(selector), _) => format!("{selector}, or {affinity}"),
+            (None, _) => affinity,
+        };
+        format!(". A pod is charged to the flavor {} unless it keeps off its nodes, as with {way}", flavor.name)
     }
 
     fn describe_committed(&self, key: &str) -> String {

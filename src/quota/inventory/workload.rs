@@ -71,6 +71,10 @@ impl Workload {
             sets.clear();
         }
         let layout = pool.layout();
+        // Its controller replaces each pod's node affinity with the name of a node.
+        if matches!(layout.role, Role::Daemon) {
+            price.nodes = price.nodes.and_then(|nodes| nodes.without_affinity()).map(Arc::new);
+        }
         let references = (layout.references)(pool.view()).into_iter().filter(|(_, name)| is_dns_name(name));
         let owner = pool.controller().filter(|_| layout.may_have_owner()).map(|owner| {
             let [api_version, kind, name, uid] = ["apiVersion", "kind", "name", "uid"].map(|key| owner.get(key).text());
@@ -89,7 +93,7 @@ impl Workload {
             uid: pool.meta("uid").into(),
             version: pool.meta("resourceVersion").parse().unwrap_or(0),
             labels: pool.metadata().get("labels").entries().map(|(key, value)| (key, value.text())).collect(),
-            user: pool.annotation(USER_ANNOTATION).map(Arc::from),
+            user: pool.annotation(USER_ANNOTATION).filter(|_| !matches!(layout.role, Role::Template)).map(Arc::from),
             owner,
             references: references.map(|(kind, name)| Id::new(namespace, kind, name)).collect(),
             replicas,

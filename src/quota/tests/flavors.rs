@@ -77,3 +77,15 @@ fn a_flavor_cannot_limit_what_belongs_to_no_node() {
     let storage = with(&quota("{}"), "spec: {flavors: [{name: f, nodeLabels: {a: b}, hard: {requests.storage: 1}}]}");
     gate(&[]).create(&storage).invalid("belongs to no node");
 }
+
+#[test]
+fn a_daemon_set_is_not_kept_off_by_an_affinity_which_its_pods_lack() {
+    let daemon_set = |rule: &str| {
+        let pod = with(&bare_pod("p", 3), &format!("spec: {{{rule}}}"));
+        object("apps/v1", "DaemonSet", "d", json!({"template": {"spec": pod["spec"]}}))
+    };
+    gate(&[]).create(&daemon_set("nodeSelector: {gpu: A100}")).admitted();
+    let affinity = requiring(&format!("[{}]", term("key: gpu, operator: NotIn, values: [H100]")));
+    let refusal = gate(&[]).create(&daemon_set(&affinity)).denial.unwrap();
+    assert!(refusal.ends_with("as with the nodeSelector gpu: A100"), "{refusal}");
+}
