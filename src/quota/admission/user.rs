@@ -11,12 +11,12 @@ use tokio::time::{Instant, sleep};
 
 use super::scope::quotas_of;
 use crate::{
-    framework::{Context, Error, Purpose},
+    framework::{Context, Error, Phase, Purpose},
     json::{Object, Path, clip},
     objects::{Kind, USER_ANNOTATION},
     quota::{
         inventory::{Id, is_same_uid},
-        resource::QuotaSnapshot,
+        resource::{Coverage, QuotaSnapshot},
         state::Quotas,
     },
     store::Cache,
@@ -36,10 +36,13 @@ struct Due {
 }
 
 /// An owner that exists.
+#[derive(Clone)]
 struct Parent {
     id: Id,
     kind: Kind,
     user: Option<Arc<str>>,
+    /// Whether the object is charged with it. A CronJob's Job is not, and has a record of its own.
+    is_charged: bool,
 }
 
 /// Whether any quota has `perUser`.
@@ -90,7 +93,14 @@ async fn due(cx: &mut Context<'_>, object: &Object, old: Option<&Object>) -> Res
     let requester = cx.user().username.as_str();
     let is_delegate = {
         let state = quotas.lock();
-        let asking = state.directory.quotas_of(cx.namespace()).filter_map(|(quota, _)| quota.spec.per_user.as_ref());
+        // With no selector, only the global families are sent to get a record where the namespace is not in scope.
+        let is_sent = |coverage| {
+            coverage == Coverage::Whole || cx.phase() == Phase::Mutate || state.inventory.kinds.is_global(id.kind_key())
+        };
+        let asking = state.directory.quotas_of(cx.namespace()).filter(|(quota, coverage)| {
+            is_sent(*coverage) && state.inventory.kinds.is_recorded_for(quota, id.kind_key())
+        });
+        let asking = asking.filter_map(|(quota, _)| quota.spec.per_user.as_ref());
         asking.map(|own| own.delegates.iter().any(|delegate| delegate == requester)).min()
     };
     let Some(is_delegate) = is_delegate else { return Ok(None) };
@@ -104,26 +114,31 @@ async fn due(cx: &mut Context<'_>, object: &Object, old: Option<&Object>) -> Res
     }
     let earlier = match old {
         Some(old) if parent.is_none() || old.controller() != object.controller() || old.labels() != object.labels() => {
-            parent_of(cx, &quotas, &id, old).await?.map(|own| (own.id, own.user))
+            parent_of(cx, &quotas, &id, old).await?
         }
-        Some(_) => parent.as_ref().map(|own| (own.id.clone(), own.user.clone())),
+        Some(_) => parent.clone(),
         None => None,
     };
+    let earlier = earlier.filter(|own| own.is_charged).map(|own| (own.id, own.user));
 
     let due = match (parent, old) {
-        (Some(parent), _) => {
-            if !is_delegate && earlier.is_none_or(|(id, _)| id != parent.id) {
-                check_may_join(cx, &parent).await?;
+        (Some(parent), _) if parent.is_charged => {
+            if !is_delegate && earlier.is_none_or(|(id, _)| id != parent.id) && !may_join(cx, &parent).await? {
+                return Err(not_yours(&parent));
             }
             Due { user: parent.user, is_copy: true }
         }
+        (Some(parent), None) if is_delegate || may_join(cx, &parent).await? => {
+            // Only a pod can change hands, with its Sandbox.
+            Due { is_copy: parent.kind == Kind::POD, user: parent.user }
+        }
         // An orphan stays with the user of its last owner.
-        (None, Some(old)) => {
+        (_, Some(old)) => {
             let user = earlier.map_or_else(|| old.annotation(USER_ANNOTATION).map(Arc::from), |(_, user)| user);
             Due { user, is_copy: false }
         }
-        (None, None) if is_delegate => Due { user: given.map(Arc::from), is_copy: false },
-        (None, None) => Due { user: Some(requester.into()), is_copy: false },
+        (_, None) if is_delegate => Due { user: given.map(Arc::from), is_copy: false },
+        (_, None) => Due { user: Some(requester.into()), is_copy: false },
     };
     // A controller copies whatever annotations a template has, so its new objects are put right and not refused.
     let is_forged = given.is_some()
@@ -138,32 +153,34 @@ async fn due(cx: &mut Context<'_>, object: &Object, old: Option<&Object>) -> Res
 }
 
 /// Anyone can name an owner, and would then be charged to its user.
-async fn check_may_join(cx: &Context<'_>, Parent { id, kind, user }: &Parent) -> Result<(), Error> {
-    if user.as_deref() == Some(&cx.user().username)
-        || cx.handle().is_controller_of(cx.user(), *kind, cx.namespace()).await?
-    {
-        return Ok(());
-    }
-    Err(Error::invalid_spec(format!(
+async fn may_join(cx: &Context<'_>, parent: &Parent) -> Result<bool, Error> {
+    Ok(parent.user.as_deref() == Some(&cx.user().username)
+        || cx.handle().is_controller_of(cx.user(), parent.kind, cx.namespace()).await?)
+}
+
+fn not_yours(Parent { id, kind, .. }: &Parent) -> Error {
+    Error::invalid_spec(format!(
         "it would belong to {kind} {}, which is not yours. Only its user, its controller or a delegate of the \
          SandboxQuota may add to it",
         clip(id.name(), 253)
-    )))
+    ))
 }
 
-async fn parent_of(cx: &Context<'_>, quotas: &Quotas, id: &Id, object: &Object) -> Result<Option<Parent>, Error> {
-    let (id, uid, kind) = {
+async fn parent_of(cx: &Context<'_>, quotas: &Quotas, child: &Id, object: &Object) -> Result<Option<Parent>, Error> {
+    let (id, uid, kind, is_charged) = {
         let inventory = &quotas.lock().inventory;
-        let Some((id, uid)) = inventory.parent_of_object(id, object) else { return Ok(None) };
+        let Some((id, uid)) = inventory.parent_of_object(child, object) else { return Ok(None) };
         let kinds = &inventory.kinds;
         let Some(kind) = kinds.served(id.kind_key()).filter(|_| kinds.has_user(id.kind_key())) else { return Ok(None) };
+        let is_charged = kinds.is_charged_with(child.kind_key(), id.kind_key());
         if let Some(known) = inventory.get(&id).filter(|known| is_same_uid(known.uid(), &uid)) {
-            return Ok(Some(Parent { id, kind, user: known.user() }));
+            return Ok(Some(Parent { id, kind, user: known.user(), is_charged }));
         }
-        (id, uid, kind)
+        (id, uid, kind, is_charged)
     };
     let live = cx.handle().fetch(kind, id.namespace(), id.name()).await?.filter(|live| is_same_uid(live.uid(), &uid));
-    Ok(live.map(|live| Parent { id, kind, user: live.unparsed().annotation(USER_ANNOTATION).map(Arc::from) }))
+    let user = live.map(|live| live.unparsed().annotation(USER_ANNOTATION).map(Arc::from));
+    Ok(user.map(|user| Parent { id, kind, user, is_charged }))
 }
 
 /// What a controller makes for an owner that has just been deleted would be charged to that controller.

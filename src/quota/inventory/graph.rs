@@ -389,7 +389,7 @@ impl Inventory {
             .and_then(|owner| found(id.of_owner(owner)).filter(|(_, node)| is_same_uid(node.uid(), &owner.uid)));
         let by_name = || found(self.claims.stateful_set_of(id)?.clone());
         match owner {
-            Some((_, Node::Workload(_))) => owner,
+            Some((ref id, Node::Workload(_))) if self.kinds.known(id.kind_key()).is_some() => owner,
             Some((_, Node::Pod(_))) => by_name().or(owner),
             _ => by_name(),
         }

@@ -164,9 +164,29 @@ impl Kinds {
         OF_CLAIMS.into_iter().filter(move |(_, is_for_volumes)| is_needed(*is_for_volumes)).map(|(kind, _)| kind)
     }
 
-    /// The kind of an owner, if its objects are in the inventory.
+    /// The kind of an owner, if its objects are in the inventory. A template owns nothing.
     pub fn known(&self, key: &str) -> Option<&KindState> {
-        self.get(key).filter(|kind| kind.is_workload && kind.served.is_some())
+        self.get(key).filter(|kind| kind.is_workload && kind.served.is_some() && !matches!(kind.role, Role::Template))
+    }
+
+    /// Whether an object of one kind is charged to the root of an owner of another.
+    pub fn is_charged_with(&self, child: &str, owner: &str) -> bool {
+        let role = self.known(owner).map(|kind| kind.role);
+        match self.get(child) {
+            Some(kind) if !kind.is_workload => role.is_some() || (owner == POD_KEY && child != POD_KEY),
+            _ => role.is_some_and(|role| {
+                !matches!(role, Role::Schedule { .. }) && role.children().iter().any(|own| kind_key(*own) == child)
+            }),
+        }
+    }
+
+    /// Whether a quota with `perUser` asks for a record on this kind. It does not on workloads that it does not watch.
+    pub fn is_recorded_for(&self, quota: &QuotaSnapshot, key: &str) -> bool {
+        self.get(key).is_none_or(|kind| !kind.is_workload) || self.needed_by(quota).any(|(own, _)| own == key)
+    }
+
+    pub fn is_global(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|kind| kind.is_global)
     }
 
     /// Whether objects of this kind are given a user.

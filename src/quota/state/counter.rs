@@ -163,7 +163,10 @@ impl Count {
         let hard = quota.limits_of(subject).cloned().unwrap_or_default();
         let grandfathered = quota.grandfathered_share(subject);
         let ceiling = |(key, hard): (_, Quantity)| {
-            (key, hard.max(grandfathered.amount(key)) + quota.surge(key, hard, dearest.amount(key)))
+            let base = hard.max(grandfathered.amount(key));
+            // A price that has risen past the limit must not round the surge up.
+            let dearest = if used.amount(key) > base { Quantity::ZERO } else { dearest.amount(key) };
+            (key, base + quota.surge(key, hard, dearest))
         };
         let ceiling = hard.iter().filter(|(key, _)| *key != POOLS).map(ceiling).collect();
         Budget { hard, used, excess, running, terminating, grandfathered, ceiling }

@@ -127,3 +127,49 @@ fn the_pools_of_an_env_must_fit_its_user() {
     );
     gate(PER_USER, &[]).write_as("alice", None, &env).short("3 of 4 replicas fit. SandboxQuota q, user alice");
 }
+
+#[test]
+fn a_template_is_no_owner_and_has_no_user() {
+    let template = of("bob", &template("t", 1));
+    let pods = ["a", "b", "c"].map(|name| of("alice", &owned_by(&template, bare_pod(name, 1))));
+    let gate = gate(PER_USER, &[&template, &pods[0], &pods[1], &pods[2]]);
+    gate.write_as("alice", None, &owned_by(&template, bare_pod("d", 1))).short("user alice, pods: 3 of 3 used");
+    gate.write_as("bob", None, &app("Deployment", "d", 3, 1)).admitted();
+}
+
+#[test]
+fn a_kind_that_the_quota_does_not_need_gets_no_record() {
+    let (gate, wish) = (gate(&format!("workloads: [agent-sandbox], {PER_USER}"), &[]), app("Deployment", "d", 9, 1));
+    assert_eq!(gate.write_as("alice", None, &wish).admitted(), &wish);
+    assert_eq!(user(gate.write_as("alice", None, &sandbox("s", 1)).admitted()), "alice");
+}
+
+#[test]
+fn what_is_sent_for_another_quota_needs_no_record() {
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ns"}});
+    let selector = "spec: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ns}}}";
+    let other = with(&with(&quota("cpu: 99"), "metadata: {name: other}"), selector);
+    let gate = gate(PER_USER, &[&namespace, &other]);
+    for object in [app("Deployment", "d", 1, 1), bare_pod("p", 1)] {
+        let request = json!({"operation": "CREATE", "object": object, "userInfo": {"username": "alice"}});
+        gate.request(&[Phase::Validate], request).admitted();
+    }
+}
+
+#[test]
+fn a_job_keeps_its_own_user_whichever_cron_job_it_names() {
+    let cron =
+        of("bob", &object("batch/v1", "CronJob", "c", json!({"jobTemplate": {"spec": {"template": pod_template(1)}}})));
+    let job = of("alice", &object("batch/v1", "Job", "j", json!({"template": pod_template(1)})));
+    let gate = gate(PER_USER, &[&cron, &job]);
+    assert_eq!(user(gate.write_as("controller", Some(&job), &owned_by(&cron, job.clone())).admitted()), "alice");
+}
+
+#[test]
+fn a_price_that_rises_past_a_users_limit_does_not_raise_the_surge() {
+    let over = of("alice", &app("StatefulSet", "s", 2, 4));
+    let first = of("alice", &owned_by(&over, bare_pod("s-0", 4)));
+    gate("perUser: {hard: {cpu: 4}}", &[&over, &first])
+        .write_as("controller", None, &owned_by(&over, bare_pod("s-1", 4)))
+        .short("user alice");
+}

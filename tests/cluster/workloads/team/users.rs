@@ -91,7 +91,8 @@ fn no_one_poses_as_another(team: &Team) {
     let template = json!({"spec": {"restartPolicy": "Never", "containers": own["spec"]["containers"]}});
     let schedule = json!({"schedule": "@yearly", "jobTemplate": {"spec": {"suspend": true, "template": template}}});
     let cron = bob.create(&with(object("batch/v1", "CronJob", &team.name, "cron"), json!({"spec": schedule}))).unwrap();
-    let by_hand = json!({"metadata": {"ownerReferences": owned_by(&cron)}, "spec": cron["spec"]["jobTemplate"]["spec"]});
+    let by_hand =
+        json!({"metadata": {"ownerReferences": owned_by(&cron)}, "spec": cron["spec"]["jobTemplate"]["spec"]});
     assert_eq!(user_of(&alice.create(&with(object("batch/v1", "Job", &team.name, "now"), by_hand)).unwrap()), "alice");
 
     let through_template = json!({"spec": {"template": of("bob", json!({}))}});
