@@ -15,7 +15,7 @@ mod stress;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("opa", opa::compare),
     ("document", document::weigh),
     ("scaling", scaling::tenfold),
@@ -23,6 +23,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("soak", stress::soak),
     ("latency", cluster::latency),
     ("ledger", quota::ledger),
+    ("users", quota::users),
     ("quotas", quota::many_quotas),
     ("claims", quota::claims),
     ("preflight", preflight::burst),

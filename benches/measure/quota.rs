@@ -1,7 +1,9 @@
 //! What a SandboxQuota costs, on a real API server.
 
 use std::{
-    fs, thread,
+    fs,
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -154,6 +156,46 @@ pub fn ledger() {
     let writes = |code| site.metric("apiserver_request_total", &["resource=\"sandboxquotas\"", "verb=\"PUT\"", code]);
     let [written, lost] = ["code=\"200\"", "code=\"409\""].map(|code| writes(code) * 100.0 / created as f64);
     println!("for each 100 creates under the quota, {written:.1} writes of its status and {lost:.1} conflicts");
+}
+
+/// Claims from a delegate for 5,000 users, under a limit for each, beside the same claims under a plain quota.
+pub fn users() {
+    const USERS: usize = 5000;
+    let site = install().with_replicas(3);
+    add_namespace(&site, "users", json!({"team": "users"}));
+    let per_user = json!({"spec": {"perUser": {"hard": {"pods": 5}, "delegates": ["admin"]}}});
+    let limited = site.create(&with(quota("users"), per_user)).unwrap();
+    add_quota(&site);
+    let history = History::record(&site.cluster, &[limited]);
+
+    let for_next_user = |name: &str| {
+        static SENT: AtomicUsize = AtomicUsize::new(0);
+        let user = format!("user-{}@example.com", SENT.fetch_add(1, Ordering::Relaxed) / 2 % USERS);
+        with(claim(name), json!({"metadata": {"annotations": {"poolgate.dev/user": user}}}))
+    };
+    let (mut rates, mut ratios) = (Vec::new(), Vec::new());
+    for turn in 0..=TURNS {
+        let [plain, limited] = if turn % 2 == 0 {
+            [burst(&site, "team", claim), burst(&site, "users", for_next_user)]
+        } else {
+            let limited = burst(&site, "users", for_next_user);
+            [burst(&site, "team", claim), limited]
+        };
+        rates.extend(Some(limited).filter(|_| turn > 0));
+        ratios.extend(Some(limited / plain).filter(|_| turn > 0));
+    }
+    let usage = poolgate(&["usage", "users", "-o", "json", "--kubeconfig", &site.kubeconfig()]).json();
+    assert_eq!(items(&usage["quotas"][0]["users"]).len(), USERS);
+
+    let size = |quota: &Value| quota["status"].to_string().len();
+    let largest = history.replay(|quotas| quotas.values().map(size).max()).into_iter().flatten().max().unwrap();
+    let [least, median, most] = [0.0, 0.5, 1.0].map(|share| quantile(&mut ratios, share));
+    let rate = quantile(&mut rates, 0.5);
+    println!(
+        "claims for {USERS} users: {rate:.0} a second, {median:.2} times a plain quota's (from {least:.2} to {most:.2})"
+    );
+    println!("the largest status: {:.1} KiB", largest as f64 / 1024.0);
+    assert!(largest < 64 << 10 && median >= 0.5);
 }
 
 /// The CPU of one replica for each create, beside quotas of other teams.
