@@ -12,8 +12,11 @@ pub(crate) struct WorkloadEntry {
     /// The family. Entries with the same name are its kinds.
     pub(super) name: String,
     pub(super) scope: Option<Scope>,
+    /// The group and version of the kind, such as example.com/v1.
     pub(super) api_version: Option<String>,
+    /// The name of the kind.
     pub(super) kind: Option<String>,
+    /// Its plural, as in RBAC rules.
     pub(super) resource: Option<String>,
     /// The path of its pod template, if a replica is one pod.
     pub(super) template: Option<String>,

@@ -387,13 +387,13 @@ spec:
                       description: The replica.
                       type: string
                     name:
-                      description: As namespace.
+                      description: Empty, unless 0.2.0 made the reservation.
                       type: string
                     namespace:
                       description: Empty, unless the reservation is one that 0.2.0 made for a single workload.
                       type: string
                     resourceVersion:
-                      description: As namespace.
+                      description: Empty, unless 0.2.0 made the reservation.
                       type: string
                     running:
                       additionalProperties:
@@ -441,7 +441,7 @@ spec:
                       nullable: true
                       type: string
                     uid:
-                      description: As namespace.
+                      description: Empty, unless 0.2.0 made the reservation.
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

@@ -28,9 +28,11 @@ const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Exemption {
+    /// The checks that are excused, by the names that a refusal has in brackets.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     pub checks: Option<Vec<String>>,
+    /// Its namespace. Here and in the other lists of names, a `*` at the end stands for any text.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     namespaces: Option<Vec<Glob>>,
@@ -38,12 +40,15 @@ pub(crate) struct Exemption {
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     names: Option<Vec<Glob>>,
+    /// The user who sends the request.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     users: Option<Vec<Glob>>,
+    /// A group of that user.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     groups: Option<Vec<Glob>>,
+    /// The pod's RuntimeClass.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     runtime_classes: Option<Vec<Glob>>,

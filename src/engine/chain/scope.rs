@@ -19,14 +19,19 @@ use crate::{
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Match {
+    /// The names of namespaces. A `*` at the end stands for any text.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     namespaces: Option<Vec<Glob>>,
+    /// Selects namespaces by their labels.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     pub namespace_selector: Option<Selector>,
+    /// Labels that the object must have.
     labels: Labels,
+    /// Selects objects by their labels.
     label_selector: Selector,
+    /// The families of workloads, such as kubernetes or agent-sandbox.
     #[serde(deserialize_with = "not_null")]
     #[schemars(required)]
     workloads: Option<Vec<String>>,

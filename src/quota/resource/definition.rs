@@ -210,11 +210,11 @@ pub(crate) struct Reservation {
     pub time: Option<Time>,
     /// Empty, unless the reservation is one that 0.2.0 made for a single workload.
     pub namespace: String,
-    /// As namespace.
+    /// Empty, unless 0.2.0 made the reservation.
     pub name: String,
-    /// As namespace.
+    /// Empty, unless 0.2.0 made the reservation.
     pub uid: String,
-    /// As namespace.
+    /// Empty, unless 0.2.0 made the reservation.
     pub resource_version: String,
 }
 
