@@ -35,7 +35,7 @@ fn pages() -> Vec<PathBuf> {
 
 #[test]
 fn the_flags_that_the_docs_name_exist() {
-    let commands = ["serve", "check", "test", "probe", "scan", "render", "unregister"];
+    let commands = ["serve", "check", "test", "probe", "scan", "usage", "render", "unregister"];
     let help: String = commands.iter().map(|command| poolgate(&[command, "--help"]).ok()).collect();
     let text: String = pages().iter().map(|page| fs::read_to_string(page).unwrap()).collect();
     let flags: Vec<_> = text.split("`--").skip(1).filter_map(|rest| rest.split(['`', ' ']).next()).collect();
@@ -59,7 +59,7 @@ fn the_docs_name_every_metric_and_every_key_of_the_config() {
 
     // The error for an unknown key lists the known ones.
     let docs = read(&["docs/config.md", "docs/plugins.md"]);
-    let plugins = ["defaults", "sidecar", "isolation", "pool-spec", "images", "pod-security"]
+    let plugins = ["defaults", "sidecar", "isolation", "pool-spec", "images", "pod-security", "lifetime"]
         .map(|name| format!("{{name: {name}, args: {{x: 1}}}}"));
     for entry in plugins.iter().map(String::as_str).chain(["{x: 1}", "{match: {x: 1}}", "{exemptions: [{x: 1}]}"]) {
         let error = crate::commands::on_file(format!("plugins: [{entry}]"), "print config --config {}").failed(2);
@@ -70,7 +70,9 @@ fn the_docs_name_every_metric_and_every_key_of_the_config() {
 
 #[test]
 fn the_docs_commands_print_what_they_say() {
-    let pages: String = pages().iter().map(|page| fs::read_to_string(page).unwrap()).collect();
+    // The task pages need a cluster, and have a test of their own.
+    let pages = pages().into_iter().filter(|page| !page.starts_with(repo("docs/tasks")));
+    let pages: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
     let blocks = pages.split("```console\n$ poolgate ").skip(1).filter_map(|block| block.split("```").next());
     let steps: Vec<_> = blocks.filter_map(|block| block.split_once('\n')).collect();
     assert!(steps.len() >= 2);

@@ -5,6 +5,7 @@ mod claims;
 mod fits;
 mod flavors;
 mod seeded_tenants;
+mod task_pages;
 mod users;
 
 use std::{collections::BTreeMap, ops::Deref, sync::Arc, thread};
