@@ -1577,7 +1577,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   podSelector:
     matchLabels:
@@ -1601,7 +1601,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   # A replica that serves nothing must not hold up a drain.
@@ -1617,7 +1617,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -1626,7 +1626,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   config.yaml: |
     apiVersion: poolgate.dev/v1alpha1
@@ -1669,7 +1669,7 @@ metadata:
   name: poolgate-preflight
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -1699,7 +1699,7 @@ metadata:
   name: poolgate-view
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
@@ -1715,7 +1715,7 @@ metadata:
   name: poolgate-admissions-edit
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [poolgate.dev]
     resources: [admissions, jsonnetlibraries]
@@ -1727,7 +1727,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, limitranges, resourcequotas]
@@ -1850,7 +1850,7 @@ metadata:
   name: poolgate-preflight
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1866,7 +1866,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1883,7 +1883,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # RBAC cannot limit a plain create by name.
   - apiGroups: [coordination.k8s.io]
@@ -1908,7 +1908,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -1925,7 +1925,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     app.kubernetes.io/name: poolgate
@@ -1942,7 +1942,7 @@ metadata:
   namespace: "poolgate-system"
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   strategy:
@@ -1957,7 +1957,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: poolgate
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: poolgate
       # The Service's variables would start with POOLGATE_, as the server's own settings do.
@@ -1979,7 +1979,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: poolgate
-          image: "poolgate:0.2.0"
+          image: "poolgate:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -2044,7 +2044,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   matchingPrecedence: 1000
   priorityLevelConfiguration:
@@ -2079,7 +2079,7 @@ metadata:
   name: poolgate
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   type: Limited
   limited:
@@ -2096,7 +2096,7 @@ metadata:
   name: poolgate-dry-runs-only
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2139,7 +2139,7 @@ metadata:
   name: poolgate-dry-runs-only
   labels:
     app.kubernetes.io/name: poolgate
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: poolgate-dry-runs-only
   validationActions: [Deny]
