@@ -32,6 +32,8 @@ const FOR_SIBLINGS: Duration = Duration::from_secs(1);
 const FOR_RESERVATIONS: Duration = Duration::from_secs(2);
 /// A change of the inventory wakes no one.
 const TICK: Duration = Duration::from_millis(25);
+/// A request that waits for a write is assessed again when one lands, or else after this long.
+const FOR_WRITE: Duration = Duration::from_millis(200);
 /// The pods of one workload that were admitted and not stored may hold this part of the room that is theirs to take.
 const UNSTORED_SHARE: u32 = 4;
 
@@ -67,6 +69,8 @@ pub(crate) struct Decision<'a> {
     awaited: HashMap<String, Option<LastChange>>,
     /// The budgets in which it waits for a write, each with its quota.
     queued: Vec<(String, Subject)>,
+    /// When it joined those queues, and what to say if time runs out.
+    queued_at: Option<(Instant, String)>,
 }
 
 /// Takes a request that is dropped out of the queues.
@@ -112,10 +116,16 @@ impl<'a> Decision<'a> {
         let last_wait = if request.has_owner() { wait_until } else { began + time_left * 3 / 4 };
         let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
         let (awaited, queued) = Default::default();
-        Self { request, goal, ticket, wait_until, last_wait, version: None, awaited, queued }
+        Self { request, goal, ticket, wait_until, last_wait, version: None, awaited, queued, queued_at: None }
     }
 
     pub fn step(&mut self, state: &mut State, now: Instant) -> Step {
+        if let Some((since, why)) = self.queued_at.as_ref().filter(|(since, _)| now < *since + FOR_WRITE) {
+            let is_unwritten = |quota| state.accounts.get(quota).is_some_and(|own| !own.has_written_since(*since));
+            if self.queued.iter().all(|(quota, _)| is_unwritten(quota)) {
+                return Step::Wait(why.clone());
+            }
+        }
         self.leave_queues(state);
         // An update from a stale resourceVersion will conflict, and its retry is reviewed again. It needs no room.
         if !self.request.is_dry_run && state.has_lost_race(&self.request.attempt) {
@@ -151,6 +161,7 @@ impl<'a> Decision<'a> {
     }
 
     pub fn leave_queues(&mut self, state: &mut State) {
+        self.queued_at = None;
         for (quota, subject) in self.queued.drain(..) {
             if let Some(account) = state.accounts.get_mut(&quota) {
                 account.stop_waiting(&subject, self.ticket);
@@ -231,9 +242,10 @@ impl<'a> Decision<'a> {
                 self.queued.push((own.quota.name.clone(), own.subject.clone()));
             }
         }
-        let first = lacking.first()?;
+        let why = unwritten(lacking.first()?);
+        self.queued_at = Some((now, why.clone()));
         state.signals.ledger.notify_one();
-        Some(Step::Wait(unwritten(first)))
+        Some(Step::Wait(why))
     }
 
     /// A pod that another webhook refuses is tried again under a new name, and each try holds its room until it times

@@ -15,6 +15,10 @@ use crate::quota::resource::{Amounts, Budget, QuotaSnapshot, QuotaStatus, Reserv
 const LONGEST_WRITE: Duration = Duration::from_secs(6);
 /// Between two writes that only give room back.
 const RELEASE_PAUSE: Duration = Duration::from_millis(40);
+/// Each new user needs a write, so a replica lets them gather, and leaves the other replicas a turn. The pause is this
+/// many times as long as the last write took.
+const GATHERING: u32 = 3;
+const LONGEST_GATHERING: Duration = Duration::from_millis(150);
 /// With grants for so many namespaces and users, the next one waits. This bounds the size of the status.
 const MAX_SHARES: usize = 1500;
 
@@ -25,6 +29,8 @@ pub(crate) struct Account {
     escrows: HashMap<Subject, Escrow>,
     write_began: Option<Instant>,
     last_write: Instant,
+    /// How long that one took.
+    write_time: Duration,
     /// The API server has said what the quota was at this time, or later.
     pub confirmed_at: Option<Instant>,
     pub wants_read: bool,
@@ -33,7 +39,15 @@ pub(crate) struct Account {
 impl Account {
     pub fn new(id: &str, now: Instant) -> Self {
         let escrows = HashMap::new();
-        Self { id: id.to_owned(), escrows, write_began: None, last_write: now, confirmed_at: None, wants_read: false }
+        Self {
+            id: id.to_owned(),
+            escrows,
+            write_began: None,
+            last_write: now,
+            write_time: Duration::ZERO,
+            confirmed_at: None,
+            wants_read: false,
+        }
     }
 
     /// Opens one if there is none.
@@ -64,6 +78,10 @@ impl Account {
         self.escrows.get_mut(subject).into_iter().for_each(|escrow| escrow.stop_waiting(ticket));
     }
 
+    pub fn has_written_since(&self, time: Instant) -> bool {
+        self.last_write >= time
+    }
+
     /// For a quota whose limits may have changed.
     pub fn drop_spare(&mut self) {
         self.escrows.values_mut().for_each(Escrow::drop_spare);
@@ -90,7 +108,8 @@ impl Account {
         now: Instant,
         budget: impl Fn(&Subject) -> Option<Budget>,
     ) -> Option<QuotaStatus> {
-        if self.write_began.is_some() {
+        let is_gathering = now - self.last_write < (self.write_time * GATHERING).min(LONGEST_GATHERING);
+        if self.write_began.is_some() || (is_gathering && quota.has_shares()) {
             return None;
         }
         let stored = self.stored(quota);
@@ -144,8 +163,8 @@ impl Account {
         let landed = self.write_began.take().filter(|_| has_landed);
         let good_until = landed.map(|began| (now + SPARE_LIFE).min(began + LONGEST_WRITE));
         self.escrows.values_mut().for_each(|escrow| escrow.end_write(good_until));
-        if landed.is_some() {
-            self.last_write = now;
+        if let Some(began) = landed {
+            (self.last_write, self.write_time) = (now, now - began);
         }
     }
 
