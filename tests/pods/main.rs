@@ -6,4 +6,5 @@ mod manual;
 mod site;
 #[path = "../support/mod.rs"]
 mod support;
+mod termination;
 mod upgrade;

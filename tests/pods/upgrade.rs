@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{manual::beside_the_manifests, site::*, support::*};
 
-const CALLS: [Call; 7] = [good_pod, bad_pod, small_pool, large_pool, good_deployment, good_config_map, bad_config_map];
+/// A namespace whose quota counts Kubernetes' own kinds.
+const APPS: &str = "research";
+const CALLS: [Call; 8] =
+    [good_pod, bad_pod, small_pool, large_pool, good_deployment, second_deployment, good_config_map, bad_config_map];
 
 /// A real create, so that it goes through the ledger.
 fn small_pool(site: &Cluster) -> Result<(), String> {
@@ -48,8 +51,28 @@ fn furnish(site: &Site) -> Vec<Value> {
     ];
     let mut stored = objects.map(|object| within(SLOW, || site.create(&object))).to_vec();
     stored.push(site.run_pool());
+    stored.extend(fill_a_quota_with_apps(site));
     stored.push(object("v1", "Secret", HOME, "poolgate-tls"));
     stored
+}
+
+/// A Deployment that fills its quota, and a bare pod, which 0.2.0 does not count.
+fn fill_a_quota_with_apps(site: &Site) -> Vec<Value> {
+    site.namespace(APPS, json!({"poolgate.dev/enforce": "true", "team": APPS}));
+    let selector = json!({"matchLabels": {"team": APPS}});
+    let limit = json!({"namespaceSelector": selector, "workloads": ["kubernetes"], "hard": {"replicas": 1}});
+    let objects = [
+        own("SandboxQuota", "", APPS, limit),
+        deployment(APPS, "web", 1, json!({})),
+        with(object("v1", "Pod", APPS, "bare"), json!({"spec": pod_spec(json!({}))})),
+    ];
+    let stored = objects.map(|object| within(SLOW, || site.create(&object))).to_vec();
+    within(SLOW, || equal(site.pods(APPS).iter().filter(|pod| pod["status"]["phase"] == "Running").count(), 2));
+    stored
+}
+
+fn second_deployment(site: &Cluster) -> Result<(), String> {
+    site.refusal(&deployment(APPS, "second", 1, json!({}))).is("InsufficientResources", "0 of 1 replicas fit")
 }
 
 /// All of `stored` that must not change, once the quota has settled.
@@ -59,7 +82,8 @@ fn snapshot(site: &Site, stored: &[Value]) -> Vec<Value> {
         equal(&status["used"], &json!({"requests.cpu": "20m"})).and(equal(items(&status["reservations"]).len(), 0))
     });
     let objects = stored.iter().map(|object| site.get(object).unwrap());
-    let children = [site.pods(TEAM), site.list(&object("apps/v1", "ControllerRevision", TEAM, ""))].concat();
+    let children =
+        [site.pods(TEAM), site.pods(APPS), site.list(&object("apps/v1", "ControllerRevision", TEAM, ""))].concat();
     let lasting = |object: Value| {
         json!([
             object["metadata"]["uid"],
@@ -97,6 +121,8 @@ fn an_upgrade_and_a_rollback_fail_no_call_and_lose_nothing() {
     let mut before = snapshot(&site, &stored);
     // The migration writes down what the quota meant.
     before[0][1]["workloads"] = json!(["scitix"]);
+
+    holds(poolgate(&["scan"]).err, "research is over its limit, replicas: 2 of 1 used").unwrap();
 
     let traffic = Traffic::start(&site.0, 2 * PAUSE, &CALLS);
     follow_the_manual("## Upgrade", &values);
