@@ -20,7 +20,7 @@ fn a_pod_that_ignores_sigterm_is_counted_until_it_has_gone() {
     let deaf = site.create(&with(bare("deaf"), json!({"spec": {"terminationGracePeriodSeconds": 60}}))).unwrap();
     within(SLOW, || equal(&site.get(&deaf).unwrap()["status"]["phase"], "Running"));
 
-    site.delete(&deaf).unwrap();
+    site.kubectl(&format!("delete pod deaf -n {TEAM} --wait=false")).ok();
     within(SLOW, || holds(site.exec(&deaf, "/busybox ls /dev/shm").out, "signalled"));
     within(SLOW, || equal(&site.get(&quota).unwrap()["status"]["terminating"], &json!({"pods": "1"})));
     site.refusal(&bare("next")).is(FULL, "exceeded quota:").unwrap();
