@@ -20,7 +20,7 @@ pub(crate) use isolation::Isolation;
 pub(crate) use lifetime::{Lifetime, LifetimeArgs};
 pub(crate) use limit_range::LimitRange;
 pub(crate) use pod_security::PodSecurity;
-pub(crate) use pool_spec::PoolSpec;
+pub(crate) use pool_spec::{PoolSpec, invalid_values};
 pub(crate) use preflight::Preflight;
 pub(crate) use resource_quota::{Expected, ExpectedPods, ResourceQuota, WorkloadClaims};
 pub(crate) use sidecar::{Sidecar, SidecarArgs};

@@ -15,6 +15,7 @@ use crate::{
 };
 
 const POD_SECURITY: &str = "PodSecurity";
+const VALIDATION: &str = "Validation";
 
 #[derive(Clone, Copy)]
 pub(super) enum Subject {
@@ -76,21 +77,32 @@ impl<'a> Objections<'a> {
             made.inspect(|made| made.trace(&mut violations));
             let Err(error) = Error::violations(violations) else { continue };
             let (mode, title) = subject.frame(mode);
-            self.record(
-                subject,
-                mode,
-                Reason::Forbidden,
-                format!("{title}{verb} {POD_SECURITY} {:?}: {error}", standard.name),
-            );
-            let finding = |Violation { check, path, message, .. }| Finding {
-                plugin: POD_SECURITY.into(),
-                check: check.into(),
-                path,
-                message,
-                mode,
-            };
-            self.outcome.add_findings(error.violations.into_iter().map(finding).collect());
+            let message = format!("{title}{verb} {POD_SECURITY} {:?}: {error}", standard.name);
+            self.record(subject, mode, Reason::Forbidden, message);
+            self.add_violations(POD_SECURITY, mode, error.violations);
         }
+    }
+
+    /// What the API server's validation would refuse, unless a plugin has objected to the same field.
+    pub fn add_invalid(&mut self, subject: Subject, mut violations: Vec<Violation>) {
+        let known: HashSet<_> = self.outcome.findings.iter().map(|finding| &finding.path).collect();
+        violations.retain(|violation| !known.contains(&violation.path));
+        let Err(error) = Error::violations(violations) else { return };
+        let (mode, title) = subject.frame(Mode::Enforce);
+        self.outcome.is_judged = true;
+        self.record(subject, mode, Reason::InvalidSpec, format!("{title}is invalid: {error}"));
+        self.add_violations(VALIDATION, mode, error.violations);
+    }
+
+    fn add_violations(&mut self, plugin: &str, mode: Mode, violations: Vec<Violation>) {
+        let finding = |Violation { check, path, message, .. }| Finding {
+            plugin: plugin.into(),
+            check: check.into(),
+            path,
+            message,
+            mode,
+        };
+        self.outcome.add_findings(violations.into_iter().map(finding).collect());
     }
 
     fn record(&mut self, subject: Subject, mode: Mode, reason: Reason, message: String) {

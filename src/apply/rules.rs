@@ -1,4 +1,5 @@
-//! The rules that the API server enforces by itself: ValidatingAdmissionPolicies, and Pod Security labels.
+//! The rules that the API server enforces by itself: ValidatingAdmissionPolicies, Pod Security labels, and the
+//! commonest of its checks of a pod.
 //!
 //! They hold whatever poolgate's config is. A cluster would refuse a workload's pods only once its controller makes
 //! them. Here the workload is refused.
@@ -24,6 +25,7 @@ use crate::{
     json::{Object, Path, text},
     jsonnet::Admissions,
     objects::{Enforcement, Kind, Pod, Pool, excluded_namespaces},
+    plugins::invalid_values,
     policies,
     policies::{Policies, PolicyRequest},
     replay,
@@ -90,6 +92,7 @@ impl Rules {
 impl Judge<'_> {
     /// `outcome` is what the webhooks have made of `sent`.
     pub async fn judge(self, sent: &Value, old: Option<&Value>, user: &User, outcome: &mut Outcome) -> Result<()> {
+        self.validate(old, outcome);
         let namespace = self.namespace(text(&sent["metadata"]["namespace"]));
         let standards = namespace.as_ref().map(Standard::all_of).unwrap_or_default();
         if !self.rules.policies.has_bindings() && standards.is_empty() {
@@ -110,13 +113,29 @@ impl Judge<'_> {
 
         let Some(workload) = self.workload_of(&object).filter(|workload| workload.is_namespaced) else { return Ok(()) };
         let pool = workload.pool(Object::new(object));
-        let is_routine = old.is_some_and(|old| workload.is_routine(&pool, &workload.pool(Object::new(old.clone()))));
+        let is_routine = is_routine(workload, &pool, old);
         let members = self.manager.members(&pool).await.list.filter(|member| member.cluster.is_some());
         for pool in [pool].into_iter().chain(members.map(|member| member.pool)) {
             let creation = Creation { namespace: namespace.as_ref(), standards: &standards, gets_edits, is_routine };
             self.judge_what_it_makes(&pool, creation, &mut objections).await?;
         }
         Ok(())
+    }
+
+    fn validate(self, old: Option<&Value>, outcome: &mut Outcome) {
+        let object = Object::new(outcome.object.clone());
+        let of_template = |object: &Object, template: Path| {
+            let at = template.key("spec");
+            invalid_values(object.at(&at), &at)
+        };
+        if is(object.json(), Kind::POD) {
+            Objections::new(outcome).add_invalid(Subject::Itself, of_template(&object, Path::default()));
+        } else if let Some(workload) = self.workload_of(object.json()) {
+            let places = workload.layout.places(object.view()).into_iter();
+            let violations = places.flat_map(|place| of_template(&object, place.template)).collect();
+            let is_routine = is_routine(workload, &workload.pool(object), old);
+            Objections::new(outcome).add_invalid(Subject::Made { kind: Kind::POD, is_routine }, violations);
+        }
     }
 
     /// For an AdmissionReview among the files, whose object is complete.
@@ -216,6 +235,10 @@ struct Creation<'a> {
     standards: &'a [Standard],
     gets_edits: bool,
     is_routine: bool,
+}
+
+fn is_routine(workload: &WorkloadKind, pool: &Pool, old: Option<&Value>) -> bool {
+    old.is_some_and(|old| workload.is_routine(pool, &workload.pool(Object::new(old.clone()))))
 }
 
 /// Pod Security passes over any other update of a pod.

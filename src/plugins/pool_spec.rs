@@ -2,6 +2,7 @@
 
 mod pod;
 mod template;
+mod values;
 
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaimTemplate;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use self::values::invalid_values;
 use crate::{
     framework::{Context, Error, Hook, Hooks, Plugin, Violation},
     json::{Json, Object, Path, quote},

@@ -56,6 +56,30 @@ fn extension(kind: &str, name: &str, spec: Value) -> Value {
 }
 
 #[test]
+fn what_the_api_server_would_find_invalid_is_denied_in_every_kind() {
+    let main = json!({"name": "main", "image": "registry.example/a:1"});
+    let dear = json!({"resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}});
+    let cases = [
+        (json!({"containers": [main, main]}), r#"spec.containers[1].name: "main" is a duplicate"#),
+        (json!({"containers": [main], "volumes": [{"name": "Data"}]}), r#"spec.volumes[0].name: "Data" must be"#),
+        (json!({"containers": [with(main.clone(), dear)]}), "requests.cpu: 2 must not be more than its limit, 1"),
+    ];
+    for (spec, fault) in cases {
+        let template = json!({"spec": {"template": {"spec": spec}}});
+        let ray = json!({"spec": {"headGroupSpec": template["spec"]}});
+        let objects = [
+            with(object("v1", "Pod", "default", "bare"), json!({"spec": spec})),
+            with(deployment("default", "web", 1, json!({})), template.clone()),
+            with(object("ray.io/v1", "RayCluster", "default", "ray"), ray),
+            with(sized("agents", 1), template),
+        ];
+        let ran = check("", &[], &objects);
+        assert_verdicts(&ran, &[fault; 4]);
+        assert!(items(&ran.json()["results"]).iter().all(|result| items(&result["violations"]).len() == 1));
+    }
+}
+
+#[test]
 fn each_admitted_workload_uses_up_room() {
     let ran = on_fixtures("check -o json three-pools.yaml");
     assert_verdicts(&ran, &[ADMITTED, "40 of 60 replicas fit", "40 of 60 replicas fit"]);
