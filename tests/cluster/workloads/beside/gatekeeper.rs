@@ -35,6 +35,7 @@ fn start_real(site: &Install, release: &Release) -> Program {
     for (resource, object) in [
         ("assign", assign("mend", "spec.containers[name: main].securityContext.privileged", json!(false))),
         ("assign", assign("inject", "spec.containers[name: mesh]", sidecar())),
+        ("assign", assign("volume", "spec.volumes[name: certs]", json!({"name": "certs", "emptyDir": {}}))),
         ("constrainttemplates", of("templates.gatekeeper.sh/v1", "ConstraintTemplate", template)),
         ("ban", of("constraints.gatekeeper.sh/v1beta1", "Ban", pods)),
     ] {
@@ -46,7 +47,8 @@ fn start_real(site: &Install, release: &Release) -> Program {
 fn start_stand_in(site: &Install) {
     let mutate = format!(
         "local has_mesh = std.member([c.name for c in pod.spec.containers], 'mesh');
-        a.patched('', [a.jsonPatchOp('add', '/spec/containers/0/securityContext', {{privileged: false}})]
+        a.patched('', [a.jsonPatchOp('add', '/spec/containers/0/securityContext', {{privileged: false}}),
+                a.jsonPatchOp('add', '/spec/volumes', [{{name: 'certs', emptyDir: {{}}}}])]
             + if has_mesh then [] else [a.jsonPatchOp('add', '/spec/containers/-', {})])",
         sidecar()
     );
@@ -89,4 +91,9 @@ fn a_pod_is_judged_and_priced_as_the_policy_engine_leaves_it() {
     let built_in: Value = serde_saphyr::from_str(&poolgate(&["print", "config"]).ok()).unwrap();
     site.reconfigure(built_in["plugins"].clone());
     site.dry_run(&with(web(0, privileged()), json!({"metadata": {"name": "other"}}))).unwrap();
+    // The API server takes no Deployment that mounts an absent volume, but does not look into a SandboxPool.
+    let mounting =
+        |name| pool(TEAM, "agents", 0, with(cpu("1"), json!({"volumeMounts": [{"name": name, "mountPath": "/m"}]})));
+    site.dry_run(&mounting("certs")).unwrap();
+    site.refusal(&mounting("absent")).is(INVALID, "is not one of the pod's volumes").unwrap();
 }
