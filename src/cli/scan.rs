@@ -95,11 +95,12 @@ impl Args {
                 "errors": failures,
             }))?,
             Format::Text => {
-                let mut summary = format!("{refused} would be refused, of {pools} pools");
-                if workloads > 0 {
-                    summary += &format!(", {workloads} other workloads");
-                }
-                summary += &format!(" and {pods} pods");
+                let judged = match (pools, workloads) {
+                    (0, _) => format!("{workloads} workloads"),
+                    (_, 0) => format!("{pools} pools"),
+                    _ => format!("{pools} pools, {workloads} other workloads"),
+                };
+                let mut summary = format!("{refused} would be refused, of {judged} and {pods} pods");
                 if skipped > 0 {
                     summary += &format!("; {skipped} more pods are out of scope (see --all-pods)");
                 }

@@ -65,9 +65,9 @@ impl RefusalEvents {
 
     pub(super) fn offer<O>(&self, review: &Review<'_, O>, response: &Response, report: &Report) {
         let Ok(request) = &review.request else { return };
-        let (reason, outcome, message) = match (&response.denial, &report.cut) {
-            (Some(denial), _) => (denial.reason, "may not", &denial.message),
-            (None, Some(cut)) => (Reason::InsufficientResources, "could only partly", cut),
+        let (reason, message) = match (&response.denial, &report.cut) {
+            (Some(denial), _) => (denial.reason, &denial.message),
+            (None, Some(cut)) => (Reason::InsufficientResources, cut),
             (None, None) => return,
         };
         let user = &request.user_info.username;
@@ -82,7 +82,11 @@ impl RefusalEvents {
         }
         let verb = request.operation.as_str().to_lowercase();
         let kind = clip(&request.kind.kind, 63);
-        let note = format!("{} {outcome} {verb} the {kind}: {}", clip(user, 200), clip(message, 1024));
+        let outcome = match response.denial {
+            Some(_) => format!("may not {verb} the {kind}"),
+            None => "asked for more replicas than fit".into(),
+        };
+        let note = format!("{} {outcome}: {}", clip(user, 200), clip(message, 1024));
         let namespace = request.namespace.clone();
         let _ = self.queue.try_send(Refused { namespace, regarding, denier, reason: reason.as_str(), note });
     }

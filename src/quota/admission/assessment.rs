@@ -250,7 +250,7 @@ impl Assessment {
     fn describe_committed(&self, key: &str) -> String {
         let status = &self.budget;
         let held = status.used.amount(key) + status.excess.amount(key) + self.reserved.committed.amount(key);
-        self.describe_ceiling(key, format!("bookings and the pods beyond them hold {held}"))
+        self.describe_ceiling(key, format!("booked replicas and extra pods already hold {held}"))
     }
 
     pub(super) fn describe_running(&self, key: &str) -> String {

@@ -121,7 +121,7 @@ fn replica_sets_by_hand(team: &Team) {
             with(team.app("ReplicaSet", &format!("s{index}"), 20, "1"), json!({"metadata": metadata, "spec": spec}));
         team.create(&set).unwrap();
     }
-    team.await_event(&deployment, "bookings and the pods beyond them hold");
+    team.await_event(&deployment, "booked replicas and extra pods already hold");
     team.await_status("excess", 4000);
     assert_eq!(team.status("used"), 8000);
 }
@@ -138,7 +138,7 @@ fn stalled_surge(team: &Team) {
             json!({"metadata": {"ownerReferences": owned_by(&set)}}),
         ))
     });
-    surge.find_map(Result::err).unwrap().is(FULL, "the pods beyond them hold 12 of the ceiling of 12500m").unwrap();
+    surge.find_map(Result::err).unwrap().is(FULL, "extra pods already hold 12 of the ceiling of 12500m").unwrap();
     assert_eq!([team.status("used"), team.status("excess")], [8000, 4000]);
 
     // What is left of the limit is not safe to book, but what is booked keeps its place.
