@@ -53,6 +53,8 @@ pub(crate) struct Count {
     pub when_resumed: fn(Json<'_>) -> Option<u32>,
     /// A field that has to stay equal to the count, if an update changes both.
     pub twin: Option<Path>,
+    /// Where it gives the least that its count may be.
+    pub floor: Option<Path>,
     /// Where it gives a time after which it has no pods.
     pub expiry: Option<Path>,
 }
@@ -120,7 +122,15 @@ impl Layout {
 
 impl Count {
     pub fn fixed(count: u32) -> Self {
-        Self { path: None, default: count, most: |_| u32::MAX, when_resumed: |_| None, twin: None, expiry: None }
+        Self {
+            path: None,
+            default: count,
+            most: |_| u32::MAX,
+            when_resumed: |_| None,
+            twin: None,
+            floor: None,
+            expiry: None,
+        }
     }
 
     pub fn at(path: impl Into<Path>) -> Self {

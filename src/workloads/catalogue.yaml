@@ -179,6 +179,7 @@ workloads:
     resource: pools
     template: spec.template
     replicas: spec.capacitySpec.poolMax
+    minReplicas: spec.capacitySpec.poolMin
     hasScale: false
 
   # With a poolRef, its pods are those of the Pool.

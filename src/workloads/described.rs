@@ -71,8 +71,10 @@ impl Controller for Described {
 
 pub(super) fn kind(entry: &WorkloadEntry, is_from_catalogue: bool) -> Result<WorkloadKind, Fault> {
     let kind = identity(entry)?;
+    let floor = entry.min_replicas.as_ref().map(|dotted| path("minReplicas", dotted)).transpose()?;
+    require("minReplicas", floor.is_none() || entry.replicas.is_some(), "needs `replicas`")?;
     let count = match &entry.replicas {
-        Some(replicas) => Count::at(path("replicas", replicas)?),
+        Some(replicas) => Count { floor, ..Count::at(path("replicas", replicas)?) },
         None => Count::fixed(1),
     };
     let inactive = entry

@@ -24,6 +24,8 @@ pub(crate) struct WorkloadEntry {
     pub(super) pod_sets: Option<Vec<PodSetEntry>>,
     /// The path of its count. Without it, the kind has one replica.
     pub(super) replicas: Option<String>,
+    /// The path of the least that its count may be. `poolgate.dev/fit` does not go below it.
+    pub(super) min_replicas: Option<String>,
     /// Whether it has a /scale. By default it does if it has `replicas`.
     pub(super) has_scale: Option<bool>,
     /// CEL over `object`: whether it has no pods, as when it is suspended or has finished.

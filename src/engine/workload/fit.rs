@@ -14,7 +14,7 @@ pub(crate) const FIT_ANNOTATION: &str = "poolgate.dev/fit";
 const AUTOSCALERS: [&str; 2] =
     ["system:serviceaccount:kube-system:horizontal-pod-autoscaler", "system:kube-controller-manager"];
 
-/// If none of a new pool fit, or fewer than the pool has, it is left for `/validate` to refuse.
+/// If none of a new pool fit, or fewer than the pool has or must have, it is left for `/validate` to refuse.
 pub(crate) async fn lower_replicas(
     chain: &Chain,
     call: &Call,
@@ -37,7 +37,8 @@ pub(crate) async fn lower_replicas(
     let Probe { accepted, refusal: Some(refusal), .. } = probe::probe_change(chain, call, pool, old).await else {
         return;
     };
-    if !refusal.is_shortage() || accepted < had || (accepted == 0 && old.is_none()) {
+    let floor = pool.layout().count.floor.as_ref().map_or(0, |floor| pool.at(floor).as_count());
+    if !refusal.is_shortage() || accepted < had.max(floor) || (accepted == 0 && old.is_none()) {
         return;
     }
     let hint = other_clusters::hint(chain, call, pool).await;

@@ -266,6 +266,17 @@ fn fit_lowers_each_kind_with_a_count_and_then_leaves_it_as_it_is() {
 }
 
 #[test]
+fn no_workload_is_fitted_below_its_own_minimum() {
+    let asking = |least: u32| {
+        let spec = json!({"capacitySpec": {"poolMin": least, "poolMax": 9}, "template": pod_template(1)});
+        let pool = object("sandbox.opensandbox.io/v1alpha1", "Pool", "p", spec);
+        with(&pool, "metadata: {annotations: {poolgate.dev/fit: 'true'}}")
+    };
+    assert_eq!(gate("replicas: 4", &[]).create(&asking(4)).admitted()["spec"]["capacitySpec"]["poolMax"], 4);
+    gate("replicas: 4", &[]).create(&asking(5)).short("4 of 9");
+}
+
+#[test]
 fn the_members_of_an_env_must_fit_together() {
     let member = |name, replicas| json!({"name": name, "spec": {"replicas": replicas, "template": pod_template(1)}});
     let env = |first: u32, second: u32| {
