@@ -246,6 +246,7 @@ spec:
                 type: array
             type: object
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               ceiling:
@@ -328,12 +329,14 @@ spec:
                   minimum: 0.0
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
-                description: >-
-                  For each limit that an admin has left the quota over, what the ceiling starts
-                  from. It only falls.
+                description: |-
+                  The usage of each key whose limit an admin has set below it. The ceiling is worked out from this
+                  amount, which only falls.
                 type: object
               grandfatheredShares:
-                description: The same for the namespaces and users that are furthest over their own limits.
+                description: >-
+                  As grandfathered, for the namespaces and users that are furthest over their own
+                  limits.
                 items:
                   properties:
                     amount:
@@ -341,14 +344,14 @@ spec:
                         minimum: 0.0
                         pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: Of what they book.
+                      description: What each has booked.
                       type: object
                     committed:
                       additionalProperties:
                         minimum: 0.0
                         pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: Of that and their excess together.
+                      description: What each has booked, plus what its pods beyond those bookings hold.
                       type: object
                     of:
                       description: >-
@@ -360,7 +363,7 @@ spec:
                         minimum: 0.0
                         pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: Of what their pods hold.
+                      description: What the pods of each hold.
                       type: object
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -418,14 +421,14 @@ spec:
                               minimum: 0.0
                               pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
-                            description: Of what they book.
+                            description: What each has booked.
                             type: object
                           committed:
                             additionalProperties:
                               minimum: 0.0
                               pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
-                            description: Of that and their excess together.
+                            description: What each has booked, plus what its pods beyond those bookings hold.
                             type: object
                           of:
                             description: >-
@@ -437,7 +440,7 @@ spec:
                               minimum: 0.0
                               pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
-                            description: Of what their pods hold.
+                            description: What the pods of each hold.
                             type: object
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -515,6 +518,7 @@ spec:
         description: A SandboxQuota that applies to this namespace. poolgate writes it.
         properties:
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               ceiling:
@@ -731,6 +735,7 @@ spec:
                     nullable: true
                     type: string
                   matchConditions:
+                    description: CEL conditions that a request must meet too, as in a webhook configuration.
                     items:
                       description: >-
                         MatchCondition represents a condition which must by fulfilled for a request to
@@ -832,6 +837,7 @@ spec:
                     nullable: true
                     type: string
                   rules:
+                    description: The operations and resources to be called for, as in a webhook configuration.
                     items:
                       description: >-
                         RuleWithOperations is a tuple of Operations and Resources. It is recommended to
@@ -892,6 +898,7 @@ spec:
                 type: object
             type: object
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               conditions:
@@ -1021,6 +1028,7 @@ spec:
                     nullable: true
                     type: string
                   matchConditions:
+                    description: CEL conditions that a request must meet too, as in a webhook configuration.
                     items:
                       description: >-
                         MatchCondition represents a condition which must by fulfilled for a request to
@@ -1122,6 +1130,7 @@ spec:
                     nullable: true
                     type: string
                   rules:
+                    description: The operations and resources to be called for, as in a webhook configuration.
                     items:
                       description: >-
                         RuleWithOperations is a tuple of Operations and Resources. It is recommended to
@@ -1182,6 +1191,7 @@ spec:
                 type: object
             type: object
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               conditions:
@@ -1308,6 +1318,7 @@ spec:
             properties:
               applyOptions:
                 default: {}
+                description: How the rendered objects are applied.
                 properties:
                   fieldManager:
                     description: managed-resource:NAME if absent.
@@ -1336,17 +1347,21 @@ spec:
                 items:
                   properties:
                     name:
+                      description: The key under which the template finds the objects.
                       type: string
                     resource:
                       description: Objects of one kind.
                       properties:
                         apiVersion:
+                          description: The group and version of the kind, such as apps/v1.
                           type: string
                         ignoreNames:
+                          description: Not the objects of these names.
                           items:
                             type: string
                           type: array
                         kind:
+                          description: The name of the kind.
                           type: string
                         labelSelector:
                           description: A label selector. An empty one selects everything.
@@ -1381,6 +1396,7 @@ spec:
                               type: object
                           type: object
                         matchNames:
+                          description: Only the objects of these names.
                           items:
                             type: string
                           type: array
@@ -1411,6 +1427,7 @@ spec:
                 properties:
                   name:
                     default: ""
+                    description: Its name.
                     type: string
                 type: object
               template:
@@ -1428,6 +1445,7 @@ spec:
                       nullable: true
                       type: string
                     name:
+                      description: How the template tells this trigger from the others.
                       type: string
                     watchContextResource:
                       description: The name of an entry of the context.
@@ -1435,6 +1453,7 @@ spec:
                       properties:
                         name:
                           default: ""
+                          description: Its name.
                           type: string
                       type: object
                     watchResource:
@@ -1442,12 +1461,15 @@ spec:
                       nullable: true
                       properties:
                         apiVersion:
+                          description: The group and version of the kind, such as apps/v1.
                           type: string
                         ignoreNames:
+                          description: Not the objects of these names.
                           items:
                             type: string
                           type: array
                         kind:
+                          description: The name of the kind.
                           type: string
                         labelSelector:
                           description: A label selector. An empty one selects everything.
@@ -1482,6 +1504,7 @@ spec:
                               type: object
                           type: object
                         matchNames:
+                          description: Only the objects of these names.
                           items:
                             type: string
                           type: array
@@ -1506,10 +1529,12 @@ spec:
                 type: array
             type: object
           status:
+            description: What came of the last render.
             nullable: true
             properties:
               conditions:
                 default: []
+                description: Ready, with the message of the error.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -14,8 +14,8 @@ use crate::{
 pub(crate) fn schema(registry: &Registry) -> Value {
     let mut schema = json!(settings().into_generator().into_root_schema_for::<File>());
     schema["title"] = "poolgate config".into();
-    schema["properties"]["apiVersion"] = json!({"const": API_VERSION});
-    schema["properties"]["kind"] = json!({"const": "Config"});
+    schema["properties"]["apiVersion"] = json!({"const": API_VERSION, "description": "The version of this format."});
+    schema["properties"]["kind"] = json!({"const": "Config", "description": "The kind of this file."});
 
     let entry = &mut schema["properties"]["plugins"]["items"];
     entry["properties"]["name"] = json!({

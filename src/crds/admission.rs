@@ -43,6 +43,7 @@ pub(crate) struct AdmissionSpec {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct WebhookSettings {
+    /// The operations and resources to be called for, as in a webhook configuration.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<RuleWithOperations>,
     /// What an error in the template leads to. Fail if absent.
@@ -59,6 +60,7 @@ pub(crate) struct WebhookSettings {
     /// For a ClusterAdmission. An Admission sees only its own namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
+    /// CEL conditions that a request must meet too, as in a webhook configuration.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub match_conditions: Vec<MatchCondition>,
     /// The same as spec.timeoutSeconds, which wins.
@@ -67,6 +69,7 @@ pub(crate) struct WebhookSettings {
     pub timeout_seconds: Option<u16>,
 }
 
+/// Written by poolgate.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct AdmissionStatus {
     /// Ready says whether the policy is in force, and if not, why.

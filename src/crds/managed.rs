@@ -34,18 +34,21 @@ pub(crate) struct ManagedSpec {
     /// How long the first listing may take before that is an error. 2m if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_sync_timeout: Option<String>,
+    /// How the rendered objects are applied.
     #[serde(default)]
     pub apply_options: ApplyOptions,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Named {
+    /// Its name.
     #[serde(default)]
     pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct ContextEntry {
+    /// The key under which the template finds the objects.
     pub name: String,
     pub resource: Selection,
 }
@@ -54,6 +57,7 @@ pub(crate) struct ContextEntry {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Trigger {
+    /// How the template tells this trigger from the others.
     pub name: String,
     /// A duration such as 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,7 +73,9 @@ pub(crate) struct Trigger {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Selection {
+    /// The group and version of the kind, such as apps/v1.
     pub api_version: String,
+    /// The name of the kind.
     pub kind: String,
     /// Only the object of this name.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -79,8 +85,10 @@ pub(crate) struct Selection {
     pub namespace: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label_selector: Option<Selector>,
+    /// Only the objects of these names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub match_names: Vec<String>,
+    /// Not the objects of these names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_names: Vec<String>,
     /// True if absent.
@@ -108,11 +116,13 @@ pub(crate) enum FieldValidation {
     Ignore,
 }
 
+/// What came of the last render.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct ManagedStatus {
     /// Ready, or the type of the error.
     #[serde(default)]
     pub status: String,
+    /// Ready, with the message of the error.
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }

@@ -239,6 +239,7 @@ spec:
                 type: array
             type: object
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               ceiling:
@@ -321,12 +322,14 @@ spec:
                   minimum: 0.0
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
-                description: >-
-                  For each limit that an admin has left the quota over, what the ceiling starts
-                  from. It only falls.
+                description: |-
+                  The usage of each key whose limit an admin has set below it. The ceiling is worked out from this
+                  amount, which only falls.
                 type: object
               grandfatheredShares:
-                description: The same for the namespaces and users that are furthest over their own limits.
+                description: >-
+                  As grandfathered, for the namespaces and users that are furthest over their own
+                  limits.
                 items:
                   properties:
                     amount:
@@ -334,14 +337,14 @@ spec:
                         minimum: 0.0
                         pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: Of what they book.
+                      description: What each has booked.
                       type: object
                     committed:
                       additionalProperties:
                         minimum: 0.0
                         pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: Of that and their excess together.
+                      description: What each has booked, plus what its pods beyond those bookings hold.
                       type: object
                     of:
                       description: >-
@@ -353,7 +356,7 @@ spec:
                         minimum: 0.0
                         pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: Of what their pods hold.
+                      description: What the pods of each hold.
                       type: object
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -411,14 +414,14 @@ spec:
                               minimum: 0.0
                               pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
-                            description: Of what they book.
+                            description: What each has booked.
                             type: object
                           committed:
                             additionalProperties:
                               minimum: 0.0
                               pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
-                            description: Of that and their excess together.
+                            description: What each has booked, plus what its pods beyond those bookings hold.
                             type: object
                           of:
                             description: >-
@@ -430,7 +433,7 @@ spec:
                               minimum: 0.0
                               pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
-                            description: Of what their pods hold.
+                            description: What the pods of each hold.
                             type: object
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -508,6 +511,7 @@ spec:
         description: A SandboxQuota that applies to this namespace. poolgate writes it.
         properties:
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               ceiling:
@@ -724,6 +728,7 @@ spec:
                     nullable: true
                     type: string
                   matchConditions:
+                    description: CEL conditions that a request must meet too, as in a webhook configuration.
                     items:
                       description: >-
                         MatchCondition represents a condition which must by fulfilled for a request to
@@ -825,6 +830,7 @@ spec:
                     nullable: true
                     type: string
                   rules:
+                    description: The operations and resources to be called for, as in a webhook configuration.
                     items:
                       description: >-
                         RuleWithOperations is a tuple of Operations and Resources. It is recommended to
@@ -885,6 +891,7 @@ spec:
                 type: object
             type: object
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               conditions:
@@ -1014,6 +1021,7 @@ spec:
                     nullable: true
                     type: string
                   matchConditions:
+                    description: CEL conditions that a request must meet too, as in a webhook configuration.
                     items:
                       description: >-
                         MatchCondition represents a condition which must by fulfilled for a request to
@@ -1115,6 +1123,7 @@ spec:
                     nullable: true
                     type: string
                   rules:
+                    description: The operations and resources to be called for, as in a webhook configuration.
                     items:
                       description: >-
                         RuleWithOperations is a tuple of Operations and Resources. It is recommended to
@@ -1175,6 +1184,7 @@ spec:
                 type: object
             type: object
           status:
+            description: Written by poolgate.
             nullable: true
             properties:
               conditions:
@@ -1301,6 +1311,7 @@ spec:
             properties:
               applyOptions:
                 default: {}
+                description: How the rendered objects are applied.
                 properties:
                   fieldManager:
                     description: managed-resource:NAME if absent.
@@ -1329,17 +1340,21 @@ spec:
                 items:
                   properties:
                     name:
+                      description: The key under which the template finds the objects.
                       type: string
                     resource:
                       description: Objects of one kind.
                       properties:
                         apiVersion:
+                          description: The group and version of the kind, such as apps/v1.
                           type: string
                         ignoreNames:
+                          description: Not the objects of these names.
                           items:
                             type: string
                           type: array
                         kind:
+                          description: The name of the kind.
                           type: string
                         labelSelector:
                           description: A label selector. An empty one selects everything.
@@ -1374,6 +1389,7 @@ spec:
                               type: object
                           type: object
                         matchNames:
+                          description: Only the objects of these names.
                           items:
                             type: string
                           type: array
@@ -1404,6 +1420,7 @@ spec:
                 properties:
                   name:
                     default: ""
+                    description: Its name.
                     type: string
                 type: object
               template:
@@ -1421,6 +1438,7 @@ spec:
                       nullable: true
                       type: string
                     name:
+                      description: How the template tells this trigger from the others.
                       type: string
                     watchContextResource:
                       description: The name of an entry of the context.
@@ -1428,6 +1446,7 @@ spec:
                       properties:
                         name:
                           default: ""
+                          description: Its name.
                           type: string
                       type: object
                     watchResource:
@@ -1435,12 +1454,15 @@ spec:
                       nullable: true
                       properties:
                         apiVersion:
+                          description: The group and version of the kind, such as apps/v1.
                           type: string
                         ignoreNames:
+                          description: Not the objects of these names.
                           items:
                             type: string
                           type: array
                         kind:
+                          description: The name of the kind.
                           type: string
                         labelSelector:
                           description: A label selector. An empty one selects everything.
@@ -1475,6 +1497,7 @@ spec:
                               type: object
                           type: object
                         matchNames:
+                          description: Only the objects of these names.
                           items:
                             type: string
                           type: array
@@ -1499,10 +1522,12 @@ spec:
                 type: array
             type: object
           status:
+            description: What came of the last render.
             nullable: true
             properties:
               conditions:
                 default: []
+                description: Ready, with the message of the error.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -23,8 +23,11 @@ const PER_CONTAINER: [&str; 5] = ["name", "ports", "restartPolicy", "volumeMount
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Objects {
+    /// Fields of a pod.
     pub pod: Value,
+    /// Fields of each container.
     pub container: Value,
+    /// Fields of a SandboxPool.
     pub pool: Value,
 }
 

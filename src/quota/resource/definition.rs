@@ -145,6 +145,7 @@ impl QuotaSpec {
     }
 }
 
+/// Written by poolgate.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(transform = without_defaults, extend("x-kubernetes-preserve-unknown-fields" = true))]
@@ -163,10 +164,11 @@ pub(crate) struct QuotaStatus {
     /// The part of running that is in terminating pods.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub terminating: ResourceList,
-    /// For each limit that an admin has left the quota over, what the ceiling starts from. It only falls.
+    /// The usage of each key whose limit an admin has set below it. The ceiling is worked out from this
+    /// amount, which only falls.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub grandfathered: ResourceList,
-    /// The same for the namespaces and users that are furthest over their own limits.
+    /// As grandfathered, for the namespaces and users that are furthest over their own limits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub grandfathered_shares: Vec<Share>,
     /// For each replica of poolgate, the room that it holds for requests which have not been counted yet.
@@ -224,13 +226,13 @@ pub(crate) struct Reservation {
 pub(crate) struct Share {
     /// Hashes of the namespaces and users that each have these amounts, with spaces between them.
     pub of: String,
-    /// Of what they book.
+    /// What each has booked.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub amount: ResourceList,
-    /// Of that and their excess together.
+    /// What each has booked, plus what its pods beyond those bookings hold.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub committed: ResourceList,
-    /// Of what their pods hold.
+    /// What the pods of each hold.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub running: ResourceList,
 }

@@ -31,6 +31,7 @@ const LISTED: usize = 10;
 #[kube(printcolumn = r#"{"name": "Here", "type": "string", "jsonPath": ".status.summaryHere"}"#)]
 struct NoSpec {}
 
+/// Written by poolgate.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ViewStatus {
