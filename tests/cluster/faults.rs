@@ -99,21 +99,23 @@ fn a_creation_whose_name_is_taken_gives_its_room_back_unless_a_tenant_could_be_h
     let site = teams(json!({"extraArgs": ["--reservation-ttl=10m"]})).with_replicas(1);
     site.create(&admission("b", "slow", false, "a.allowed()")).unwrap();
     let quotas = ["a", "b"].map(|team| {
-        let limit = site.create(&quota(team, json!({"replicas": 10}))).unwrap();
-        eventually(|| equal(summary(&site, &limit), "replicas: 0/10"));
-        site.create(&pool(team, "p", 5, json!({}))).unwrap();
-        eventually(|| equal(summary(&site, &limit), "replicas: 5/10"));
+        let limit = site.create(&quota(team, json!({"requests.cpu": 10}))).unwrap();
+        eventually(|| equal(summary(&site, &limit), "requests.cpu: 0/10"));
+        site.create(&pool(team, "p", 5, cpu("1"))).unwrap();
+        eventually(|| equal(summary(&site, &limit), "requests.cpu: 5/10"));
         limit
     });
     for team in ["b", "a"] {
-        assert_eq!(site.create(&pool(team, "p", 5, json!({}))).unwrap_err().reason, "AlreadyExists");
+        assert_eq!(site.create(&pool(team, "p", 5, cpu("1"))).unwrap_err().reason, "AlreadyExists");
     }
-    eventually(|| site.create(&pool("a", "second", 5, json!({}))));
-    eventually(|| equal(summary(&site, &quotas[0]), "replicas: 10/10"));
+    eventually(|| site.create(&pool("a", "second", 5, cpu("1"))));
+    eventually(|| equal(summary(&site, &quotas[0]), "requests.cpu: 10/10"));
 
-    assert_eq!(summary(&site, &quotas[1]), "replicas: 5/10 (+5 reserved)");
-    let refusal = site.create(&pool("b", "second", 1, json!({}))).unwrap_err();
+    assert_eq!(summary(&site, &quotas[1]), "requests.cpu: 5/10 (+5 reserved)");
+    let refusal = site.create(&pool("b", "second", 1, cpu("1"))).unwrap_err();
     refusal.is("InsufficientResources", "10 of 10 used (5 of that reserved for requests").unwrap();
+    let too_dear = site.create(&pool("b", "second", 1, cpu("6"))).unwrap_err();
+    too_dear.is("InsufficientResources", "5 of 10 used, each replica needs 6").unwrap();
 }
 
 #[test]

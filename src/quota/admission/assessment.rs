@@ -123,6 +123,10 @@ impl Assessment {
         };
         if !assessment.fits() {
             state.count();
+            // A request is both counted and reserved for a moment, so reservations are told only if they matter.
+            if !assessment.is_unsettled(request) {
+                assessment.reserved = Amounts::default();
+            }
             assessment.name_largest(state, request);
         }
         assessment
