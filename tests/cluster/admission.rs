@@ -96,7 +96,7 @@ fn objects_from_before_a_policy_are_found_by_scan_and_never_get_stuck() {
         site.create(object).unwrap();
     }
 
-    let writes = site.writes("pods") + site.writes("sandboxpools");
+    let writes = site.writes(&["pods", "sandboxpools"]);
     let scan = poolgate(&["scan", "--kubeconfig", &site.kubeconfig()]);
     for expected in [
         "SandboxPool default/old: denied",
@@ -106,7 +106,7 @@ fn objects_from_before_a_policy_are_found_by_scan_and_never_get_stuck() {
     ] {
         holds(&scan.out, expected).unwrap();
     }
-    assert_eq!((scan.code, site.writes("pods") + site.writes("sandboxpools")), (Some(1), writes));
+    assert_eq!((scan.code, site.writes(&["pods", "sandboxpools"])), (Some(1), writes));
 
     site = site.with_replicas(1);
     for pool in [&old, &mistyped, &deep] {
@@ -149,7 +149,7 @@ fn one_refusal_tells_every_fault_and_reserves_nothing() {
     eventually(|| equal(plugins_in(site.refusal(&faulty(5))), (400, "pod-security images limit-range quota".into())));
     holds(site.refusal(&faulty(5)).message, "quota: 3 of 5 replicas fit").unwrap();
 
-    let writes = site.writes("sandboxquotas");
+    let writes = site.writes(&["sandboxquotas"]);
     assert_eq!(plugins_in(site.create(&faulty(3)).unwrap_err()), (400, "pod-security images limit-range".into()));
     // A controller would take the words of a full quota as a reason to try again.
     let large = with(
@@ -161,5 +161,5 @@ fn one_refusal_tells_every_fault_and_reserves_nothing() {
     for pod in [large, pod("team", "p", with(privileged(), cpu("2")))] {
         assert_eq!(plugins_in(site.create(&pod).unwrap_err()), (400, "pod-security images".into()));
     }
-    assert_eq!(site.writes("sandboxquotas"), writes);
+    assert_eq!(site.writes(&["sandboxquotas"]), writes);
 }

@@ -50,11 +50,7 @@ fn the_three_examples_take_effect_and_go_within_five_seconds() {
     within(5, || holds(warnings(), "one of: edited"));
     site.kubectl("wait --for=condition=Ready admissions,clusteradmissions --all --timeout=5s").ok();
 
-    let writes = || {
-        site.writes("admissions")
-            + site.writes("mutatingwebhookconfigurations")
-            + site.writes("validatingwebhookconfigurations")
-    };
+    let writes = || site.writes(&["admissions", "mutatingwebhookconfigurations", "validatingwebhookconfigurations"]);
     let before = writes();
     throughout(2, || equal(writes(), before));
 

@@ -43,7 +43,7 @@ fn maps(selection: Value) -> Value {
 
 #[test]
 fn the_example_follows_pools_within_two_seconds_and_render_agrees() {
-    take_the_whole_machine();
+    take_machine(Share::Whole);
     let site = start();
     site.kubectl("apply -f examples/managed").ok();
     site.kubectl("wait --for=condition=Ready -n poolgate-system managedresource/isolate-pools").ok();

@@ -40,10 +40,7 @@ fn set_container(site: &Cluster, pool: &Value, fields: Value) {
 }
 
 fn all_writes(site: &Cluster) -> f64 {
-    ["pods", "sandboxpools", "controllerrevisions", "persistentvolumeclaims", "events"]
-        .iter()
-        .map(|resource| site.writes(resource))
-        .sum()
+    site.writes(&["pods", "sandboxpools", "controllerrevisions", "persistentvolumeclaims", "events"])
 }
 
 #[test]

@@ -148,13 +148,13 @@ fn only_what_is_stored_stays_charged() {
     )
     .unwrap();
 
-    let writes = site.writes("sandboxquotas");
+    let writes = site.writes(&["sandboxquotas"]);
     site.dry_run(&pool("a0", "dry", 6, cpu("1"))).unwrap();
     site.patch(&first, "", json!({"metadata": {"annotations": {"a": "b"}}})).unwrap();
     let error = site.kubectl(&format!("apply -f {}", site.file(pool("a1", "large", 50, cpu("1"))))).failed(1);
     holds(&error, "Error from server (InsufficientResources)").unwrap();
     holds(&error, "quota: 6 of 50 replicas fit. SandboxQuota narrow, replicas: 4 of 10 used").unwrap();
-    assert_eq!(site.writes("sandboxquotas"), writes);
+    assert_eq!(site.writes(&["sandboxquotas"]), writes);
 
     // A pool that is admitted and never stored is held until its reservation expires.
     assert_eq!(site.validate(0, &creation(&pool("a0", "lost", 6, cpu("1"))))["allowed"], true);

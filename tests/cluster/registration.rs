@@ -43,7 +43,7 @@ fn every_edit_is_repaired_within_five_seconds_and_a_settled_one_is_not_written()
         site.delete(&configuration).unwrap();
         within(5, is_back);
     }
-    let all = || site.writes("mutatingwebhookconfigurations") + site.writes("validatingwebhookconfigurations");
+    let all = || site.writes(&["mutatingwebhookconfigurations", "validatingwebhookconfigurations"]);
     let before = all();
     throughout(3, || equal(all(), before));
 

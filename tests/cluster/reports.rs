@@ -90,7 +90,7 @@ fn settles(namespaces: usize, workloads: usize) {
     });
     let spec = json!({"namespaceSelector": {"matchLabels": {"tenant": "true"}}, "hard": {"replicas": "1M"}});
     let writes =
-        |site: &Install| ["reports", "sandboxquotaviews", "sandboxquotas"].map(|resource| site.writes(resource));
+        |site: &Install| ["reports", "sandboxquotaviews", "sandboxquotas"].map(|resource| site.writes(&[resource]));
     // A view that was written before the webhooks are registered would say so, and be written again.
     site = site.with_replicas(1);
     let before = writes(&site);

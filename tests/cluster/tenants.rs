@@ -103,9 +103,9 @@ fn views_come_and_go_with_selectors_and_a_settled_one_is_not_written() {
     within(5, || shows(&site, &a, ["10", "3", "2", "0"]).and(shows(&site, &b, ["10", "3", "2", "3"])));
     let gauge = |name: &str| site.replicas[0].try_metric(&format!("poolgate_quota_{name}{{quota=\"q\""));
     eventually(|| equal(["limit", "used", "reserved"].map(gauge), [Ok(10.0), Ok(3.0), Ok(2.0)]));
-    let writes = site.writes("sandboxquotaviews");
+    let writes = site.writes(&["sandboxquotaviews"]);
     site.kubectl("annotate namespace a note=x").ok();
-    throughout(3, || equal(site.writes("sandboxquotaviews"), writes));
+    throughout(3, || equal(site.writes(&["sandboxquotaviews"]), writes));
 
     site.kubectl("label namespace a group-").ok();
     within(5, || site.is_gone(&a));

@@ -1,4 +1,4 @@
-//! A burst needs the whole machine. This module sorts last, so that the other tests need not stop for it.
+//! Many creates at once, on three replicas.
 
 use serde_json::json;
 
@@ -9,7 +9,7 @@ use crate::{
 
 #[test]
 fn a_hundred_concurrent_creates_store_exactly_ten_in_each_round() {
-    take_the_whole_machine();
+    take_machine(Share::Whole);
     let site = team(Install::helm(Cluster::reuse(&[]), json!({})), 3);
     let limit = quota("q", json!({"replicas": 10}));
     site.create(&limit).unwrap();

@@ -104,7 +104,6 @@ impl Cluster {
         }
     }
 
-    /// `stop-apiserver` or `start-apiserver`.
     /// For requests, and not for kubectl.
     pub fn as_user(&self, name: &str) -> Self {
         let mut other = Self::at(self.kubeconfig());
@@ -112,6 +111,7 @@ impl Cluster {
         other
     }
 
+    /// `stop-apiserver` or `start-apiserver`.
     pub fn script(&self, command: &str) {
         Ran::of(Command::new(repo("scripts/cluster")).arg(command).arg(self.plane.as_ref().unwrap().path())).ok();
     }
@@ -254,6 +254,13 @@ impl Cluster {
         list["items"].as_array_mut().map(std::mem::take).unwrap_or_default()
     }
 
+    /// The events after `version`, as they come, for a few seconds.
+    pub fn watch(&self, collection: &str, version: &str) -> impl Iterator<Item = Value> + use<> {
+        let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds=3&resourceVersion={version}");
+        let lines = self.http.lines(&format!("https://{}{collection}?{query}", self.address), &self.authorization);
+        lines.into_iter().flatten().map_while(|line| serde_json::from_str(&line).ok())
+    }
+
     /// `subresource` is empty, or starts with a slash.
     pub fn patch(&self, object: &Value, subresource: &str, patch: Value) -> Result<Value, Refusal> {
         self.request("PATCH", &format!("{}{subresource}", url(object)), &patch)
@@ -296,22 +303,23 @@ impl Cluster {
 
     /// The sum of the API server's own series of `metric` that have all of `labels`.
     pub fn metric(&self, metric: &str, labels: &[&str]) -> f64 {
-        let text = self.send("GET", "/metrics", &Value::Null).body;
-        let series = text
-            .lines()
-            .filter(|line| line.starts_with(&format!("{metric}{{")) && labels.iter().all(|label| line.contains(label)));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        self.sum(metric, |series| labels.iter().all(|label| series.contains(label)))
     }
 
-    /// How many requests have tried to change `resource`, dry runs aside.
-    pub fn writes(&self, resource: &str) -> f64 {
-        let resource = format!("resource=\"{resource}\"");
-        let verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter();
-        verbs
-            .map(|verb| {
-                self.metric("apiserver_request_total", &[&resource, "dry_run=\"\"", &format!("verb=\"{verb}\"")])
-            })
-            .sum()
+    /// How many requests have tried to change any of `resources`, dry runs aside.
+    pub fn writes(&self, resources: &[&str]) -> f64 {
+        self.sum("apiserver_request_total", |series| {
+            let has = |label, values: &[&str]| values.iter().any(|own| series.contains(&format!("{label}=\"{own}\"")));
+            has(",resource", resources)
+                && has("dry_run", &[""])
+                && has("verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
+        })
+    }
+
+    fn sum(&self, metric: &str, is_wanted: impl Fn(&str) -> bool) -> f64 {
+        let (text, start) = (self.send("GET", "/metrics", &Value::Null).body, format!("{metric}{{"));
+        let series = text.lines().filter(|line| line.starts_with(&start) && is_wanted(line));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 }
 

@@ -22,18 +22,17 @@ pub struct History {
 
 impl History {
     /// `kinds` has an example of each.
-    pub fn record(cluster: &Arc<Cluster>, kinds: &[Value]) -> Self {
+    pub fn record(cluster: &Cluster, kinds: &[Value]) -> Self {
         let mut history = Self { events: Arc::default(), is_over: Arc::default(), watches: Vec::new() };
         for path in kinds.iter().map(collection) {
-            let (cluster, events, is_over) = (cluster.clone(), history.events.clone(), history.is_over.clone());
+            let (events, is_over) = (history.events.clone(), history.is_over.clone());
+            // A client of its own, so that the test's cluster need not outlast the watch.
+            let client = Cluster::at(cluster.kubeconfig());
             let version_of = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
-            let mut version = version_of(&cluster.request("GET", &path, &Value::Null).unwrap());
+            let mut version = version_of(&client.request("GET", &path, &Value::Null).unwrap());
             history.watches.push(thread::spawn(move || {
                 while !is_over.load(Ordering::Relaxed) {
-                    let watch =
-                        format!("{path}?watch=1&allowWatchBookmarks=true&timeoutSeconds=3&resourceVersion={version}");
-                    for line in cluster.send("GET", &watch, &Value::Null).body.lines() {
-                        let event: Value = serde_json::from_str(line).unwrap();
+                    for event in client.watch(&path, &version.to_string()) {
                         version = version_of(&event["object"]);
                         if event["type"] != "BOOKMARK" {
                             events.lock().unwrap().insert(version, event);
@@ -66,6 +65,5 @@ impl History {
 impl Drop for History {
     fn drop(&mut self) {
         self.is_over.store(true, Ordering::Relaxed);
-        self.watches.drain(..).for_each(|watch| drop(watch.join()));
     }
 }

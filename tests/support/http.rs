@@ -1,6 +1,9 @@
 //! A blocking HTTP client that keeps its connections.
 
-use std::time::Duration;
+use std::{
+    io::{BufRead, BufReader},
+    time::Duration,
+};
 
 use serde_json::Value;
 use ureq::{
@@ -66,6 +69,12 @@ impl Http {
             warnings,
             body: response.body_mut().with_config().limit(1 << 30).read_to_string()?,
         })
+    }
+
+    /// The lines of an answer, each as it arrives.
+    pub fn lines(&self, url: &str, authorization: &str) -> Result<impl Iterator<Item = String> + use<>, ureq::Error> {
+        let response = self.0.get(url).header("authorization", authorization).call()?;
+        Ok(BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok))
     }
 
     pub fn get(&self, url: &str) -> Result<Reply, ureq::Error> {

@@ -1,13 +1,24 @@
 //! poolgate as the chart installs it: its RBAC, its ServiceAccount's token and its arguments, with
 //! local processes for pods and a relay for the Service.
 
-use std::{fs, ops::Deref, path::PathBuf, process::Command, sync::Arc};
+use std::{
+    collections::HashMap,
+    fs,
+    ops::Deref,
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, LazyLock},
+};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{BINARY, Cluster, Http, Relay, Reply, Server, equal, eventually, holds, object, pool, text, with};
 
 pub const HOME: &str = "poolgate-system";
+
+/// The chart's objects, by its values.
+static RENDERED: LazyLock<Mutex<HashMap<Value, Vec<Value>>>> = LazyLock::new(Mutex::default);
 
 pub struct Install {
     pub replicas: Vec<Server>,
@@ -38,15 +49,14 @@ impl Install {
         if values["extraArgs"].is_null() {
             values["extraArgs"] = json!(["--lease-duration=4s"]);
         }
-        let values = cluster.file(values);
-        let chart = ["poolgate", "manifests/chart", "-n", HOME, "-f", &values];
+        let file = cluster.file(&values);
+        let chart = ["poolgate", "manifests/chart", "-n", HOME, "-f", &file];
         cluster.create(&object("v1", "Namespace", "", HOME)).unwrap();
         if cluster.is_reused() {
             // Helm takes seconds to read the API server's schemas.
-            let rendered = cluster.helm(&[&["template"], &chart[..]].concat()).ok();
-            for object in serde_saphyr::from_multiple::<Value>(&rendered).unwrap() {
-                cluster.create(&object).unwrap();
-            }
+            let render = || serde_saphyr::from_multiple(&cluster.helm(&[&["template"], &chart[..]].concat()).ok());
+            let objects = RENDERED.lock().entry(values).or_insert_with(|| render().unwrap()).clone();
+            cluster.create_all(&objects);
         } else {
             cluster.helm(&[&["install"], &chart[..]].concat()).ok();
         }

@@ -5,35 +5,43 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread::{self, JoinHandle},
-    time::Duration,
+    thread,
 };
 
 use serde_json::{Value, json};
 
-use super::{Cluster, items, object, text, with};
+use super::{Cluster, items, text, with};
+
+const PODS: &str = "/api/v1/pods";
 
 /// Runs until it is dropped.
-pub struct Kubelet(Arc<AtomicBool>, Option<JoinHandle<()>>);
+pub struct Kubelet(Arc<AtomicBool>);
 
 impl Kubelet {
-    pub fn start(cluster: &Arc<Cluster>) -> Self {
-        let stop = Arc::<AtomicBool>::default();
-        let cluster = cluster.clone();
-        let stopped = stop.clone();
-        let thread = thread::spawn(move || {
-            while !stopped.load(Ordering::Relaxed) {
-                for pod in cluster.list(&object("v1", "Pod", "", "")) {
-                    if let Some(status) = next_status(&pod) {
-                        let patch = json!({"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}, "status": status});
-                        let _ = cluster.patch(&with(pod, json!({"apiVersion": "v1", "kind": "Pod"})), "/status", patch);
-                    }
-                }
-                thread::sleep(Duration::from_millis(100));
+    pub fn start(cluster: &Cluster) -> Self {
+        let is_over = Arc::<AtomicBool>::default();
+        let kubelet = Self(is_over.clone());
+        let client = Cluster::at(cluster.kubeconfig());
+        thread::spawn(move || {
+            let is_running = || !is_over.load(Ordering::Relaxed);
+            // Each round starts with all pods, so a write that has failed is tried again.
+            while is_running()
+                && let Ok(list) = client.request("GET", PODS, &Value::Null)
+            {
+                let events = client.watch(PODS, text(&list["metadata"]["resourceVersion"]));
+                let written = events.filter(|event| matches!(text(&event["type"]), "ADDED" | "MODIFIED"));
+                let pods = items(&list["items"]).iter().cloned().chain(written.map(|mut event| event["object"].take()));
+                pods.take_while(|_| is_running()).for_each(|pod| write_status(&client, pod));
             }
         });
-        Self(stop, Some(thread))
+        kubelet
     }
+}
+
+fn write_status(client: &Cluster, pod: Value) {
+    let Some(status) = next_status(&pod) else { return };
+    let patch = json!({"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}, "status": status});
+    let _ = client.patch(&with(pod, json!({"apiVersion": "v1", "kind": "Pod"})), "/status", patch);
 }
 
 /// A pod is Ready once its readiness gates are open.
@@ -63,6 +71,5 @@ fn next_status(pod: &Value) -> Option<Value> {
 impl Drop for Kubelet {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
-        self.1.take().map(JoinHandle::join);
     }
 }

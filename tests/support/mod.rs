@@ -11,6 +11,7 @@ pub mod hostile;
 mod http;
 mod install;
 mod kubelet;
+mod machine;
 mod manual;
 mod objects;
 mod proxy;
@@ -29,13 +30,13 @@ use std::{
 };
 
 pub use cluster::{Cluster, Refusal, collection, tool, url};
-pub use control_plane::take_the_whole_machine;
 pub use crds::{crd, install_crds};
 pub use folder::{Folder, stream};
 pub use history::History;
 pub use http::{Http, Reply};
 pub use install::{HOME, Install};
 pub use kubelet::Kubelet;
+pub use machine::{Share, take_machine};
 pub use manual::{commands, shell};
 pub use objects::*;
 pub use proxy::Proxy;

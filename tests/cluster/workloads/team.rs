@@ -35,9 +35,8 @@ impl Deref for Team {
 /// A case, and the name of its team.
 pub type Case = (&'static str, fn(&Team));
 
-/// Many cases at once keep both cores busy. These tests sort last, so that the others need not stop for each.
 fn three_replicas(values: Value) -> Install {
-    take_the_whole_machine();
+    take_machine(Share::Half);
     let site = install(values);
     site.create(&node(NODE, json!({"cpu": 999, "pods": 999}))).unwrap();
     site.with_replicas(3)

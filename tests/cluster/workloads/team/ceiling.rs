@@ -282,7 +282,7 @@ fn pods_that_another_webhook_refuses_starve_no_other_workload() {
 
 #[test]
 fn of_two_hundred_claims_at_once_exactly_the_ten_that_fit_are_stored_and_served() {
-    take_the_whole_machine();
+    take_machine(Share::Whole);
     let site = limit(install(json!({})), 3, 14);
     site.create(&sandbox_template("t", 1)).unwrap();
     site.create(&warm_pool("warm", 4, "t")).unwrap();

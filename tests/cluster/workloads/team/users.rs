@@ -33,6 +33,7 @@ fn limit_users(team: &Team, hard: Value) {
 
 #[test]
 fn each_user_and_each_namespace_gets_its_own_limit() {
+    take_machine(Share::Whole);
     let site = three_replicas(json!({"extraArgs": []}));
     run_cases(&site, &[("race", fifty_users_race)]);
     run_cases(
