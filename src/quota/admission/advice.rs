@@ -47,8 +47,9 @@ fn stuck_rollout(assessment: &Assessment, request: &QuotaRequest) -> Option<Stri
     request
         .rollout
         .filter(|min_available| (1..=*min_available).contains(&request.replicas()) && delta.after.active_pods > 0)?;
+    // Not less the reservations, which may be for what is counted already.
+    let mut free = assessment.room.committed.clone();
     // The workload's own surge is room that it has already.
-    let mut free = assessment.free().committed;
     free.add(&delta.after.cost.excess);
     free.subtract(&need.amounts.committed);
     let smaller = |key| delta.after.each.amount(key).min(delta.before.each.amount(key));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     framework::Registry,
-    objects::Kind,
+    objects::{API_VERSION, Kind},
     quota::resource::SandboxQuota,
     testing::{Gate, pool},
 };
@@ -388,4 +388,21 @@ fn a_key_that_nothing_counts_is_refused_and_a_quota_that_has_one_keeps_working()
     let refused = gate.create(&app("Deployment", "d", 3, 1));
     refused.short("2 of 3 replicas fit");
     assert!(refused.warnings.contains("SandboxQuota q: nothing is counted under"));
+}
+
+#[test]
+fn a_rollout_is_called_stuck_only_by_what_is_counted() {
+    let web = with(&app("Deployment", "web", 2, 2), "spec: {strategy: {rollingUpdate: {maxUnavailable: 0}}}");
+    let set = owned_by(&web, app("ReplicaSet", "web-1", 2, 2));
+    let warnings = |hard: u32| {
+        // Its own creation is counted, and still reserved.
+        let status =
+            format!("{{used: {{cpu: 4}}, ceiling: {{cpu: {hard}}}, reservations: [{{id: r, committed: {{cpu: 4}}}}]}}");
+        let quota = with(&quota(&format!("cpu: {hard}")), &format!("{{spec: {{surge: 0%}}, status: {status}}}"));
+        let gate = gate_of(quota.clone(), &[&web, &set, &pod(&set, "a", 2), &pod(&set, "b", 2)]);
+        gate.0.handle().cache().insert(API_VERSION, Kind::QUOTA.name, Stored::from_value(&quota).unwrap()).unwrap();
+        gate.update(&web, &with(&web, "spec: {template: {metadata: {annotations: {round: '2'}}}}")).warnings
+    };
+    assert!(warnings(5).contains("its rollout cannot move"));
+    assert_eq!(warnings(6), "");
 }
