@@ -90,7 +90,8 @@ impl<'a> Objections<'a> {
         let Err(error) = Error::violations(violations) else { return };
         let (mode, title) = subject.frame(Mode::Enforce);
         self.outcome.is_judged = true;
-        self.record(subject, mode, Reason::InvalidSpec, format!("{title}is invalid: {error}"));
+        let message = format!("{title}the API server would find it invalid: {error}");
+        self.record(subject, mode, Reason::InvalidSpec, message);
         self.add_violations(VALIDATION, mode, error.violations);
     }
 

@@ -75,6 +75,7 @@ fn what_the_api_server_would_find_invalid_is_denied_in_every_kind() {
         ];
         let ran = check("", &[], &objects);
         assert_verdicts(&ran, &[fault; 4]);
+        holds(&ran.out, "its Pod: the API server would find it invalid: spec.template.spec.").unwrap();
         assert!(items(&ran.json()["results"]).iter().all(|result| items(&result["violations"]).len() == 1));
     }
 }
