@@ -179,6 +179,10 @@ mod tests {
                 "workloads[0].template: must be field names",
             ),
             (
+                "plugins: []\nworkloads:\n- {name: a, apiVersion: a.io/v1, kind: A, resource: as, template: t, minReplicas: m}",
+                "workloads[0].minReplicas: needs `replicas`",
+            ),
+            (
                 "plugins: []\nworkloads:\n- {name: a, apiVersion: agents.navix.sh/v1alpha1, kind: SandboxPool, resource: sandboxpools, template: x}",
                 "workloads[0].kind: is one of scitix already",
             ),

@@ -69,6 +69,7 @@ fn probe_says_how_many_fit_and_which_limit_binds() {
 #[test]
 fn scan_asks_no_room_for_what_is_already_there() {
     holds(poolgate(&["scan", "--objects", "examples/cluster"]).ok(), "0 would be refused, of 1 pools").unwrap();
+    holds(poolgate(&["scan", "--objects", "examples/deployment.yaml"]).out, " workloads and 0 pods").unwrap();
     holds(poolgate(&["scan", "--objects", "examples/pools"]).out, "SandboxPool default/docker: denied (InvalidSpec)")
         .unwrap();
 }
