@@ -88,7 +88,8 @@ fn settles(namespaces: usize, workloads: usize) {
         let fields = if index % 2 == 0 { privileged() } else { json!({}) };
         site.create(&pool(&format!("n{}", index % namespaces), &format!("p{index}"), 1, fields)).unwrap();
     });
-    let spec = json!({"namespaceSelector": {"matchLabels": {"tenant": "true"}}, "hard": {"replicas": "1M"}});
+    let selector = json!({"matchLabels": {"tenant": "true"}});
+    let spec = json!({"namespaceSelector": selector, "workloads": ["scitix"], "hard": {"replicas": "1M"}});
     let writes =
         |site: &Install| ["reports", "sandboxquotaviews", "sandboxquotas"].map(|resource| site.writes(&[resource]));
     // A view that was written before the webhooks are registered would say so, and be written again.

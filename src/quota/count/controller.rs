@@ -25,7 +25,7 @@ use tokio::{
 
 use super::{
     gauges, ready,
-    ready::{NOT_REGISTERED, Setup},
+    ready::{NOT_REGISTERED, NOT_ROUTED, Setup},
     status::{History, Outlook},
 };
 use crate::{
@@ -160,13 +160,16 @@ impl QuotaController {
         let track = term.tracks.get_mut(&quota.name)?;
         track.due = None;
         let is_registered = *self.is_registered.borrow();
+        let has_reason = |reason| quota.status.conditions.iter().any(|ready| ready.reason == reason);
         let outlook = Outlook {
             now,
             reservation_ttl: self.reservation_ttl,
             is_watching: is_watching && state.inventory.kinds.needed_by(quota).all(|(_, kind)| !kind.is_lost),
-            was_unenforced: quota.status.conditions.iter().any(|ready| ready.reason == NOT_REGISTERED),
+            was_unenforced: has_reason(NOT_REGISTERED),
         };
-        let is_unrouted = is_registered && !quota.is_counted() && !self.is_routed(quota, manager);
+        // A new leader knows of no routes at first, so a quota that has had its own is not doubted.
+        let is_in_doubt = !quota.is_counted() || has_reason(NOT_ROUTED);
+        let is_unrouted = is_registered && is_in_doubt && !self.is_routed(quota, manager);
         track.unrouted_since = is_unrouted.then(|| track.unrouted_since.unwrap_or(now));
         let status = track.history.next_status(state, quota, outlook);
         let Some(mut status) = status.filter(|_| track.unrouted_since.is_none_or(|since| now - since > ROUTING)) else {
@@ -174,7 +177,7 @@ impl QuotaController {
             return None;
         };
         let is_crd_outdated = term.crd_outdated_until.is_some() && quota.has_old_status();
-        let setup = Setup { manager, is_registered, adds_routes: self.routed.is_some(), is_crd_outdated };
+        let setup = Setup { manager, is_registered, is_unrouted, adds_routes: self.routed.is_some(), is_crd_outdated };
         status.conditions = Vec::from_iter(ready::condition(state, quota, state.counter.get(&quota.name)?, &setup));
         if track.history.is_pending(quota) || is_crd_outdated {
             track.look_by(now + SOON);

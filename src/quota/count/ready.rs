@@ -18,6 +18,7 @@ use crate::{
 };
 
 pub(super) const NOT_REGISTERED: &str = "NotRegistered";
+pub(super) const NOT_ROUTED: &str = "NotRouted";
 /// How many namespaces a message names.
 const NAMED: usize = 5;
 
@@ -28,6 +29,8 @@ type Gap = (&'static str, String);
 pub(super) struct Setup<'a> {
     pub manager: &'a Manager,
     pub is_registered: bool,
+    /// Whether the webhooks that this quota needs have yet to be written.
+    pub is_unrouted: bool,
     /// Whether poolgate registers its own webhooks, and so can add those for a quota's namespaces.
     pub adds_routes: bool,
     /// Whether the API server has dropped fields from a status.
@@ -55,6 +58,10 @@ fn gaps(state: &State, quota: &QuotaSnapshot, count: &Count, setup: &Setup<'_>) 
     let mut gaps = Vec::new();
     if !setup.is_registered {
         gaps.push((NOT_REGISTERED, "poolgate's webhooks are not registered, so nothing is refused".to_owned()));
+    }
+    if setup.is_unrouted {
+        let message = "the webhooks that this quota needs have not been written yet; poolgate's log says why";
+        gaps.push((NOT_ROUTED, message.to_owned()));
     }
     if setup.is_crd_outdated {
         gaps.push((

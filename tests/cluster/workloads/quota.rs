@@ -115,9 +115,11 @@ fn what_is_suspended_expired_or_finished_gives_its_room_back() {
     reconcile(&site);
     await_used(&site, 0);
 
-    let soon = Timestamp::now() + SignedDuration::from_secs(6);
-    site.create(&with(sandbox("brief", 2), json!({"spec": {"shutdownTime": soon}}))).unwrap();
+    let ending_in = |seconds| json!({"spec": {"shutdownTime": Timestamp::now() + SignedDuration::from_secs(seconds)}});
+    let brief = site.create(&with(sandbox("brief", 2), ending_in(3600))).unwrap();
     site.patch(&paused, "", mode("Running")).unwrap_err().is(FULL, "0 of 1 replicas fit").unwrap();
+    await_used(&site, 2);
+    site.patch(&brief, "", ending_in(3)).unwrap();
     await_used(&site, 0);
 
     let job =
@@ -267,12 +269,23 @@ fn a_quota_says_when_it_is_no_hard_limit() {
     await_ready("Enforced", "");
     await_used(&site, 3);
 
-    // A right that is taken away shows once the watch is next opened.
     let role = site.get(&object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "poolgate")).unwrap();
-    let rules: Value = serde_json::from_str(&role["rules"].to_string().replace("\"deployments\"", "\"none\"")).unwrap();
-    site.patch(&role, "", json!({"rules": rules})).unwrap();
-    let may_watch = format!("auth can-i watch deployments.apps -A --as=system:serviceaccount:{HOME}:poolgate");
-    eventually(|| equal(site.kubectl(&may_watch).out.trim().to_owned(), "no"));
+    let take_away = |word: &str, right: &str| {
+        let rules = role["rules"].to_string().replace(&format!("{word:?}"), "\"none\"");
+        site.patch(&role, "", json!({"rules": serde_json::from_str::<Value>(&rules).unwrap()})).unwrap();
+        let question = format!("auth can-i {right} -A --as=system:serviceaccount:{HOME}:poolgate");
+        eventually(|| equal(site.kubectl(&question).out.trim().to_owned(), "no"));
+    };
+
+    // A limit on storage needs one more webhook.
+    take_away("patch", "patch validatingwebhookconfigurations/poolgate");
+    site.patch(&quota(), "", json!({"spec": {"hard": {"requests.storage": "1Gi"}}})).unwrap();
+    await_ready("NotRouted", "webhooks");
+    site.patch(&role, "", json!({"rules": role["rules"]})).unwrap();
+    await_ready("Enforced", "");
+
+    // A right that is taken away shows once the watch is next opened.
+    take_away("deployments", "watch deployments.apps");
     relay.cut();
     await_ready("Forbidden", "Deployment.apps");
     site.patch(&role, "", json!({"rules": role["rules"]})).unwrap();
