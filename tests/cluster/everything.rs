@@ -24,6 +24,9 @@ fn from_an_empty_namespace_to_a_rollout_and_back() {
     site.kubectl("apply -n team -f examples/admissions").ok();
     site.kubectl("wait -n team --for=condition=Ready admissions --all").ok();
     let limit = site.create(&own("SandboxQuota", "", "team", json!({"hard": {"requests.cpu": 5}}))).unwrap();
+    for replica in &site.replicas {
+        eventually(|| equal(replica.try_metric("poolgate_cache_objects{kind=\"SandboxQuota\"")?, 1.0));
+    }
 
     let apply = |pool: &Value| site.kubectl(&format!("apply -f {}", site.file(pool)));
     holds(apply(&pool("team", "agents", 1, privileged())).failed(1), "(InvalidSpec)").unwrap();

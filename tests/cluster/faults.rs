@@ -176,6 +176,7 @@ fn a_pool_that_cannot_be_priced_or_parsed_is_not_free_and_the_others_are_counted
     site.kubectl("create clusterrole widgets --verb=get,list,watch --resource=widgets.example.com").ok();
     site.kubectl("create clusterrolebinding widgets --clusterrole=widgets --serviceaccount=poolgate-system:poolgate")
         .ok();
+    site.await_rbac();
     let site = site.with_replicas(1);
 
     let limit = site.create(&quota("a", json!({"requests.cpu": 10}))).unwrap();

@@ -15,6 +15,7 @@ use crate::support::*;
 fn member() -> (Cluster, String) {
     let cluster = Cluster::reuse(&[]);
     cluster.kubectl("apply -f manifests/fleet-member.yaml -f manifests/crds").ok();
+    cluster.await_rbac();
     add_node(&cluster, 30);
     let kubeconfig = cluster.kubeconfig_of("poolgate-fleet", "poolgate-fleet-member", &cluster.address);
     (cluster, kubeconfig)

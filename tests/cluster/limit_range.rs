@@ -57,7 +57,8 @@ fn on_sixty_generated_ranges_it_refuses_the_pools_whose_pods_the_api_server_refu
     let mut pools = Vec::new();
     let mut verdicts = Vec::new();
     for index in 0..60 {
-        let namespace = format!("n{index}");
+        // The API server remembers a namespace's ranges by its name, so no other test may use these.
+        let namespace = format!("ranged-{index}");
         cluster.namespace(&namespace, json!({}));
         // As it was written, without the defaults that the API server gives it.
         let mut attempts = std::iter::repeat_with(|| range(&mut rng, &namespace));

@@ -43,7 +43,7 @@ fn an_outage_blocks_growth_and_edits_but_no_scale_down_or_finalizer() {
 
     // No webhook sees this one as it is created.
     poolgate(&["unregister", "--kubeconfig", &site.kubeconfig()]).ok();
-    let crowded = site.create(&crowded).unwrap();
+    let crowded = eventually(|| site.create(&crowded));
     poolgate(&["unregister", "--undo", "--kubeconfig", &site.kubeconfig()]).ok();
     eventually(|| bad_pod(&site).and(good_pod(&site)));
     site.kill(0);

@@ -1,6 +1,6 @@
 //! The pool controller, with a stand-in for the kubelet.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, thread, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -74,7 +74,12 @@ fn a_pool_goes_0_200_20_and_never_overshoots_even_with_the_leader_killed() {
 
     let _kubelet = Kubelet::start(&site.cluster);
     reaches(&site, &subject, json!({"phase": "Ready"}));
-    let before = all_writes(&site);
+    // The controller's watch may still be bringing its own earlier writes.
+    let mut before = 0.0;
+    eventually(|| {
+        thread::sleep(Duration::from_secs(1));
+        equal(std::mem::replace(&mut before, all_writes(&site)), before)
+    });
     throughout(4, || equal(all_writes(&site), before));
 }
 

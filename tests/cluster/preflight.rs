@@ -12,9 +12,9 @@ const TEAM: &str = "team";
 const INVALID: &str = "InvalidSpec";
 
 fn start(plugins: Value) -> Install {
-    let site = Install::start(json!({"config": {"plugins": plugins}}));
+    let site = Install::helm(Cluster::reuse(&[]), json!({"extraArgs": [], "config": {"plugins": plugins}}));
     site.namespace(TEAM, json!({"pod-security.kubernetes.io/enforce": "baseline", "poolgate.dev/enforce": "true"}));
-    site
+    site.with_replicas(1)
 }
 
 fn enforced() -> Value {
@@ -131,7 +131,8 @@ fn an_old_fault_blocks_no_update_that_brings_none_and_a_routine_one_makes_no_cal
     site.namespace("lax", json!({}));
     let stored = site.create(&with_spec(pool("lax", "old", 2, privileged()), json!({"hostPID": true}))).unwrap();
     site.kubectl("label namespace lax pod-security.kubernetes.io/enforce=baseline").ok();
-    eventually(|| site.dry_run(&pool("lax", "new", 1, privileged())).err().ok_or("not in force yet"));
+    let same = with_spec(pool("lax", "new", 1, privileged()), json!({"hostPID": true}));
+    eventually(|| site.refusal(&same).is(INVALID, "hostPID"));
 
     let before = dry_runs(&site);
     site.patch(&stored, "", json!({"metadata": {"annotations": {"note": "x"}, "finalizers": ["a.example/b"]}}))

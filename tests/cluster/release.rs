@@ -226,10 +226,10 @@ fn the_stored_resources_are_honoured_and_the_controllers_report_as_they_did() {
     assert_gets_ready(&site, &copier, json!({"cacheSyncTimeout": "2m"}));
     let counted =
         with(quota["status"].clone(), json!({"countedVersion": null, "summary": null, "observedGeneration": 2}));
+    eventually(|| keeps(&site.get(&quota).unwrap()["status"], &counted));
     let mut migrated = site.get(&quota).unwrap();
     assert_eq!(migrated["spec"], with(quota["spec"].clone(), json!({"workloads": ["scitix"]})));
     let status = migrated["status"].take();
-    keeps(&status, &counted).unwrap();
     // The summary says more today: what is reserved.
     text(&quota["status"]["summary"]).split(", ").try_for_each(|limit| holds(text(&status["summary"]), limit)).unwrap();
 

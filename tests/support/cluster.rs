@@ -132,6 +132,21 @@ impl Cluster {
         });
     }
 
+    /// Once a new role and its binding are in force, so are all earlier changes to their kinds.
+    pub fn await_rbac(&self) {
+        let name = format!("marker-{}", fastrand::u64(..));
+        for (kind, namespace, verb) in [("ClusterRole", "", "get"), ("Role", "default", "list")] {
+            let marker = |kind: &str| object("rbac.authorization.k8s.io/v1", kind, namespace, &name);
+            let rules = json!({"rules": [{"apiGroups": [""], "resources": ["podtemplates"], "verbs": [verb]}]});
+            let grant = json!({"roleRef": {"kind": kind, "name": name}, "subjects": [{"kind": "User", "name": name}]});
+            self.create_all(&[with(marker(kind), rules), with(marker(&format!("{kind}Binding")), grant)]);
+            let access = json!({"namespace": "default", "verb": verb, "resource": "podtemplates"});
+            let review = object("authorization.k8s.io/v1", "SubjectAccessReview", "", "");
+            let review = with(review, json!({"spec": {"user": name, "resourceAttributes": access}}));
+            eventually(|| super::equal(self.create(&review).unwrap()["status"]["allowed"].take(), true));
+        }
+    }
+
     pub fn kubeconfig(&self) -> String {
         self.path("kubeconfig")
     }
@@ -258,7 +273,8 @@ impl Cluster {
     pub fn watch(&self, collection: &str, version: &str) -> impl Iterator<Item = Value> + use<> {
         let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds=3&resourceVersion={version}");
         let lines = self.http.lines(&format!("https://{}{collection}?{query}", self.address), &self.authorization);
-        lines.into_iter().flatten().map_while(|line| serde_json::from_str(&line).ok())
+        let lines = lines.into_iter().flatten();
+        lines.map_while(|line| serde_json::from_str(&line).ok().filter(|event: &Value| event["type"].is_string()))
     }
 
     /// `subresource` is empty, or starts with a slash.

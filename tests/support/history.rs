@@ -7,6 +7,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use serde_json::Value;
@@ -38,6 +39,7 @@ impl History {
                             events.lock().unwrap().insert(version, event);
                         }
                     }
+                    thread::sleep(Duration::from_millis(50));
                 }
             }));
         }

@@ -57,6 +57,7 @@ impl Install {
             let render = || serde_saphyr::from_multiple(&cluster.helm(&[&["template"], &chart[..]].concat()).ok());
             let objects = RENDERED.lock().entry(values).or_insert_with(|| render().unwrap()).clone();
             cluster.create_all(&objects);
+            cluster.await_rbac();
         } else {
             cluster.helm(&[&["install"], &chart[..]].concat()).ok();
         }

@@ -6,6 +6,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread,
+    time::Duration,
 };
 
 use serde_json::{Value, json};
@@ -25,13 +26,13 @@ impl Kubelet {
         thread::spawn(move || {
             let is_running = || !is_over.load(Ordering::Relaxed);
             // Each round starts with all pods, so a write that has failed is tried again.
-            while is_running()
-                && let Ok(list) = client.request("GET", PODS, &Value::Null)
-            {
+            while is_running() {
+                let list = client.request("GET", PODS, &Value::Null).unwrap_or_default();
                 let events = client.watch(PODS, text(&list["metadata"]["resourceVersion"]));
                 let written = events.filter(|event| matches!(text(&event["type"]), "ADDED" | "MODIFIED"));
                 let pods = items(&list["items"]).iter().cloned().chain(written.map(|mut event| event["object"].take()));
                 pods.take_while(|_| is_running()).for_each(|pod| write_status(&client, pod));
+                thread::sleep(Duration::from_millis(50));
             }
         });
         kubelet

@@ -24,7 +24,10 @@ use std::{
     fmt::Debug,
     path::{Path, PathBuf},
     process::{Command, Output},
-    sync::LazyLock,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -127,6 +130,15 @@ pub fn equal<A: PartialEq<B> + Debug, B: Debug>(actual: A, expected: B) -> Resul
 
 pub fn holds(text: impl AsRef<str>, part: &str) -> Result<(), String> {
     if text.as_ref().contains(part) { Ok(()) } else { Err(format!("{part:?} is not in: {}", text.as_ref())) }
+}
+
+/// Ends the threads that watch the flag, also when the test fails.
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 /// A command that has ended.

@@ -199,6 +199,7 @@ fn a_missing_crd_or_right_is_logged_and_counted_and_holds_nothing_up() {
     let mut rules = items(&site.get(&role).unwrap()["rules"]).to_vec();
     rules.retain(|rule| rule["apiGroups"] != json!(["apps"]) && rule["apiGroups"] != json!(["agents.navix.sh"]));
     site.patch(&role, "", json!({"rules": rules})).unwrap();
+    site.await_rbac();
     site = site.with_replicas(1);
     // It is refused rights on purpose, which `Install` would take for a fault of the chart.
     let server = site.replicas.remove(0);

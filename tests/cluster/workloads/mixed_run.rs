@@ -109,15 +109,6 @@ fn kinds() -> Vec<Value> {
     kinds
 }
 
-/// Ends the threads that watch the flag, also when the test fails.
-struct SetOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
-
 #[test]
 fn no_mix_of_changes_passes_the_limit_and_the_last_count_is_that_from_scratch() {
     let values = json!({"extraArgs": ["--lease-duration=4s", "--reservation-ttl=10s"]});
@@ -126,7 +117,9 @@ fn no_mix_of_changes_passes_the_limit_and_the_last_count_is_that_from_scratch() 
     site.create(&with(object(NAVIX, "SandboxTemplate", "", "base"), base)).unwrap();
     let cluster = &site.cluster.clone();
     let _kubelet = Kubelet::start(cluster);
-    site.patch(&own("SandboxQuota", "", "team-a", json!({})), "", json!({"spec": {"surge": "0%"}})).unwrap();
+    let quota =
+        site.patch(&own("SandboxQuota", "", "team-a", json!({})), "", json!({"spec": {"surge": "0%"}})).unwrap();
+    eventually(|| equal(&site.get(&quota).unwrap()["status"]["observedGeneration"], &quota["metadata"]["generation"]));
     let history = History::record(cluster, &kinds());
     let total = amount(120, 2000);
     let is_over = &AtomicBool::new(false);

@@ -121,6 +121,7 @@ impl Team {
         eventually(|| {
             let quota = self.quota();
             equal(&quota["status"]["observedGeneration"], &quota["metadata"]["generation"])
+                .and(equal(quota["status"]["conditions"][0]["reason"] == "NotRouted", false))
         });
     }
 

@@ -128,10 +128,19 @@ fn generated(team: &Team, seed: u64) {
             let theirs = team.get(&native).unwrap()["status"]["used"].take();
             let ours = team.quota()["status"].take();
             let sums = |amounts: &Value| KEYS.map(|key| number(&amounts[key]));
+            // A ResourceQuota is charged even for a create that then fails. An edit has it counted again.
+            let edit = json!({"spec": {"hard": {"services": fastrand::u32(1..).to_string()}}});
             equal([sums(&ours["used"]), sums(&ours["running"])], [sums(&theirs); 2])
+                .inspect_err(|_| drop(team.admin.patch(&native, "", edit)))
         });
     }
     assert!(KEYS.iter().all(|key| number(&team.quota()["status"]["used"][key]) > 0));
+}
+
+/// Waits until the API server sends this kind of claim to poolgate. `claim` must be too large for the quota.
+pub fn await_refusal(team: &Team, claim: Value) {
+    let claim = team.own(claim);
+    eventually(|| team.refusal(&claim).is(FULL, "exceeded quota:"));
 }
 
 fn await_amount(team: &Team, sum: &str, key: &str, amount: &str) {
@@ -140,10 +149,11 @@ fn await_amount(team: &Team, sum: &str, key: &str, amount: &str) {
 
 fn volumes_at_a_full_quota(team: &Team) {
     team.edit_quota(json!({"hard": {"requests.storage": "10Gi"}}));
+    await_refusal(team, volume("canary", 11));
     let database = |replicas| with_volumes(team.app("StatefulSet", "db", replicas, "10m"), &[volume("data", 5)]);
-    team.refusal(&database(3))
-        .is(FULL, "2 of 3 replicas fit. SandboxQuota volumes, requests.storage: 0 of 10Gi")
-        .unwrap();
+    eventually(|| {
+        team.refusal(&database(3)).is(FULL, "2 of 3 replicas fit. SandboxQuota volumes, requests.storage: 0 of 10Gi")
+    });
     let probed = poolgate(&["probe", &team.file(database(3)), "--kubeconfig", &team.admin.kubeconfig()]);
     holds(probed.out, "2 of 3 replicas fit").unwrap();
     let set = team.create(&database(2)).unwrap();
@@ -163,6 +173,7 @@ fn volumes_at_a_full_quota(team: &Team) {
 
 fn expansion(team: &Team) {
     team.edit_quota(json!({"hard": {"plain.storageclass.storage.k8s.io/requests.storage": "10Gi"}}));
+    await_refusal(team, volume("canary", 11));
     let disk = json!({"capacity": {"storage": "4Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": "plain", "hostPath": {"path": "/v"}, "claimRef": {"namespace": team.name, "name": "v"}});
     team.admin.create(&with(object("v1", "PersistentVolume", "", "disk"), json!({"spec": disk}))).unwrap();
     let claim = team.create(&team.own(volume("v", 4))).unwrap();
@@ -174,10 +185,11 @@ fn expansion(team: &Team) {
 
 fn devices_at_a_full_quota(team: &Team) {
     team.edit_quota(json!({"hard": {GPUS: 4}}));
+    await_refusal(team, devices("canary", 5));
     team.create(&team.own(device_template(&devices("two", 2)))).unwrap();
     let training =
         |replicas| with(team.app("Deployment", "train", replicas, "10m"), json!({"spec": {"template": using("two")}}));
-    team.refusal(&training(3)).is(FULL, "2 of 3 replicas fit").unwrap();
+    eventually(|| team.refusal(&training(3)).is(FULL, "2 of 3 replicas fit"));
     team.create(&training(2)).unwrap();
     await_amount(team, "running", GPUS, "4");
     team.create(&team.own(devices("own", 1))).unwrap_err().is(FULL, "exceeded quota:").unwrap();

@@ -63,7 +63,8 @@ fn scales_beside_writes_of_the_status(team: &Team) {
     let deployment = team.create(&with(team.app("Deployment", "web", 0, "1"), parked.clone())).unwrap();
     let job = team.create(&with(team.job("batch", json!({"parallelism": 10, "suspend": true})), parked)).unwrap();
     let is_over = AtomicBool::new(false);
-    let results: Vec<_> = thread::scope(|scope| {
+    thread::scope(|scope| {
+        let _stop = SetOnDrop(&is_over);
         scope.spawn(|| {
             for count in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
                 for object in [&deployment, &job] {
@@ -77,30 +78,16 @@ fn scales_beside_writes_of_the_status(team: &Team) {
             }
         });
         let steps = [
-            (&deployment, json!({"replicas": 10})),
-            (&deployment, json!({"replicas": 0})),
-            (&job, json!({"suspend": false})),
-            (&job, json!({"suspend": true})),
+            (&deployment, json!({"replicas": 10}), 10_000),
+            (&deployment, json!({"replicas": 0}), 0),
+            (&job, json!({"suspend": false}), 10_000),
+            (&job, json!({"suspend": true}), 0),
         ];
-        let results = steps
-            .iter()
-            .cycle()
-            .take(4 * amount(3, 15))
-            .map(|(object, spec)| {
-                let result = team.patch(object, "", json!({"spec": spec}));
-                if spec["replicas"] == 0 || spec["suspend"] == true {
-                    team.await_status("used", 0);
-                }
-                result
-            })
-            .collect();
-        is_over.store(true, Ordering::Relaxed);
-        results
+        for (object, spec, used) in steps.iter().cycle().take(4 * amount(3, 15)) {
+            team.patch(object, "", json!({"spec": spec})).unwrap();
+            team.await_status("used", *used);
+        }
     });
-    assert_eq!(
-        results.iter().filter_map(|result| result.as_ref().err()).map(|own| &own.message).collect::<Vec<_>>(),
-        [""; 0]
-    );
 }
 
 fn fewer_and_dearer(team: &Team) {
@@ -263,6 +250,7 @@ fn finished_claims(team: &Team) {
 fn an_expired_claim_is_extended(team: &Team) {
     let expired = claim_of_all(team, "expired", json!({"shutdownTime": "2001-01-01T00:00:00Z"})).unwrap();
     expire(team, &expired);
+    team.await_settled(0);
     let other = claim_of_all(team, "other", json!({})).unwrap();
     let extend =
         || team.admin.patch(&expired, "", json!({"spec": {"lifecycle": {"shutdownTime": "2099-01-01T00:00:00Z"}}}));
@@ -279,14 +267,19 @@ fn autoscaler(team: &Team) {
     let spec = json!({"scaleTargetRef": target, "minReplicas": 12, "maxReplicas": 20});
     team.create(&team.own(workload("autoscaling/v2", "HorizontalPodAutoscaler", "api", spec))).unwrap();
     team.await_pods(5);
-    team.await_event(&deployment, "spec.replicas was set to 5 in place of 12. quota: 5 of 12 replicas fit");
+    let note =
+        "asked for more replicas than fit: spec.replicas was set to 5 in place of 12. quota: 5 of 12 replicas fit";
+    team.await_event(&deployment, note);
     team.scale(&deployment, 12).unwrap_err().is(FULL, "5 of 12 replicas fit").unwrap();
 }
 
 fn elastic_indexed_job(team: &Team) {
     let size = |count: u32| json!({"parallelism": count, "completions": count, "completionMode": "Indexed"});
     let job = with(team.job("elastic", size(2)), json!({"metadata": {"annotations": {"poolgate.dev/fit": "true"}}}));
-    let grown = team.patch(&team.create(&job).unwrap(), "", json!({"spec": size(50)})).unwrap();
+    let job = team.create(&job).unwrap();
+    team.await_pods(2);
+    team.await_settled(2000);
+    let grown = team.patch(&job, "", json!({"spec": size(50)})).unwrap();
     assert_eq!([&grown["spec"]["parallelism"], &grown["spec"]["completions"]], [10, 10]);
 }
 

@@ -118,6 +118,8 @@ fn no_tenant_gets_pods_past_the_ceiling_while_replicas_fail_and_the_last_count_i
     let flavors = json!([{"name": "f", "nodeLabels": {"gpu": "H100"}, "hard": {"requests.cpu": 4}}]);
     let limits = json!({"hard": {"requests.storage": "10Gi"}, "perNamespace": {"hard": {GPUS: 4}}, "perUser": {"hard": {"pods": 7}}});
     let budgeted = Team::new(&site, "budgeted", with(limits, json!({"surge": "0%", "flavors": flavors})));
+    await_refusal(&budgeted, volume("canary", 11));
+    await_refusal(&budgeted, devices("canary", 5));
     budgeted.create(&budgeted.own(device_template(&devices("two", 2)))).unwrap();
     let examples = [budgeted.pod("", "1"), budgeted.own(volume("", 1)), budgeted.own(devices("", 1))];
     let history = History::record(&site.cluster, &examples);
