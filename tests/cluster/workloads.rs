@@ -51,7 +51,8 @@ fn rollouts() -> Value {
 
 /// Labels the namespace, and waits until the API server acts on that.
 fn enforce(site: &Install) {
-    site.kubectl(&format!("label namespace {TEAM} poolgate.dev/enforce=true")).ok();
+    let label = json!({"metadata": {"labels": {"poolgate.dev/enforce": "true"}}});
+    site.patch(&object("v1", "Namespace", "", TEAM), "", label).unwrap();
     let canary = app("Deployment", "canary", template("canary", privileged()));
     eventually(|| site.dry_run(&canary).err().unwrap_or_default().is("InvalidSpec", FAULT));
 }

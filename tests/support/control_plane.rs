@@ -34,7 +34,14 @@ impl ControlPlane {
 
     pub fn take_idle(options: &[&str]) -> Option<Self> {
         take_machine(Share::Ordinary);
-        IDLE.lock().extract_if(.., |plane| plane.options == options.join(" ")).next()
+        let mut idle = IDLE.lock();
+        let index = idle.iter().rposition(|plane| plane.options == options.join(" "));
+        // Even an idle one takes CPU, so a spare one of another sort ends to make room for the new one.
+        let spare = (index.is_none() && idle.len() > 1).then(|| idle.remove(0));
+        let found = index.map(|index| idle.remove(index));
+        drop(idle);
+        drop(spare);
+        found
     }
 
     pub fn give_back(self) {
