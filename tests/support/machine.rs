@@ -17,11 +17,11 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub enum Share {
     /// What a test takes with its first cluster, unless it has asked for more.
-    Ordinary = 1,
+    Ordinary = 2,
     /// For many cases at once, on several replicas.
-    Half = 3,
-    /// For a burst of hundreds of calls, which would outlast their timeouts if other tests had the cores.
-    Whole = 6,
+    Half = 5,
+    /// For calls that would outlast their timeouts if other tests had the cores, such as a burst of hundreds.
+    Whole = 10,
 }
 
 struct Held(Share);

@@ -85,6 +85,8 @@ fn denials(site: &Install) -> f64 {
 
 #[test]
 fn a_full_quota_blocks_no_rollout_and_a_forged_owner_gets_nothing() {
+    // A controller's pod waits only half a second for a watch that lags, and is then refused and tried again.
+    take_machine(Share::Whole);
     let site = start(8);
     let _kubelet = Kubelet::start(&site.cluster);
     // A larger surge would fill the ceiling, and then a pod that is slow to go rightly holds the next one up.
@@ -97,7 +99,7 @@ fn a_full_quota_blocks_no_rollout_and_a_forged_owner_gets_nothing() {
         site.kubectl(&format!("set image {target} main=registry.example/b:2 -n {TEAM}")).ok();
         site.kubectl(&format!("rollout status {target} -n {TEAM} --timeout=60s")).ok();
     }
-    assert_eq!(denials(&site), before);
+    assert_eq!(denials(&site), before, "{}", site.events("FailedCreate"));
     await_used(&site, 8);
 
     site.scale(&deployment, 6).unwrap_err().is(FULL, "5 of 6 replicas fit").unwrap();
